@@ -1,0 +1,41 @@
+"""The command line. Each command is a module with a `command` function, imported only when asked for."""
+
+import importlib
+import sys
+
+from edgesift.errors import EdgesiftError
+
+COMMANDS = ("demo", "train", "predict", "eval", "inspect", "bench", "export", "serve", "send", "receive")
+EXTRAS = {"torch": "train", "onnx": "onnx", "onnxruntime": "bench", "openvino": "bench", "nncf": "bench"}
+USER_MISTAKE = 2
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command and return its exit status. A user's mistake becomes one line on standard error."""
+    import typer
+
+    from edgesift.cli.output import complain
+
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Train, compile and serve small image classifiers.")(lambda: None)
+    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
+        app.command(name)(importlib.import_module(f"edgesift.cli.{name}").command)
+    try:
+        return int(app(arguments or ["--help"], prog_name="edgesift", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        complain(error.format_message())
+    except EdgesiftError as error:
+        complain(str(error))
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        complain(
+            f"this command needs {error.name}: install the extra with pip install 'edgesift[{EXTRAS[error.name]}]'"
+        )
+    return USER_MISTAKE

@@ -1,0 +1,21 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .sift file.", show_default=False)]
+DataPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        help="Class folders, a CSV of paths and labels, or MNIST or CIFAR files.",
+        show_default=False,
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+SpeedOption = Annotated[
+    Literal["auto", "fast", "medium", "slow"],
+    typer.Option(help="The exit that answers; auto stops at the first that is sure enough."),
+]

@@ -1,0 +1,54 @@
+"""Writing files so that a crash leaves either the old content or the new."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from edgesift.errors import EdgesiftError
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path`, synced to disk, if the block ends without an error."""
+    path = path.resolve()
+    temporary = _temporary_beside(path)
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder survive a power cut. Windows has no such call."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an output path now, before the long work that would fill it."""
+    try:
+        if path.exists() and not path.is_file():
+            raise EdgesiftError(f"cannot write {path}: it is a folder or a device, not a file")
+        probe = _temporary_beside(path.resolve())
+        probe.touch(exist_ok=False)
+        probe.unlink()
+    except FileNotFoundError:
+        raise EdgesiftError(f"cannot write {path}: its folder does not exist") from None
+    except OSError as error:
+        raise EdgesiftError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _temporary_beside(path: Path) -> Path:
+    return path.with_name(f".edgesift-{secrets.token_hex(6)}.tmp")

@@ -1,0 +1,35 @@
+"""The model type, its meaning and its file."""
+
+from edgesift.model.file import load_model, save_model
+from edgesift.model.model import Model
+from edgesift.model.ops import IMAGE, Add, Affine, AveragePool, Conv, Elementwise, MaxPool, Op, Pool, Relu
+from edgesift.model.stage import SPEEDS, Speed, Stage, Threshold, exit_for
+from edgesift.model.tensor import FLOAT, Array, Encoding, Shape, Tensor
+from edgesift.model.window import Window
+
+__all__ = [
+    "FLOAT",
+    "IMAGE",
+    "SPEEDS",
+    "Add",
+    "Affine",
+    "Array",
+    "AveragePool",
+    "Conv",
+    "Elementwise",
+    "Encoding",
+    "MaxPool",
+    "Model",
+    "Op",
+    "Pool",
+    "Relu",
+    "Shape",
+    "Speed",
+    "Stage",
+    "Tensor",
+    "Threshold",
+    "Window",
+    "exit_for",
+    "load_model",
+    "save_model",
+]

@@ -1,0 +1,91 @@
+"""The one model type. Building a Model checks it, so compiled code can trust every shape in it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from edgesift.errors import ModelError
+from edgesift.model.ops import IMAGE, Op
+from edgesift.model.stage import Speed, Stage, exit_for
+from edgesift.model.tensor import FLOAT, PIXELS, StoredArray, Tensor, require
+from edgesift.preprocessing import Preprocessing
+
+MAX_STAGES = 16
+MAX_OPS = 10_000
+MAX_CLASSES = 100_000
+MAX_TENSOR_VALUES = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    stages: tuple[Stage, ...]
+    seen: StoredArray | None = None
+    """Fingerprints of the images that shaped the model, a row of bytes each."""
+    notes: dict[str, str | int | float] = field(default_factory=dict)
+    """How the model was made, for people to read."""
+
+    def __post_init__(self) -> None:
+        count = len(self.classes)
+        require(2 <= count <= MAX_CLASSES, f"a model needs 2 to {MAX_CLASSES} classes, not {count}")
+        require(len(set(self.classes)) == count, "each class needs a name of its own")
+        require(1 <= len(self.stages) <= MAX_STAGES, f"a model needs 1 to {MAX_STAGES} stages")
+        require(len(self.ops) <= MAX_OPS, f"a model may have {MAX_OPS} ops, not {len(self.ops)}")
+        require(self.stages[-1].stop is None, "the last stage always stops, so it takes no stop rule")
+        require(
+            self.seen is None or (self.seen.dtype == np.uint8 and self.seen.ndim == 2),
+            "fingerprints must be rows of bytes",
+        )
+        for index, stage in enumerate(self.stages):
+            logits = self.tensors[stage.logits]
+            require(
+                logits == Tensor((1, 1, count), FLOAT),
+                f"stage {index} must end in {count} unscaled float logits, not "
+                f"{logits.encoding.dtype} of {logits.shape} at scale {logits.encoding.scale}",
+            )
+
+    @cached_property
+    def ops(self) -> tuple[Op, ...]:
+        return tuple(op for stage in self.stages for op in stage.ops)
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = {IMAGE: Tensor(self.preprocessing.shape, PIXELS)}
+        for op in self.ops:
+            try:
+                require(op.name not in tensors, "the name is taken")
+                for name in op.inputs:
+                    require(name in tensors, f"its input {name!r} is not written before it")
+                shape = op.output_shape(*(tensors[name] for name in op.inputs))
+                require(math.prod(shape) <= MAX_TENSOR_VALUES, f"an output of {shape} has over 2^27 values")
+            except ModelError as error:
+                raise ModelError(f"op {op.name!r}: {error}") from None
+            tensors[op.name] = Tensor(shape, op.encoding)
+        return tensors
+
+    @cached_property
+    def readers(self) -> dict[str, list[Op]]:
+        """For each tensor, the ops that read it; twice, if an op reads it twice."""
+        readers: dict[str, list[Op]] = {name: [] for name in self.tensors}
+        for op in self.ops:
+            for name in op.inputs:
+                readers[name].append(op)
+        return readers
+
+    def exits(self, speed: Speed) -> tuple[int, ...]:
+        """The stages that may answer at a speed, in order."""
+        last = exit_for(speed, len(self.stages))
+        early = [index for index in range(last) if speed == "auto" and self.stages[index].stop]
+        return (*early, last)
+
+    def ops_for(self, exits: Iterable[int]) -> list[Op]:
+        """The ops that these stages' logits depend on, in running order."""
+        needed = {self.stages[index].logits for index in exits}
+        for op in reversed(self.ops):
+            if op.name in needed:
+                needed.update(op.inputs)
+        return [op for op in self.ops if op.name in needed]

@@ -1,0 +1,45 @@
+"""The geometry that convolutions and pooling share."""
+
+from dataclasses import dataclass
+
+from edgesift.model.tensor import Shape, require
+
+MAX_STEP = 2048
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window of `size` (rows, columns) that moves by `stride`; `padding` is (top, left, bottom, right)."""
+
+    size: tuple[int, int]
+    stride: tuple[int, int] = (1, 1)
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0)
+
+    def __post_init__(self) -> None:
+        require(
+            all(1 <= step <= MAX_STEP for step in self.size + self.stride),
+            f"a window's size and stride must be 1 to {MAX_STEP}, not {self.size} and {self.stride}",
+        )
+        require(
+            all(0 <= pad < size for pad, size in zip(self.padding, self.size * 2, strict=True)),
+            f"padding must be at least 0 and less than the window {self.size}, not {self.padding}",
+        )
+
+    def positions(self, shape: Shape) -> tuple[int, int]:
+        """The rows and columns of the output."""
+        rows, columns = (
+            (shape[axis] + self.padding[axis] + self.padding[axis + 2] - self.size[axis]) // self.stride[axis]
+            + 1
+            for axis in (0, 1)
+        )
+        require(min(rows, columns) >= 1, f"a window of {self.size} does not fit an input of {shape[:2]}")
+        return rows, columns
+
+    def covers(self, shape: Shape) -> bool:
+        """Whether the window is exactly the whole input, as in a dense layer or global pooling."""
+        return self.size == shape[:2] and not any(self.padding)
+
+    def taps_inside(self, axis: int, position: int, shape: Shape) -> range:
+        """Along one axis, the taps that fall on the input and not on padding, at an output position."""
+        start = position * self.stride[axis] - self.padding[axis]
+        return range(max(0, -start), min(self.size[axis], shape[axis] - start))

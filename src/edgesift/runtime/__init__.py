@@ -1,0 +1,7 @@
+"""Loading, running, scoring and timing a model."""
+
+from edgesift.runtime.classifier import Classifier, Prediction, Result, load
+from edgesift.runtime.evaluation import Evaluation, evaluate
+from edgesift.runtime.timing import latency_us
+
+__all__ = ["Classifier", "Evaluation", "Prediction", "Result", "evaluate", "latency_us", "load"]

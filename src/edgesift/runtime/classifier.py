@@ -1,0 +1,137 @@
+"""A loaded model, ready to classify."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgesift import images
+from edgesift.errors import EdgesiftError, ImageError
+from edgesift.model import Array, Model, Speed, costs, load_model
+from edgesift.runtime.reference import Reference
+
+_UINT8, _INT32, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.float32)
+# Starting a thread takes about as long as this many multiply-adds, twice over.
+_MACS_PER_THREAD = 30_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    label: str
+    confidence: float
+    exit: int
+
+
+@dataclass(slots=True, eq=False)
+class Result:
+    logits: Array
+    """float32, (N, classes), from the stage that answered."""
+    exit: Array
+    """int32, (N,)."""
+
+
+def load(
+    model: str | os.PathLike[str] | Model, target: str | None = None, threads: int | None = None
+) -> "Classifier":
+    """Check a .sift file and compile it, for this CPU unless `target` names another that it can run."""
+    return Classifier(model if isinstance(model, Model) else load_model(model), target, threads)
+
+
+class Classifier:
+    """Safe to share between threads. A batch spreads over `threads`, by default one for each core."""
+
+    def __init__(self, model: Model, target: str | None = None, threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise EdgesiftError(f"threads must be at least 1, not {threads}")
+        self.model = model
+        self.classes = list(model.classes)
+        self.threads = threads or _cores()
+        self.target = "reference"
+        self._engine = Reference(model)
+        self._shape = model.preprocessing.shape
+        self._outputs = len(model.classes)
+        self._images_per_thread = 1 + _MACS_PER_THREAD // (1 + costs.macs(model, model.ops))
+
+    def preprocess(self, image: "images.ImageLike") -> Array:
+        """A path, a file's bytes, a PIL image or an array, as the model's uint8 input (H, W, C)."""
+        return images.preprocess(image, self.model.preprocessing)
+
+    def predict(self, image: "images.ImageLike", speed: Speed = "auto") -> Prediction:
+        result = self.run(self.preprocess(image), speed)
+        return self._prediction(result.logits, int(result.exit))
+
+    def run(self, pixels: Array, speed: Speed = "auto") -> Result:
+        """Classify uint8 pixels (N, H, W, C). If N is left out here, it is left out of the result too."""
+        # The quickest test that passes the usual input, since this call is timed in nanoseconds.
+        if not (type(pixels) is np.ndarray and pixels.dtype is _UINT8 and pixels.flags.c_contiguous):
+            pixels = self._checked(pixels, (3, 4))
+        shape = pixels.shape
+        if shape == self._shape:
+            logits, exits = np.empty(self._outputs, _FLOAT32), np.empty((), _INT32)
+        elif shape[1:] == self._shape:
+            logits, exits = np.empty((shape[0], self._outputs), _FLOAT32), np.empty(shape[0], _INT32)
+            if shape[0] >= 2 * self._images_per_thread and self.threads > 1:
+                self._run_in_threads(pixels, logits, exits, speed)
+                return Result(logits, exits)
+        else:
+            raise self._wrong_pixels(pixels, (3, 4))
+        self._engine.run(pixels, logits, exits, speed)
+        return Result(logits, exits)
+
+    def logits_at(self, pixels: Array, exits: Iterable[int]) -> dict[int, Array]:
+        """One image's logits at each of these exits, from one pass that does only the work that they need."""
+        stages = range(len(self.model.stages))
+        wanted = sorted(set(exits))
+        if not all(index in stages for index in wanted):
+            raise EdgesiftError(f"this model's exits are 0 to {stages[-1]}, not {wanted}")
+        pixels = self._checked(pixels, (3,))
+        return self._engine.logits_at(pixels, wanted) if wanted else {}
+
+    def predict_at(self, pixels: Array, exits: Iterable[int]) -> dict[int, Prediction]:
+        return {
+            index: self._prediction(logits, index) for index, logits in self.logits_at(pixels, exits).items()
+        }
+
+    def _prediction(self, logits: Array, index: int) -> Prediction:
+        best = logits.argmax()
+        odds = np.exp((logits - logits[best]) / self.model.stages[index].temperature)
+        return Prediction(self.model.classes[best], 1 / float(odds.sum()), index)
+
+    def _run_in_threads(self, pixels: Array, logits: Array, exits: Array, speed: Speed) -> None:
+        # A pool for each call, because one that outlived the call would hang in a forked child.
+        workers = min(self.threads, len(pixels) // self._images_per_thread)
+        # More parts than workers, since images that stop early make parts uneven.
+        step = max(self._images_per_thread, len(pixels) // (8 * workers))
+        parts = [slice(start, start + step) for start in range(0, len(pixels), step)]
+        with ThreadPoolExecutor(workers) as pool:
+            list(
+                pool.map(lambda part: self._engine.run(pixels[part], logits[part], exits[part], speed), parts)
+            )
+
+    def _checked(self, pixels: Array, ranks: tuple[int, ...]) -> Array:
+        if (
+            isinstance(pixels, np.ndarray)
+            and pixels.dtype == _UINT8
+            and pixels.ndim in ranks
+            and pixels.shape[-3:] == self._shape
+        ):
+            return np.ascontiguousarray(pixels)
+        raise self._wrong_pixels(pixels, ranks)
+
+    def _wrong_pixels(self, pixels: object, ranks: tuple[int, ...]) -> ImageError:
+        height, width, channels = self._shape
+        wanted = " or ".join(f"({'N, ' * (rank - 3)}{height}, {width}, {channels})" for rank in ranks)
+        given = (
+            f"{pixels.dtype} of shape {pixels.shape}"
+            if isinstance(pixels, np.ndarray)
+            else type(pixels).__name__
+        )
+        return ImageError(
+            f"pixels must be a uint8 array of shape {wanted}, not {given}; preprocess() makes one"
+        )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

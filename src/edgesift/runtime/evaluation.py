@@ -1,0 +1,69 @@
+"""Accuracy and cost on labelled images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgesift.errors import DataError
+from edgesift.images import LabelledImages
+from edgesift.model import Array, Speed, costs
+from edgesift.runtime.classifier import Classifier
+
+_BATCH_BYTES = 2**25
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """One entry for each image. Labels and answers index the model's classes."""
+
+    labels: Array
+    answers: Array
+    exits: Array
+    mean_macs: float
+
+    @property
+    def images(self) -> int:
+        return len(self.labels)
+
+    @property
+    def correct(self) -> Array:
+        return np.equal(self.labels, self.answers)
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.correct.mean())
+
+    def accuracy_by(self, groups: Array) -> dict[int, tuple[int, float]]:
+        """The count and the accuracy for each value in `groups`, such as `labels` or `exits`."""
+        counts, right = np.bincount(groups), np.bincount(groups, self.correct)
+        return {
+            int(group): (int(counts[group]), float(right[group] / counts[group]))
+            for group in counts.nonzero()[0]
+        }
+
+
+def evaluate(classifier: Classifier, images: LabelledImages, speed: Speed = "auto") -> Evaluation:
+    if not len(images):
+        raise DataError("there are no images to evaluate")
+    labels = labels_for(classifier, images)
+    step = max(1, _BATCH_BYTES // int(np.prod(classifier.model.preprocessing.shape)))
+    answers, exits = np.empty(len(images), np.int64), np.empty(len(images), np.int64)
+    for start in range(0, len(images), step):
+        batch = slice(start, start + step)
+        result = classifier.run(images.pixels(batch), speed)
+        answers[batch], exits[batch] = result.logits.argmax(axis=1), result.exit
+    spent = costs.macs_by_exit(classifier.model, speed)
+    return Evaluation(labels, answers, exits, float(np.mean([spent[index] for index in exits.tolist()])))
+
+
+def labels_for(classifier: Classifier, images: LabelledImages) -> Array:
+    """The images' labels as indices into the model's classes, matched by name."""
+    known = {name: index for index, name in enumerate(classifier.classes)}
+    labels: Array = np.array([known.get(name, -1) for name in images.classes])[images.labels]
+    if (labels < 0).any():
+        unknown = images.classes[images.labels[labels.argmin()]]
+        listed = ", ".join(classifier.classes[:20]) + (", ..." if len(known) > 20 else "")
+        raise DataError(
+            f"the data has the class {unknown!r}, which the model does not know; it knows {listed}"
+        )
+    return labels

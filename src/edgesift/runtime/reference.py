@@ -1,0 +1,24 @@
+"""The interpreter, behind the same two calls as compiled code."""
+
+from collections.abc import Sequence
+
+from edgesift.model import Array, Model, Speed
+from edgesift.model.interpreter import evaluate, interpret
+
+_BATCH = 16
+
+
+class Reference:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def run(self, pixels: Array, logits: Array, exits: Array, speed: Speed) -> None:
+        pixels = pixels.reshape(-1, *self._model.preprocessing.shape)
+        logits, exits = logits.reshape(-1, logits.shape[-1]), exits.reshape(-1)
+        for start in range(0, len(pixels), _BATCH):
+            batch = slice(start, start + _BATCH)
+            logits[batch], exits[batch] = interpret(self._model, pixels[batch], speed)
+
+    def logits_at(self, pixels: Array, exits: Sequence[int]) -> dict[int, Array]:
+        values = evaluate(self._model, pixels[None], self._model.ops_for(exits))
+        return {index: values[self._model.stages[index].logits].ravel() for index in exits}
