@@ -1,0 +1,18 @@
+"""Decoding, the one preprocessing, labelled sets and their splits."""
+
+from edgesift.images.data import LabelledData, open_data
+from edgesift.images.formats import MAX_PIXELS
+from edgesift.images.labelled import LabelledImages, Splits
+from edgesift.images.pixels import ImageLike, preprocess
+from edgesift.images.walk import image_files
+
+__all__ = [
+    "MAX_PIXELS",
+    "ImageLike",
+    "LabelledData",
+    "LabelledImages",
+    "Splits",
+    "image_files",
+    "open_data",
+    "preprocess",
+]

@@ -1,0 +1,112 @@
+"""Labelled data on disk, in any of its layouts.
+
+The modules that read and split it are imported on first use, since serving needs only `preprocess`.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from edgesift.errors import DataError, ImageError
+from edgesift.images.formats import open_image
+from edgesift.images.index import Example, Index, Part
+from edgesift.images.labelled import LabelledImages, Splits
+from edgesift.images.pixels import preprocess, reading, shown, upright_size
+from edgesift.preprocessing import Preprocessing
+
+_SAMPLE = 48
+_GREY_TOLERANCE = 2  # Lossy formats leave a trace of colour in a grey picture.
+
+
+class LabelledData:
+    """A list of images and their labels. Nothing is decoded until a method needs pixels."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self.classes = tuple(sorted({example.label for example in index.examples}))
+        _check_spelling(self.classes)
+
+    def __len__(self) -> int:
+        return len(self._index.examples)
+
+    def typical_shape(self) -> tuple[int, int, Literal[1, 3]]:
+        """The median height and width of a sample of the non-test images, and 1 channel if all are grey."""
+        examples = [each for each in self._index.examples if each.part != Part.TEST] or self._index.examples
+        each_class = {example.label: example for example in examples}
+        sample = [*_spread(examples), *_spread(list(each_class.values()))]
+        shapes = []
+        for example in sample:
+            with suppress(ImageError):
+                shapes.append(_shape(example))
+        if not shapes:
+            try:
+                shapes.append(_shape(sample[0]))
+            except ImageError as error:
+                raise DataError(f"no image of a sample can be read; the first is {error}") from None
+        heights, widths, channels = (sorted(values) for values in zip(*shapes, strict=True))
+        return heights[len(shapes) // 2], widths[len(shapes) // 2], 1 if channels[-1] == 1 else 3
+
+    def split(
+        self, settings: Preprocessing, seed: int = 0, progress: Callable[[int, int], object] | None = None
+    ) -> Splits:
+        """Decode everything and divide it into four splits, the same ones for the same images and seed."""
+        from edgesift.images.splitting import DecodedSet
+
+        if len(self.classes) < 2:
+            raise DataError(f"training needs at least 2 classes, but the only one is {self.classes[0]!r}")
+        return DecodedSet(self._index, self.classes, settings, progress).split(seed)
+
+    def for_evaluation(
+        self, settings: Preprocessing, progress: Callable[[int, int], object] | None = None
+    ) -> tuple[LabelledImages, list[str]]:
+        """The test split if the data has one, or else everything, and a line for each image left out."""
+        from edgesift.images.splitting import DecodedSet
+
+        test = [example for example in self._index.examples if example.part == Part.TEST]
+        index = Index(test or self._index.examples, self._index.skipped)
+        decoded = DecodedSet(index, self.classes, settings, progress)
+        return decoded.images, decoded.skipped
+
+
+def open_data(path: str | os.PathLike[str]) -> LabelledData:
+    """Index class folders, a CSV file of paths and labels, or a folder of MNIST or CIFAR files."""
+    from edgesift.images.folders import read_folders
+    from edgesift.images.records import read_records
+    from edgesift.images.table import read_table
+
+    path = Path(path)
+    try:
+        index = (read_records(path) or read_folders(path)) if path.is_dir() else read_table(path)
+    except FileNotFoundError as error:
+        raise DataError(f"{shown(error.filename)} does not exist") from None
+    except OSError as error:
+        raise DataError(f"cannot read {shown(error.filename or path)}: {error.strerror}") from None
+    if not index.examples:
+        cause = f" ({index.skipped[0]})" if index.skipped else ""
+        raise DataError(f"{shown(path)} holds no labelled images{cause}")
+    return LabelledData(index)
+
+
+def _check_spelling(classes: tuple[str, ...]) -> None:
+    """Cat and cat are a slip that would split a class in two. A and a may well be two letters."""
+    first: dict[str, str] = {}
+    for name in classes:
+        if len(name) > 1 and (other := first.setdefault(name.lower(), name)) != name:
+            raise DataError(f"the classes {other!r} and {name!r} differ only in letter case: rename one")
+
+
+def _spread(examples: list[Example]) -> list[Example]:
+    return examples[:: -(-len(examples) // _SAMPLE)]
+
+
+def _shape(example: Example) -> tuple[int, ...]:
+    if example.array is not None:
+        return example.array.shape
+    with reading(example.name) as file:
+        width, height = upright_size(open_image(file))
+    colours = preprocess(example.name, Preprocessing(32, 32))
+    return height, width, 1 if np.ptp(colours, axis=2).max() <= _GREY_TOLERANCE else 3

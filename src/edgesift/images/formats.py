@@ -1,0 +1,79 @@
+"""The file formats that edgesift reads, told apart by content and never by name."""
+
+import importlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from PIL import Image
+
+from edgesift.errors import ImageError
+
+MAX_PIXELS = 250_000_000
+SIGNATURE_BYTES = 32
+
+# Each format's first bytes, and the module and class that read it. Going straight to the class keeps
+# every other Pillow plugin away from the data, and puts MAX_PIXELS in the place of Pillow's global limit.
+_FORMATS = {
+    "JPEG": (rb"\xff\xd8\xff", "PIL.JpegImagePlugin", "JpegImageFile"),
+    "PNG": (rb"\x89PNG\r\n\x1a\n", "PIL.PngImagePlugin", "PngImageFile"),
+    "WebP": (rb"RIFF.{4}WEBP", "PIL.WebPImagePlugin", "WebPImageFile"),
+    "BMP": (rb"BM.{13}\0\0\0", "PIL.BmpImagePlugin", "BmpImageFile"),
+    "TIFF": (rb"II[*+]\0|MM\0[*+]", "PIL.TiffImagePlugin", "TiffImageFile"),
+    "GIF": (rb"GIF8[79]a", "PIL.GifImagePlugin", "GifImageFile"),
+    "AVIF": (rb".{4}ftyp(?:.{4})*avi[fs]", "PIL.AvifImagePlugin", "AvifImageFile"),
+    "HEIC": (rb".{4}ftyp(?:hei[cxms]|hev[cxms]|m[is]f1)", "pillow_heif", "HeifImageFile"),
+}
+_SIGNATURES = re.compile(
+    b"|".join(b"(?P<%b>%b)" % (name.encode(), entry[0]) for name, entry in _FORMATS.items()), re.DOTALL
+)
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp"),
+    *(".tif", ".tiff", ".gif", ".avif", ".heic", ".heif"),
+)
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def format_of(start: bytes) -> str | None:
+    match = _SIGNATURES.match(start)
+    return match.lastgroup if match else None
+
+
+def open_image(file: IO[bytes]) -> Image.Image:
+    """Read an image's header and check its size. No pixel is decoded yet."""
+    start = file.read(SIGNATURE_BYTES)
+    name = format_of(start)
+    if name is None:
+        raise ImageError(f"not an image in a known format ({', '.join(_FORMATS)})" if start else "empty file")
+    _, module, reader = _FORMATS[name]
+    try:
+        read = getattr(importlib.import_module(module), reader)
+    except ModuleNotFoundError:
+        raise ImageError("HEIC images need an extra: pip install 'edgesift[heic]'") from None
+    file.seek(0)
+    with decoding():
+        image: Image.Image = read(file)
+    check_size(*image.size)
+    return image
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height == 0:
+        raise ImageError(f"an image of {width}×{height} has no pixels")
+    if width * height > MAX_PIXELS:
+        raise ImageError(f"{width}×{height} is over the limit of {MAX_PIXELS // 10**6} megapixels")
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Report a decoder's failure as an ImageError. On damaged data Pillow raises almost any type."""
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        raise ImageError(f"too large for its format's decoder: {error}") from None
+    except Exception as error:
+        raise ImageError(f"damaged image: {' '.join(str(error).split()) or type(error).__name__}") from None

@@ -1,0 +1,31 @@
+"""Connected components, for tying images into groups."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgesift.images.labelled import Integers
+
+
+def join(groups: Integers, first: Integers, second: Integers) -> Integers:
+    """Merge the groups of each pair of items. A group is known by its lowest item, before and after."""
+    groups = groups.copy()
+    while (apart := groups[first] != groups[second]).any():
+        first, second = first[apart], second[apart]
+        ends = groups[first], groups[second]
+        np.minimum.at(groups, np.maximum(*ends), np.minimum(*ends))
+        while ((above := groups[groups]) != groups).any():
+            groups = above
+    return groups
+
+
+def first_equal(keys: NDArray[Any]) -> Integers:
+    """For each item, the first one with the same key."""
+    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    return first[kinds]
+
+
+def shared(groups: Integers, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which items are in a group with a marked one."""
+    return np.isin(groups, groups[marked])

@@ -1,0 +1,110 @@
+"""Choosing which training images to hold out: the same share of each class, and whole groups only."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from edgesift.images.index import Part
+from edgesift.images.labelled import Integers
+
+SHARE = 0.1
+MOST_IMAGES = {Part.CALIBRATION: 1500, Part.VALIDATION: 1500, Part.TEST: 2000}
+# A recall of 0.95 can be promised for a class only from 19 calibration images on.
+CALIBRATION_IMAGES, CALIBRATION_FROM = 19, 80
+_RARE_CLASS_IMAGES = 5
+_TRAINING_SHARE = 0.4
+
+
+def hold_out(parts: Integers, labels: Integers, groups: Integers, keys: Integers, seed: int) -> Integers:
+    """Each image's part, once the parts that the data lacks are filled from its training images.
+
+    `keys` come from the images' content and decide the order, so names and places make no difference.
+    """
+    totals = np.bincount(labels)
+    training = parts == Part.TRAIN
+    counts = np.bincount(labels[training], minlength=len(totals))
+    pool = _Pool(_shuffled_groups(np.flatnonzero(training), groups, keys, seed), labels, counts)
+    missing = [part for part in MOST_IMAGES if part not in parts]
+    parts = parts.copy()
+    for part in missing:
+        least = (counts >= 4).astype(np.int64)
+        if part == Part.CALIBRATION:
+            least = np.where(totals >= CALIBRATION_FROM, np.minimum(CALIBRATION_IMAGES, counts // 2), least)
+        parts[pool.take(np.maximum(_fair_share(counts, MOST_IMAGES[part]), least), least)] = part
+    for part in missing:
+        if part not in parts:
+            parts[pool.take_any()] = part
+    return parts
+
+
+def _fair_share(counts: Integers, most: int) -> Integers:
+    share = min(SHARE, most / max(1, counts.sum()))
+    rare = np.minimum(counts * SHARE, _RARE_CLASS_IMAGES)
+    wanted: Integers = np.rint(np.maximum(counts * share, rare)).astype(np.int64)
+    return wanted
+
+
+def _shuffled_groups(images: Integers, groups: Integers, keys: Integers, seed: int) -> list[list[int]]:
+    members: dict[int, list[int]] = {}
+    images = images[np.argsort(keys[images], kind="stable")]
+    for image, group in zip(images.tolist(), groups[images].tolist(), strict=True):
+        members.setdefault(group, []).append(image)
+    # A hash, since no library promises that its shuffle stays the same.
+    return sorted(
+        members.values(), key=lambda group: hashlib.sha256(b"%d %d" % (seed, keys[group[0]])).digest()
+    )
+
+
+class _Pool:
+    """The groups that are still in training, in their shuffled order."""
+
+    def __init__(self, groups: list[list[int]], labels: Integers, counts: Integers) -> None:
+        self._groups = dict(enumerate(groups))
+        self._labels: list[int] = labels.tolist()
+        self._left: list[int] = counts.tolist()
+        self._reserve: list[int] = np.ceil(counts * _TRAINING_SHARE).astype(int).tolist()
+
+    def take(self, wanted: Integers, least: Integers) -> list[int]:
+        """Groups with about `wanted` images of each class, and `least` unless training would starve."""
+        short, slack = wanted.tolist(), (wanted - least).tolist()
+        taken = []
+        # First the groups that fit, in order. Then the smallest that overshoot, where that is the lesser evil.
+        for overshoot in (False, True):
+            for number in self._smallest_first() if overshoot else list(self._groups):
+                if not any(short[self._labels[image]] > 0 for image in self._groups[number]):
+                    continue
+                content = self._content(number)
+                if overshoot:
+                    gain = sum(abs(short[label]) - abs(short[label] - count) for label, count in content)
+                    useful = gain > 0 or any(short[label] > slack[label] for label, _ in content)
+                else:
+                    useful = all(count <= short[label] for label, count in content)
+                if useful and all(
+                    self._left[label] - count >= self._reserve[label] for label, count in content
+                ):
+                    taken += self._remove(number)
+                    for label, count in content:
+                        short[label] -= count
+            if max(short) <= 0:
+                break
+        return taken
+
+    def take_any(self) -> list[int]:
+        """The smallest group that leaves each class something to train on, if there is one."""
+        for number in self._smallest_first():
+            if all(count < self._left[label] for label, count in self._content(number)):
+                return self._remove(number)
+        return []
+
+    def _smallest_first(self) -> Iterable[int]:
+        return sorted(self._groups, key=lambda number: len(self._groups[number]))
+
+    def _content(self, number: int) -> Iterable[tuple[int, int]]:
+        return Counter(self._labels[image] for image in self._groups[number]).items()
+
+    def _remove(self, number: int) -> list[int]:
+        for label, count in self._content(number):
+            self._left[label] -= count
+        return self._groups.pop(number)

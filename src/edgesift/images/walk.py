@@ -1,0 +1,63 @@
+"""Finding the images in folders as people keep them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from edgesift.errors import DataError
+from edgesift.images.formats import SIGNATURE_BYTES, format_of, has_image_suffix
+from edgesift.images.pixels import shown
+
+_LITTER = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "lost+found", "thumbs.db"}
+
+
+def image_files(paths: Iterable[Path]) -> Iterator[Path]:
+    """Named files as they are, and the images under each named folder in sorted order."""
+    for path in paths:
+        if path.is_dir():
+            yield from map(Path, images_under(str(path)))
+        else:
+            yield path
+
+
+def images_under(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Follows links, except one that leads back to a folder in `above`."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    for entry in entries(folder):
+        if is_folder(entry):
+            yield from images_under(entry.path, above | {real})
+        elif is_image(entry):
+            yield entry.path
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    """A folder's content by name, without hidden files and what operating systems leave behind."""
+    try:
+        with os.scandir(folder) as found:
+            kept = [entry for entry in found if entry.name[0] != "." and entry.name.lower() not in _LITTER]
+    except OSError as error:
+        raise DataError(f"cannot read {shown(folder)}: {error.strerror}") from None
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself.
+        return False
+
+
+def is_image(entry: os.DirEntry[str]) -> bool:
+    """By name, so that a damaged image or a broken link is reported later, or else by content."""
+    try:
+        if has_image_suffix(entry.name):
+            return entry.is_file() or (entry.is_symlink() and not Path(entry).exists())
+        if not entry.is_file():
+            return False
+        with Path(entry).open("rb") as file:
+            # Camera raw files start like TIFF, but Pillow would read only their thumbnails.
+            return format_of(file.read(SIGNATURE_BYTES)) not in (None, "TIFF")
+    except OSError:
+        return False
