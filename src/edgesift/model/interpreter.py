@@ -5,13 +5,12 @@ left to a back end is the order of the sums in a float convolution or a float av
 """
 
 from collections.abc import Iterable, Sequence
-from typing import assert_never
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgesift.model.model import Model
-from edgesift.model.ops import IMAGE, Add, Affine, AveragePool, Conv, MaxPool, Op, Relu
+from edgesift.model.ops import IMAGE, AveragePool, Conv, MaxPool, Op
 from edgesift.model.stage import Speed
 from edgesift.model.tensor import Array, Encoding, Tensor
 from edgesift.model.window import Window
@@ -59,20 +58,13 @@ def _compute(op: Op, stored: Sequence[Array], sources: Sequence[Tensor]) -> Arra
     match op:
         case Conv():
             result = _accumulate(op, stored[0], source).astype(np.float32) * op.multipliers(source)
-        case Add():
-            result = values[0] * op.rescaling(source) + values[1] * op.rescaling(sources[1])
-        case Affine():
-            gain, offset = op.coefficients(source)
-            result = values[0] * gain + offset
-        case Relu():
-            result = np.clip(values[0] * op.rescaling(source), 0, op.highest)
         case MaxPool():
             result = _windows(values[0], op.window, fill=-np.inf).max(axis=(3, 4)) * op.rescaling(source)
         case AveragePool():
             sums = _windows(values[0], op.window).sum(axis=(3, 4), dtype=np.float64)
             result = sums.astype(np.float32) * op.multipliers(source)[..., None]
         case _:
-            assert_never(op)
+            result = op.apply(values, sources)
     return result
 
 

@@ -3,9 +3,11 @@
 Each op works out a float32 value in the units of its output's encoding, which the interpreter then stores.
 """
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +26,20 @@ from edgesift.model.window import Window
 
 IMAGE = "image"
 """The name of the model's uint8 input."""
+
+
+class Values(Protocol):
+    """float32 values: an array in the interpreter, a traced formula in the compiler.
+
+    An elementwise op's `apply` takes its inputs with their zero points removed, and uses only these steps.
+    """
+
+    def __add__(self, other: Any, /) -> Self: ...
+    def __mul__(self, other: Any, /) -> Self: ...
+    def clip(self, low: Any, high: Any, /) -> Self: ...
+
+
+V = TypeVar("V", bound=Values)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,6 +100,12 @@ class Conv(BaseOp):
         scales = np.ones(len(self.weights)) if self.weight_scales is None else self.weight_scales
         return (scales.astype(np.float64) * source.encoding.scale / self.encoding.scale).astype(np.float32)
 
+    def reach(self) -> Array:
+        """For each output of an int8 layer, a bound on the size of its accumulator at any moment."""
+        magnitudes = np.abs(self.weights, dtype=np.int16).sum(axis=(1, 2, 3), dtype=np.int64)
+        reach: Array = 255 * magnitudes + np.abs(self.bias, dtype=np.int64)
+        return reach
+
     def output_shape(self, *inputs: Tensor) -> Shape:
         source = _only(inputs)
         shape = self.weights.shape
@@ -114,14 +136,16 @@ class Conv(BaseOp):
         _check_array("bias", self.bias, "int32", (outputs,))
         _check_array("weight scales", scales, "float32", (outputs,))
         require(MIN_SCALE <= scales.min() <= scales.max() <= MAX_SCALE, "weight scales must be 2^-30 to 2^30")
-        magnitudes = np.abs(self.weights.reshape(outputs, -1), dtype=np.int16).sum(axis=1, dtype=np.int64)
-        reach = int((255 * magnitudes + np.abs(self.bias, dtype=np.int64)).max())
+        reach = self.reach().max()
         require(reach < 2**31, f"an accumulator could reach {reach}, past the range of int32")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Add(BaseOp):
     kind: Literal["add"] = "add"
+
+    def apply(self, values: Sequence[V], sources: Sequence[Tensor]) -> V:
+        return values[0] * self.rescaling(sources[0]) + values[1] * self.rescaling(sources[1])
 
     def output_shape(self, *inputs: Tensor) -> Shape:
         shapes = [tensor.shape for tensor in inputs]
@@ -137,12 +161,10 @@ class Affine(BaseOp):
     gain: StoredArray
     offset: StoredArray
 
-    def coefficients(self, source: Tensor) -> tuple[Array, Array]:
-        """Gain and offset from the input's units to the output's."""
-        gain = self.gain.astype(np.float64) * source.encoding.scale / self.encoding.scale
-        return gain.astype(np.float32), (self.offset.astype(np.float64) / self.encoding.scale).astype(
-            np.float32
-        )
+    def apply(self, values: Sequence[V], sources: Sequence[Tensor]) -> V:
+        gain = self.gain.astype(np.float64) * sources[0].encoding.scale / self.encoding.scale
+        offset = self.offset.astype(np.float64) / self.encoding.scale
+        return values[0] * gain.astype(np.float32) + offset.astype(np.float32)
 
     def output_shape(self, *inputs: Tensor) -> Shape:
         shape = _only(inputs).shape
@@ -158,10 +180,9 @@ class Relu(BaseOp):
     kind: Literal["relu"] = "relu"
     ceiling: float | None = None
 
-    @property
-    def highest(self) -> np.float32:
-        """The ceiling in the output's units."""
-        return np.float32(np.inf if self.ceiling is None else self.ceiling / self.encoding.scale)
+    def apply(self, values: Sequence[V], sources: Sequence[Tensor]) -> V:
+        highest = np.inf if self.ceiling is None else self.ceiling / self.encoding.scale
+        return (values[0] * self.rescaling(sources[0])).clip(np.float32(0), np.float32(highest))
 
     def output_shape(self, *inputs: Tensor) -> Shape:
         require(
@@ -193,16 +214,11 @@ class AveragePool(BaseOp):
 
     def multipliers(self, source: Tensor) -> Array:
         """For each output position, the factor from a window's sum to the output's units."""
-        rows, columns = (
-            [
-                self.window.size[axis]
-                if self.count_padding
-                else len(self.window.taps_inside(axis, at, source.shape))
-                for at in range(count)
-            ]
-            for axis, count in enumerate(self.window.positions(source.shape))
-        )
-        return (source.encoding.scale / self.encoding.scale / np.outer(rows, columns)).astype(np.float32)
+        areas = self.window.areas_inside(source.shape)
+        if self.count_padding:
+            areas = np.full_like(areas, math.prod(self.window.size))
+        multipliers: Array = (source.encoding.scale / self.encoding.scale / areas).astype(np.float32)
+        return multipliers
 
     def output_shape(self, *inputs: Tensor) -> Shape:
         source = _only(inputs)

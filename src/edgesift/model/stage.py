@@ -59,8 +59,12 @@ class Stage:
         return confidence
 
 
+def unknown_speed(speed: object) -> EdgesiftError:
+    return EdgesiftError(f"the speed must be one of {', '.join(SPEEDS)}, not {speed!r}")
+
+
 def exit_for(speed: Speed, stages: int) -> int:
     """The last stage that may run at a speed. Only "auto" may stop before it."""
     if speed not in SPEEDS:
-        raise EdgesiftError(f"the speed must be one of {', '.join(SPEEDS)}, not {speed!r}")
+        raise unknown_speed(speed)
     return {"fast": 0, "medium": stages // 2}.get(speed, stages - 1)

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from edgesift.model.tensor import Shape, require
+import numpy as np
+
+from edgesift.model.tensor import Array, Shape, require
 
 MAX_STEP = 2048
 
@@ -38,6 +40,14 @@ class Window:
     def covers(self, shape: Shape) -> bool:
         """Whether the window is exactly the whole input, as in a dense layer or global pooling."""
         return self.size == shape[:2] and not any(self.padding)
+
+    def areas_inside(self, shape: Shape) -> Array:
+        """For each output position, how many of the window's taps fall on the input."""
+        rows, columns = (
+            [len(self.taps_inside(axis, position, shape)) for position in range(count)]
+            for axis, count in enumerate(self.positions(shape))
+        )
+        return np.outer(rows, columns)
 
     def taps_inside(self, axis: int, position: int, shape: Shape) -> range:
         """Along one axis, the taps that fall on the input and not on padding, at an output position."""

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgesift import images
+from edgesift.compiler.targets import host_target
 from edgesift.errors import EdgesiftError, ImageError
-from edgesift.model import Array, Model, Speed, costs, load_model
+from edgesift.model import SPEEDS, Array, Model, Speed, costs, load_model
+from edgesift.model.stage import unknown_speed
+from edgesift.runtime.native import Native
 from edgesift.runtime.reference import Reference
 
 _UINT8, _INT32, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.float32)
@@ -48,8 +51,12 @@ class Classifier:
         self.model = model
         self.classes = list(model.classes)
         self.threads = threads or _cores()
-        self.target = "reference"
-        self._engine = Reference(model)
+        self._engine: Native | Reference
+        if target == "reference":
+            self.target, self._engine = target, Reference(model)
+        else:
+            chosen = host_target(target)
+            self.target, self._engine = chosen.name, Native(model, chosen)
         self._shape = model.preprocessing.shape
         self._outputs = len(model.classes)
         self._images_per_thread = 1 + _MACS_PER_THREAD // (1 + costs.macs(model, model.ops))
@@ -64,6 +71,8 @@ class Classifier:
 
     def run(self, pixels: Array, speed: Speed = "auto") -> Result:
         """Classify uint8 pixels (N, H, W, C). If N is left out here, it is left out of the result too."""
+        if speed not in SPEEDS:
+            raise unknown_speed(speed)
         # The quickest test that passes the usual input, since this call is timed in nanoseconds.
         if not (type(pixels) is np.ndarray and pixels.dtype is _UINT8 and pixels.flags.c_contiguous):
             pixels = self._checked(pixels, (3, 4))

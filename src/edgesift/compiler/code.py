@@ -1,0 +1,135 @@
+"""A thin layer over llvmlite's IR builder: byte addresses, vectors and counted loops."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+Value: TypeAlias = Any
+Index: TypeAlias = Any
+"""A Python int where it is known while compiling, otherwise an i64 value."""
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+F32 = ir.FloatType()
+POINTER = ir.PointerType()
+VOID = ir.VoidType()
+vector = ir.VectorType
+
+
+class Code:
+    """One function under construction. `ir` is its builder, for the instructions that need no help."""
+
+    def __init__(self, module: Any, name: str, returns: Any, parameters: Sequence[Any]) -> None:
+        self.function = ir.Function(module, ir.FunctionType(returns, parameters), name)
+        self.function.attributes.add("nounwind")
+        self.arguments: tuple[Value, ...] = self.function.args
+        self.ir: Any = ir.IRBuilder(self.function.append_basic_block())
+
+    def at(self, pointer: Value, *terms: tuple[Index, int] | int) -> Value:
+        """The pointer moved on by each term: a number of bytes, or an index and its stride in bytes."""
+        fixed = 0
+        for term in terms:
+            index, stride = term if isinstance(term, tuple) else (term, 1)
+            if isinstance(index, int):
+                fixed += index * stride
+            elif stride:
+                pointer = self.ir.gep(pointer, [self.linear(index, stride)], source_etype=I8)
+        return self.ir.gep(pointer, [I64(fixed)], source_etype=I8) if fixed else pointer
+
+    def linear(self, index: Index, factor: int, offset: int = 0) -> Index:
+        if isinstance(index, int):
+            return index * factor + offset
+        index = index if factor == 1 else self.ir.mul(index, I64(factor))
+        return self.ir.add(index, I64(offset)) if offset else index
+
+    def clamp(self, index: Index, low: int | None = None, high: int | None = None) -> Index:
+        if low is not None:
+            index = max(index, low) if isinstance(index, int) else self.maximum(index, I64(low))
+        if high is not None:
+            index = min(index, high) if isinstance(index, int) else self.minimum(index, I64(high))
+        return index
+
+    def load(self, kind: Any, pointer: Value) -> Value:
+        return self.ir.load(pointer, typ=kind, align=1)
+
+    def store(self, value: Value, pointer: Value) -> None:
+        self.ir.store(value, pointer, align=1)
+
+    def broadcast(self, kind: Any, pointer: Value, lanes: int) -> Value:
+        """The number at `pointer`, in every lane."""
+        single = self.load(vector(kind, 1), pointer)
+        return self.ir.shuffle_vector(single, single, splat(I32, lanes, 0))
+
+    def pick(self, source: Value, lanes: Sequence[int], second: Value = None) -> Value:
+        """A vector of the chosen lanes of `source`, or of `source` and `second` end to end."""
+        mask = _lane_numbers(tuple(lanes))
+        return self.ir.shuffle_vector(source, source if second is None else second, mask)
+
+    def bytes_to_floats(self, value: Value) -> Value:
+        lanes = value.type.count
+        return self.ir.sitofp(self.ir.zext(value, vector(I32, lanes)), vector(F32, lanes))
+
+    def maximum(self, a: Value, b: Value) -> Value:
+        """Of floats or signed integers. Where `a` is NaN, this and `minimum` give `b`."""
+        return self._choose(">", "smax", a, b)
+
+    def minimum(self, a: Value, b: Value) -> Value:
+        return self._choose("<", "smin", a, b)
+
+    def _choose(self, comparison: str, intrinsic: str, a: Value, b: Value) -> Value:
+        if getattr(a.type, "element", a.type) == F32:
+            return self.ir.select(self.ir.fcmp_ordered(comparison, a, b), a, b)
+        return self.overloaded(intrinsic, a, b)
+
+    def overloaded(self, intrinsic: str, *arguments: Value) -> Value:
+        """Call one of LLVM's portable intrinsics, whose arguments and result have one type."""
+        kind = arguments[0].type
+        suffix = (
+            f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, vector) else kind.intrinsic_name
+        )
+        return self.call(f"llvm.{intrinsic}.{suffix}", kind, *arguments)
+
+    def call(self, name: str, returns: Any, *arguments: Value) -> Value:
+        module = self.function.module
+        if name not in module.globals:
+            ir.Function(module, ir.FunctionType(returns, [argument.type for argument in arguments]), name)
+        return self.ir.call(module.globals[name], arguments)
+
+    @contextmanager
+    def loop(self, stop: Index, carried: dict[Any, Value] | None = None, start: Index = 0) -> Iterator[Index]:
+        """Run the body for each index from `start` up to `stop`, which must be the greater.
+
+        The values in `carried` go round the loop: the body replaces them, and the last ones remain after it.
+        """
+        if isinstance(start, int) and isinstance(stop, int) and stop - start == 1:
+            yield start
+            return
+        carried = {} if carried is None else carried
+        start, stop = (I64(bound) if isinstance(bound, int) else bound for bound in (start, stop))
+        before, body = self.ir.block, self.ir.append_basic_block()
+        self.ir.branch(body)
+        self.ir.position_at_end(body)
+        initial = [start, *carried.values()]
+        phis = [self.ir.phi(value.type) for value in initial]
+        carried.update(zip(list(carried), phis[1:], strict=True))
+        yield phis[0]
+        following = self.ir.add(phis[0], I64(1))
+        for phi, first, later in zip(phis, initial, [following, *carried.values()], strict=True):
+            phi.add_incoming(first, before)
+            phi.add_incoming(later, self.ir.block)
+        after = self.ir.append_basic_block()
+        self.ir.cbranch(self.ir.icmp_signed("!=", following, stop), body, after)
+        self.ir.position_at_end(after)
+
+
+@cache
+def splat(kind: Any, lanes: int, number: int) -> Value:
+    """A constant vector with one whole number in every lane."""
+    return vector(kind, lanes)([number] * lanes)
+
+
+@cache
+def _lane_numbers(lanes: tuple[int, ...]) -> Value:
+    return vector(I32, len(lanes))(list(lanes))

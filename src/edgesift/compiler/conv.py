@@ -1,0 +1,141 @@
+"""Prepares a convolution for the loop nest: its inner product, its tiling and its packed weights."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from edgesift.compiler.epilogue import trace
+from edgesift.compiler.formula import Formula, Step, Term
+from edgesift.compiler.fusion import Chain
+from edgesift.compiler.layout import Constants, Layout, padded, round_up
+from edgesift.compiler.nest import ConvKernel, Taps
+from edgesift.compiler.products import Floats
+from edgesift.compiler.taps import DenseTaps, DepthwiseTaps
+from edgesift.compiler.targets import Target
+from edgesift.compiler.tiling import Tile, choose_tiling
+from edgesift.model import IMAGE, Array, Conv, Model
+from edgesift.model.runs import WORD_BYTES
+
+
+class ConvPlan:
+    """The choices that come before memory is laid out, since they settle the halo that the input needs."""
+
+    def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
+        self._model, self._chain, self._op, self._target = model, chain, op, target
+        self._source = model.tensors[op.inputs[0]]
+        self._reach = np.full(len(op.weights), np.inf) if op.is_float else op.reach()
+        self._channels = round_up(len(op.weights), target.lanes)
+        self._depthwise = op.groups == len(op.weights) == self._source.shape[2] > 1 and (
+            op.is_float or self._reach.max() < DepthwiseTaps.EXACT_BELOW
+        )
+        # The image's few channels lie packed, so a whole row of taps is read as one span.
+        self._whole_rows = op.inputs[0] == IMAGE and not self._depthwise
+        if self._depthwise:
+            cycles = partial(
+                DepthwiseTaps.cycles, width=op.window.size[1], stride=op.stride[1], target=target
+            )
+        else:
+            self._spans, self._first_inputs = self._spans_of_blocks()
+            products = (Floats(),) if op.is_float else target.byte_products
+            self._product = next(product for product in products if product.accepts(self._spans))
+            cycles = partial(DenseTaps.cycles, product=self._product, target=target)
+        one_vector = op.groups > 1 and not self._depthwise
+        self.tiling = choose_tiling(
+            op.window,
+            self._source.shape,
+            self._channels // target.lanes,
+            chain.pooling,
+            lambda tile: None if one_vector and tile.vectors > 1 else cycles(tile),
+            may_skip=not self._whole_rows,
+        )
+
+    def kernel(self, layouts: Sequence[Layout], constants: Constants) -> ConvKernel:
+        op, tile, lanes = self._op, self.tiling.tile, self._target.lanes
+        output, source = layouts[:2]
+
+        def head(formula: Formula) -> Term:
+            multipliers = op.multipliers(self._source)
+            scaled = formula.term(Step("head"), np.inf) * multipliers
+            return Term(formula, scaled.index, float((self._reach * multipliers).max()))
+
+        epilogue = trace(self._model, self._chain, layouts, constants, lanes, head)
+        taps: Taps
+        if self._depthwise:
+            name = "depthwise"
+            taps = DepthwiseTaps(lanes, tile.vectors, source, op.stride, op.window.size[1])
+            words = padded(op.weights.astype(np.float32), self._channels)
+            first_inputs = np.array(self.tiling.axes[2].starts()) * lanes
+        else:
+            name = self._product.name
+            words = self._spans.view(np.uint32)
+            taps = DenseTaps(
+                self._product,
+                lanes,
+                tile.vectors,
+                source,
+                op.stride,
+                words.shape[1] // op.window.size[0],
+                words.shape[2],
+            )
+            first_inputs = self._first_inputs
+        biases = self._biases()
+        return ConvKernel(
+            label=f"{name}, tile {tile.rows}×{tile.columns}×{tile.vectors * lanes}",
+            window=op.window,
+            tiling=self.tiling,
+            taps=taps,
+            epilogue=epilogue,
+            biases=constants.add(biases.astype(np.float32 if op.is_float or self._depthwise else np.int32)),
+            bias_by_border=len(biases) > 1,
+            first_inputs=constants.add(first_inputs.astype(np.int32)) if op.groups > 1 else None,
+            weights=constants.add(self._in_blocks(words, tile)),
+            # The larger of weights and activations should pass through the cache only once.
+            channels_outermost=words.nbytes > source.size + output.size,
+        )
+
+    def _spans_of_blocks(self) -> tuple[Array, Array]:
+        """Weights as (outputs, spans, values that fill whole words), and each vector's first input channel.
+
+        With groups, a vector of outputs reads all of the channels that any of them needs, the rest with zeros.
+        """
+        op, lanes = self._op, self._target.lanes
+        outputs, rows, columns, width = op.weights.shape
+        weights, firsts = op.weights, np.zeros(self._channels // lanes, np.int64)
+        if op.groups > 1:
+            own_first = np.arange(outputs) // (outputs // op.groups) * width
+            block = np.arange(outputs) // lanes
+            widest = int((own_first - own_first[block * lanes]).max()) + width
+            firsts = np.minimum(own_first[::lanes], self._source.shape[2] - widest)
+            weights = np.zeros((outputs, rows, columns, widest), op.weights.dtype)
+            places = (own_first - firsts[block])[:, None, None, None] + np.arange(width)
+            np.put_along_axis(weights, np.broadcast_to(places, op.weights.shape), op.weights, axis=3)
+        whole_rows = self._whole_rows = self._whole_rows and weights.shape[3] == self._source.shape[2]
+        spans = weights.reshape(outputs, rows if whole_rows else rows * columns, -1)
+        spans = padded(spans, round_up(spans.shape[2], WORD_BYTES // spans.itemsize), axis=2)
+        return padded(spans, self._channels), firsts
+
+    def _in_blocks(self, words: Array, tile: Tile) -> Array:
+        """(outputs, ...) as (blocks, ..., a block's outputs): the order in which the nest reads them."""
+        lanes = self._target.lanes
+        words = words.reshape(len(words), -1)
+        return np.stack(
+            [
+                words[start * lanes : (start + tile.vectors) * lanes].T
+                for start in self.tiling.axes[2].starts()
+            ]
+        )
+
+    def _biases(self) -> Array:
+        """Kernels multiply stored values, so the zero point of each tap that they compute comes off the bias."""
+        op = self._op
+        zero_points = op.zero_points(self._source)
+        if not zero_points.any():
+            return padded(op.bias[None], self._channels, axis=1)
+        by_tap = (op.weights * op.per_weight(zero_points)).sum(axis=3)
+        biases = [
+            op.bias - by_tap[:, rows.start : rows.stop, columns.start : columns.stop].sum(axis=(1, 2))
+            for rows in self.tiling.live_taps(0)
+            for columns in self.tiling.live_taps(1)
+        ]
+        return padded(np.stack(biases), self._channels, axis=1)

@@ -1,0 +1,125 @@
+"""Inner products: how a 32-bit word of input, broadcast to every lane, meets a vector of weights.
+
+Each lane is one output channel. A word is one float or four bytes, and so is each lane of weights.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, ClassVar
+
+from edgesift.compiler.code import F32, I8, I16, I32, Code, Value, splat, vector
+from edgesift.model import Array
+from edgesift.model.runs import RUN_LIMIT, run_peaks
+
+
+@dataclass(frozen=True)
+class Product(ABC):
+    run: int = 1
+    """Words that one `accumulate` takes at most."""
+
+    name: ClassVar[str]
+    accumulator: ClassVar[Any] = I32
+    latency: ClassVar[int] = 1
+    """Cycles before an accumulator can take its next product."""
+    spare_registers: ClassVar[int] = 1
+    operand_registers: ClassVar[int] = 1
+
+    def accepts(self, span_weights: Array) -> bool:
+        """Whether the product is exact for these weights."""
+        return True
+
+    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return code.ir.bitcast(code.broadcast(I32, pointer, lanes), vector(I8, 4 * lanes))
+
+    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return code.load(vector(I8, 4 * lanes), pointer)
+
+    @abstractmethod
+    def accumulate(
+        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
+    ) -> Value: ...
+
+
+class Floats(Product):
+    name = "float"
+    accumulator = F32
+    latency = 4
+
+    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return code.broadcast(F32, pointer, lanes)
+
+    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return code.load(vector(F32, lanes), pointer)
+
+    def accumulate(
+        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
+    ) -> Value:
+        return code.overloaded("fmuladd", inputs[0], weights[0], total)
+
+
+class ByteDot(Product):
+    """VNNI: four products straight into 32 bits."""
+
+    name = "int8 dot"
+    latency = 5
+
+    def accumulate(
+        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
+    ) -> Value:
+        return code.call(
+            f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}", total.type, total, inputs[0], weights[0]
+        )
+
+
+class PairedBytes(Product):
+    """AVX2's byte multiply-add. It saturates at 16 bits, so it takes only weights that cannot get there."""
+
+    name = "int8 paired"
+    spare_registers = 3
+
+    def accepts(self, span_weights: Array) -> bool:
+        return bool(run_peaks(span_weights, self.run).max() <= RUN_LIMIT)
+
+    def accumulate(
+        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
+    ) -> Value:
+        pairs = (
+            code.call("llvm.x86.avx2.pmadd.ub.sw", vector(I16, 16), x, w)
+            for x, w in zip(inputs, weights, strict=True)
+        )
+        widened = code.call(
+            "llvm.x86.avx2.pmadd.wd", total.type, reduce(code.ir.add, pairs), splat(I16, 16, 1)
+        )
+        return code.ir.add(total, widened)
+
+
+class WidenedBytes(Product):
+    """Even and odd bytes as 16-bit numbers, in portable IR. Exact for any weights."""
+
+    name = "int8 widened"
+    spare_registers = 4
+    operand_registers = 2
+
+    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
+        halves = code.ir.bitcast(code.broadcast(I32, pointer, lanes), vector(I16, 2 * lanes))
+        even, odd = (
+            code.ir.and_(halves, splat(I16, 2 * lanes, 255)),
+            code.ir.lshr(halves, splat(I16, 2 * lanes, 8)),
+        )
+        return [code.ir.sext(part, vector(I32, 2 * lanes)) for part in (even, odd)]
+
+    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
+        halves, eight = code.load(vector(I16, 2 * lanes), pointer), splat(I16, 2 * lanes, 8)
+        even, odd = code.ir.ashr(code.ir.shl(halves, eight), eight), code.ir.ashr(halves, eight)
+        return [code.ir.sext(part, vector(I32, 2 * lanes)) for part in (even, odd)]
+
+    def accumulate(
+        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
+    ) -> Value:
+        for x, w in zip(inputs[0], weights[0], strict=True):
+            products = code.ir.mul(x, w)
+            neighbours = (code.pick(products, range(first, products.type.count, 2)) for first in (0, 1))
+            total = code.ir.add(total, code.ir.add(*neighbours))
+        return total

@@ -1,0 +1,91 @@
+"""The whole model as one function:
+
+    int32 classify(weights, scratch, plan, image)
+
+It returns the stage that answered, and each stage that ran leaves its logits in the scratch memory.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from edgesift.compiler.code import F32, I32, POINTER, VOID, Code, Value
+from edgesift.compiler.copies import ImageKernel
+from edgesift.compiler.layout import Constants
+from edgesift.compiler.schedule import Call, Kernel, Schedule
+from edgesift.compiler.stop import confidence
+from edgesift.model import Array, Model
+from edgesift.model.stage import EXP_TABLE
+
+_FIRST, _LAST, _WANTED, _THRESHOLDS = 0, 4, 8, 12
+
+
+def make_plan(model: Model, exits: Sequence[int], stop_early: bool, stages: range | None = None) -> Array:
+    """The `plan` argument: do the work that these exits need, and obey their stop rules if `stop_early`.
+
+    `stages` runs only a part of that work. A later call with the same scratch memory can go on from there.
+    """
+    stages = stages or range(max(exits) + 1)
+    thresholds = [
+        stage.stop.confidence if stage.stop and stop_early and index in exits else np.inf
+        for index, stage in enumerate(model.stages)
+    ]
+    head = np.array([stages[0], stages[-1], sum(1 << index for index in set(exits))], np.int32)
+    return np.concatenate([head, np.array(thresholds, np.float32).view(np.int32)])
+
+
+@dataclass(frozen=True)
+class Program:
+    module: Any
+    classify: Any
+    weights: bytearray
+
+
+def build_program(schedule: Schedule) -> Program:
+    module, weights = ir.Module(), Constants()
+    code = Code(module, "classify", I32, [POINTER] * 4)
+    constants, scratch, plan, image = code.arguments
+    first, last, wanted = (code.load(I32, code.at(plan, field)) for field in (_FIRST, _LAST, _WANTED))
+    functions: dict[Kernel, Any] = {}
+    model = schedule.model
+    table = weights.add(EXP_TABLE.astype(np.int32)) if len(model.stages) > 1 else 0
+
+    def emit(call: Call) -> None:
+        arguments = [code.at(constants, weights.add(np.frombuffer(call.constants.data, np.uint8)))]
+        arguments += [code.at(scratch, schedule.address(buffer)) for buffer in call.buffers]
+        arguments += [image] if isinstance(call.kernel, ImageKernel) else []
+        if call.kernel not in functions:
+            functions[call.kernel] = _function(module, f"kernel{len(functions)}", call.kernel, len(arguments))
+        with code.ir.if_then(code.ir.icmp_unsigned("!=", code.ir.and_(wanted, I32(call.needed_by)), I32(0))):
+            code.ir.call(functions[call.kernel], arguments)
+
+    def return_if(condition: Value, index: int) -> None:
+        with code.ir.if_then(condition):
+            code.ir.ret(I32(index))
+
+    for index, stage in enumerate(model.stages):
+        with code.ir.if_then(code.ir.icmp_signed("<=", first, I32(index))):
+            for call in schedule.calls:
+                if call.stage == index:
+                    emit(call)
+            if stage is not model.stages[-1]:
+                return_if(code.ir.icmp_signed("==", last, I32(index)), index)
+                threshold = code.load(F32, code.at(plan, _THRESHOLDS + 4 * index))
+                with code.ir.if_then(code.ir.fcmp_ordered("<=", threshold, F32(1))):
+                    logits = code.at(scratch, schedule.logits_address(index))
+                    sure = confidence(code, stage, logits, len(model.classes), code.at(constants, table))
+                    return_if(code.ir.fcmp_ordered(">=", sure, threshold), index)
+    code.ir.ret(I32(len(model.stages) - 1))
+    return Program(module, code.function, weights.data)
+
+
+def _function(module: Any, name: str, kernel: Kernel, pointers: int) -> Any:
+    code = Code(module, name, VOID, [POINTER] * pointers)
+    code.function.linkage = "internal"
+    code.arguments[1].add_attribute("noalias")
+    kernel.emit(code)
+    code.ir.ret_void()
+    return code.function

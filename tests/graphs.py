@@ -1,0 +1,169 @@
+"""Seeded random models that lean on the compiler's edges, and inputs for them."""
+
+import numpy as np
+
+from edgesift.model import (
+    FLOAT,
+    IMAGE,
+    Add,
+    Affine,
+    AveragePool,
+    Conv,
+    Encoding,
+    MaxPool,
+    Model,
+    Relu,
+    Stage,
+    Tensor,
+    Threshold,
+    Window,
+)
+from edgesift.model.quantize import quantize
+from edgesift.model.tensor import PIXELS
+from edgesift.preprocessing import Preprocessing
+
+CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 20, 24, 31, 32, 33, 48, 65, 80)
+
+
+class Graph:
+    """Builds a float network one op at a time. Each method returns the name of its output."""
+
+    def __init__(self, shape, seed=0):
+        self.random = np.random.default_rng(seed)
+        self.preprocessing = Preprocessing(*shape)
+        self.tensors = {IMAGE: Tensor(shape, PIXELS)}
+        self.ops, self.stages = [], []
+
+    def pick(self, choices):
+        return choices[self.random.integers(len(choices))]
+
+    def normal(self, *shape, scale=1.0):
+        return (scale * self.random.normal(size=shape)).astype(np.float32)
+
+    def op(self, kind, *inputs, **settings):
+        op = kind(name=f"{kind.__name__.lower()}{len(self.tensors)}", inputs=inputs, **settings)
+        self.tensors[op.name] = Tensor(op.output_shape(*(self.tensors[name] for name in inputs)), op.encoding)
+        self.ops.append(op)
+        return op.name
+
+    def shape(self, name):
+        return self.tensors[name].shape
+
+    def normalised(self):
+        mean = self.random.integers(80, 160, self.preprocessing.channels)
+        gain = np.full(len(mean), 1 / 64, np.float32)
+        return self.op(Affine, IMAGE, gain=gain, offset=(-mean * gain).astype(np.float32))
+
+    def conv(self, source, outputs, size=(3, 3), stride=(1, 1), padding=(0, 0, 0, 0), groups=1):
+        width = self.shape(source)[2] // groups
+        weights = self.normal(outputs, *size, width, scale=(2 / (size[0] * size[1] * width)) ** 0.5)
+        bias = self.normal(outputs, scale=0.1)
+        return self.op(
+            Conv, source, weights=weights, bias=bias, stride=stride, padding=padding, groups=groups
+        )
+
+    def dense(self, source, outputs):
+        return self.conv(source, outputs, self.shape(source)[:2])
+
+    def global_average(self, source):
+        return self.op(AveragePool, source, window=Window(self.shape(source)[:2]))
+
+    def end_stage(self, **settings):
+        self.stages.append(Stage(tuple(self.ops), **settings))
+        self.ops = []
+
+    def model(self):
+        self.end_stage()
+        classes = self.shape(self.stages[-1].logits)[2]
+        return Model(
+            self.preprocessing, tuple(f"class {index}" for index in range(classes)), tuple(self.stages)
+        )
+
+
+def random_window(graph, shape, largest=5):
+    padding = [0, 0, 0, 0]
+    size = [int(graph.random.integers(1, largest + 1)) for _ in range(2)]
+    for axis in (0, 1):
+        if graph.random.random() < 0.6:
+            padding[axis], padding[axis + 2] = (int(graph.random.integers(size[axis])) for _ in range(2))
+        if size[axis] > shape[axis] + padding[axis] + padding[axis + 2]:
+            size[axis], padding[axis], padding[axis + 2] = shape[axis], 0, 0
+    return Window(tuple(size), (graph.pick((1, 1, 1, 2, 3)), graph.pick((1, 1, 1, 2, 3))), tuple(padding))
+
+
+def random_layer(graph, source):
+    rows, columns, channels = shape = graph.shape(source)
+    match graph.pick(
+        ("conv", "conv", "pooled", "grouped", "depthwise", "residual", "max", "average", "affine")
+    ):
+        case "conv":
+            output = graph.conv(source, graph.pick(CHANNELS), *vars(random_window(graph, shape)).values())
+        case "pooled":
+            output = graph.conv(source, graph.pick(CHANNELS), padding=(1, 1, 1, 1))
+            output = graph.op(Relu, output) if graph.pick((True, False)) else output
+            size = min(rows, 2), min(columns, 2)
+            output = graph.op(MaxPool, output, window=Window(size, size))
+        case "grouped":
+            groups = graph.pick([count for count in range(1, channels + 1) if channels % count == 0])
+            outputs = groups * graph.pick((1, 2, 3, 9))
+            output = graph.conv(
+                source, outputs, *vars(random_window(graph, shape, 3)).values(), groups=groups
+            )
+        case "depthwise":
+            output = graph.conv(
+                source, channels, *vars(random_window(graph, shape)).values(), groups=channels
+            )
+        case "residual":
+            branch = graph.conv(source, channels, padding=(1, 1, 1, 1))
+            other = graph.pick((source, branch, graph.conv(source, channels, (1, 1))))
+            output = graph.op(Add, *graph.pick(((branch, other), (other, branch))))
+        case "max":
+            output = graph.op(MaxPool, source, window=random_window(graph, shape, 3))
+        case "average":
+            window = random_window(graph, shape, 4)
+            output = graph.op(AveragePool, source, window=window, count_padding=graph.pick((True, False)))
+        case "affine":
+            output = graph.op(Affine, source, gain=graph.normal(channels), offset=graph.normal(channels))
+    ceiling = graph.pick((None, None, 6.0, 0.7, "no activation"))
+    return output if isinstance(ceiling, str) else graph.op(Relu, output, ceiling=ceiling)
+
+
+def random_float_model(seed):
+    """One to three stages; a later one reads an earlier one's tensor, or the image again."""
+    random = np.random.default_rng(seed)
+    graph = Graph(
+        (int(random.integers(1, 20)), int(random.integers(1, 36)), int(random.choice([1, 3]))), seed
+    )
+    classes, trunk = graph.pick((2, 3, 10, 17)), None
+    for left in reversed(range(graph.pick((1, 1, 2, 3)))):
+        if trunk is None or graph.random.random() < 0.3:
+            trunk = graph.normalised()
+        for _ in range(graph.pick((1, 2, 3))):
+            trunk = random_layer(graph, trunk)
+        graph.dense(graph.global_average(trunk) if graph.random.random() < 0.2 else trunk, classes)
+        if left:
+            graph.end_stage(
+                stop=graph.pick((None, Threshold(0.5), Threshold(0.8))), temperature=graph.pick((0.5, 1.0))
+            )
+    return graph.model()
+
+
+def random_pixels(model, count=6, seed=0):
+    """Noise, after an all-0 and an all-255 image."""
+    pixels = np.random.default_rng(seed).integers(0, 256, (count, *model.preprocessing.shape), np.uint8)
+    pixels[0], pixels[1] = 0, 255
+    return pixels
+
+
+def random_int8_model(seed, weights="quantised"):
+    """`weights` may swap the quantiser's bounded weights for "full range" ones or only the two "extremes"."""
+    model = random_float_model(seed)
+    model = quantize(model, random_pixels(model, 8, seed + 1))
+    random = np.random.default_rng(seed)
+    for op in model.ops:
+        if isinstance(op, Conv) and weights != "quantised":
+            choices = np.arange(-128, 128) if weights == "full range" else [-128, 127]
+            before = np.abs(op.weights, dtype=float).mean()
+            op.weights[:] = random.choice(choices, op.weights.shape)
+            op.weight_scales[:] *= before / 100
+    return model
