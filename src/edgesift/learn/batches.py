@@ -1,0 +1,100 @@
+"""Labelled pixels as augmented, normalised batches for a network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+from torch.nn import functional
+
+from edgesift.images import LabelledImages
+from edgesift.learn.devices import best_device
+from edgesift.model import Array
+
+_SAMPLE_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    """float32, (N, C, H, W), normalised."""
+    labels: Tensor
+
+
+class Batches:
+    """Full batches in shuffled epochs. A batch depends only on the seed and its step, so a run can resume.
+
+    Each image moves by up to `shift` of its side. With `mirror`, it is mirrored in every other epoch, which
+    repeats less than a coin toss would. Callbacks may change `mirror` and `scale` between steps.
+    """
+
+    def __init__(
+        self,
+        images: LabelledImages,
+        size: int = 128,
+        shift: float = 0.0,
+        mirror: bool = False,
+        seed: int = 0,
+        device: torch.device | None = None,
+    ) -> None:
+        self.images = images
+        self.size = min(size, len(images))
+        self.shift = shift
+        self.mirror = mirror
+        self.scale = 1.0
+        self.seed = seed
+        self.device = device or best_device()
+        self.mean, self.std = _statistics(images)
+        self._mean, self._std = (
+            torch.tensor(values, device=self.device) * 255 for values in (self.mean, self.std)
+        )
+        self._starts_mirrored = np.random.default_rng(seed).integers(2, size=len(images))
+        self._epoch, self._order = -1, np.arange(0)
+
+    @property
+    def per_epoch(self) -> int:
+        """The images left over wait for a later epoch, since batch norm cannot train on a batch of one."""
+        return len(self.images) // self.size
+
+    def at(self, step: int) -> Batch:
+        epoch, position = divmod(step, self.per_epoch)
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._order = np.random.default_rng([self.seed, 1, epoch]).permutation(len(self.images))
+        chosen = np.sort(self._order[position * self.size : (position + 1) * self.size])
+        pixels = _shifted(self.images.pixels(chosen), self.shift, np.random.default_rng([self.seed, 2, step]))
+        if self.mirror:
+            flipped = (self._starts_mirrored[chosen] + epoch) % 2 == 1
+            pixels[flipped] = pixels[flipped, :, ::-1]
+        return Batch(self.inputs(pixels), torch.tensor(self.images.labels[chosen], device=self.device))
+
+    def inputs(self, pixels: Array) -> Tensor:
+        """uint8 pixels (N, H, W, C) as the network takes them, with no augmentation."""
+        values = torch.from_numpy(np.array(pixels, order="C")).to(self.device)
+        images = ((values - self._mean) / self._std).permute(0, 3, 1, 2)
+        if self.scale != 1:
+            size = [round(side * self.scale) for side in images.shape[2:]]
+            images = functional.interpolate(images, size, mode="bilinear")
+        return images
+
+
+def spread(images: LabelledImages, count: int) -> LabelledImages:
+    """At most `count` images from all over a set, the same ones every time."""
+    return images.subset(np.sort(np.random.default_rng(0).permutation(len(images))[:count]))
+
+
+def _statistics(images: LabelledImages) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and deviation, 0 to 1. A mean is a whole pixel value, so int8 can pad with it."""
+    pixels = spread(images, 1 + _SAMPLE_VALUES // images.pixels(slice(1)).size).pixels(slice(None))
+    mean, std = np.rint(pixels.mean(axis=(0, 1, 2))), np.maximum(pixels.std(axis=(0, 1, 2)), 1)
+    return tuple((mean / 255).tolist()), tuple((std / 255).tolist())
+
+
+def _shifted(pixels: Array, shift: float, random: np.random.Generator) -> Array:
+    count, height, width, _ = pixels.shape
+    rows, columns = round(shift * height), round(shift * width)
+    padded = np.pad(pixels, ((0, 0), (rows, rows), (columns, columns), (0, 0)), mode="reflect")
+    views = sliding_window_view(padded, (1, *pixels.shape[1:]))
+    tops, lefts = random.integers(2 * rows + 1, size=count), random.integers(2 * columns + 1, size=count)
+    return views[np.arange(count), tops, lefts, 0, 0]

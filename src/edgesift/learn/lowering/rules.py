@@ -1,0 +1,213 @@
+"""One rule for each PyTorch function that edgesift can run.
+
+A rule takes the call's result on the example, then the call's own arguments under PyTorch's names. It
+returns an op, which the caller names, or its input if the call changes no value.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from torch import Tensor, nn
+
+from edgesift.errors import ModelError
+from edgesift.model import Add, Affine, Array, AveragePool, Conv, MaxPool, Op, Relu, Shape, Window
+from edgesift.model.tensor import require
+
+Sizes: TypeAlias = int | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A tensor that comes from the image. Flattening changes its `ndim` in PyTorch, not its `shape` here."""
+
+    name: str
+    shape: Shape
+    ndim: int
+
+
+def _conv(
+    _: Tensor,
+    input: Feature,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Op:
+    require(_pair(dilation) == (1, 1), "dilation is not supported")
+    require(isinstance(weight, Tensor), "the weights must not depend on the image")
+    rows, columns = weight.shape[2:]
+    if padding == "same":
+        sides = (rows - 1) // 2, (columns - 1) // 2, rows // 2, columns // 2
+    else:
+        sides = _sides(0 if isinstance(padding, str) else padding)
+    return Conv(
+        name="",
+        inputs=(input.name,),
+        weights=_array(weight.permute(0, 2, 3, 1)),
+        bias=np.zeros(len(weight), np.float32) if bias is None else _array(bias),
+        stride=_pair(stride),
+        padding=sides,
+        groups=groups,
+    )
+
+
+def _linear(result: Tensor, input: Feature, weight: Tensor, bias: Tensor | None = None) -> Op:
+    require(input.ndim == 2, "a dense layer needs a flattened input")
+    require(isinstance(weight, Tensor), "the weights must not depend on the image")
+    height, width, channels = input.shape
+    return _conv(result, input, weight.reshape(-1, channels, height, width), bias)
+
+
+def _batch_norm_layer(result: Tensor, layer: nn.BatchNorm2d, input: Feature) -> Op:
+    require(type(layer).forward is nn.BatchNorm2d.forward, "this batch norm has a forward of its own")
+    statistics = layer.running_mean, layer.running_var
+    return _batch_norm(result, input, *statistics, layer.weight, layer.bias, eps=layer.eps)
+
+
+def _batch_norm(
+    _: Tensor,
+    input: Feature,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Op:
+    if training or running_mean is None or running_var is None:
+        raise ModelError("batch norm must use running statistics")
+    require(
+        len(running_mean) == input.shape[2], "batch norm must come before flattening, or after a dense layer"
+    )
+    gain = (running_var + eps).rsqrt() * (1 if weight is None else weight)
+    offset = (0 if bias is None else bias) - running_mean * gain
+    return Affine(name="", inputs=(input.name,), gain=_array(gain), offset=_array(offset))
+
+
+def _relu(_: Tensor, input: Feature, inplace: bool = False) -> Op:
+    return Relu(name="", inputs=(input.name,))
+
+
+def _relu6(result: Tensor, input: Feature, inplace: bool = False) -> Op:
+    return _hardtanh(result, input, 0, 6)
+
+
+def _hardtanh(
+    _: Tensor, input: Feature, min_val: float = -1, max_val: float = 1, inplace: bool = False
+) -> Op:
+    require(min_val == 0, f"the lower bound must be 0, not {min_val}")
+    return Relu(name="", inputs=(input.name,), ceiling=float(max_val))
+
+
+def _add(_: Tensor, input: Feature, other: Feature, alpha: float = 1) -> Op:
+    require(
+        isinstance(input, Feature) and isinstance(other, Feature) and alpha == 1,
+        "both terms must come from the image, unscaled",
+    )
+    return Add(name="", inputs=(input.name, other.name))
+
+
+def _max_pool(
+    _: Tensor,
+    input: Feature,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Op:
+    require(_pair(dilation) == (1, 1) and not return_indices, "dilation and indices are not supported")
+    window = Window(_pair(kernel_size), _pair(stride or kernel_size), _sides(padding))
+    return MaxPool(name="", inputs=(input.name,), window=window)
+
+
+def _average_pool(
+    _: Tensor,
+    input: Feature,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Op:
+    require(divisor_override is None, "divisor_override is not supported")
+    window = Window(_pair(kernel_size), _pair(stride or kernel_size), _sides(padding))
+    return AveragePool(name="", inputs=(input.name,), window=window, count_padding=count_include_pad)
+
+
+def _adaptive(pool: Callable[..., Op]) -> Callable[..., Op]:
+    def rule(result: Tensor, input: Feature, output_size: Any, return_indices: bool = False) -> Op:
+        require(not return_indices, "indices are not supported")
+        (rows, rows_over), (columns, columns_over) = map(divmod, input.shape[:2], result.shape[2:])
+        require(not (rows_over or columns_over), f"{output_size} must divide the input's {input.shape[:2]}")
+        return pool(result, input, (rows, columns))
+
+    return rule
+
+
+def _global(pool: Callable[..., Op]) -> Callable[..., Op]:
+    def rule(result: Tensor, input: Feature, dim: Sizes = (), keepdim: bool = False) -> Op:
+        axes = {axis % 4 for axis in np.ravel(dim).tolist()}
+        require(input.ndim == 4 and axes == {2, 3}, "it must reduce the rows and columns together")
+        return pool(result, input, input.shape[:2])
+
+    return rule
+
+
+def _dropout(
+    _: Tensor, input: Feature, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Feature:
+    require(not training, "dropout must be off in evaluation mode")
+    return input
+
+
+def _same_values(_: Tensor, input: Feature, *arguments: Any, **keywords: Any) -> Feature:
+    return input
+
+
+def _pair(sizes: Sizes) -> tuple[int, int]:
+    rows, columns = np.broadcast_to(sizes, 2).tolist()
+    return rows, columns
+
+
+def _sides(padding: Sizes) -> tuple[int, int, int, int]:
+    return (*_pair(padding), *_pair(padding))
+
+
+def _array(tensor: Tensor) -> Array:
+    return np.array(tensor.detach().float().cpu().numpy(), order="C")
+
+
+RULES: dict[str, Callable[..., Op | Feature]] = {
+    "conv2d": _conv,
+    "linear": _linear,
+    "BatchNorm2d": _batch_norm_layer,
+    "batch_norm": _batch_norm,
+    "relu": _relu,
+    "relu6": _relu6,
+    "hardtanh": _hardtanh,
+    "add": _add,
+    "max_pool2d": _max_pool,
+    "avg_pool2d": _average_pool,
+    "adaptive_max_pool2d": _adaptive(_max_pool),
+    "adaptive_avg_pool2d": _adaptive(_average_pool),
+    "amax": _global(_max_pool),
+    "mean": _global(_average_pool),
+    **dict.fromkeys(("dropout", "dropout2d"), _dropout),
+    **dict.fromkeys(("flatten", "view", "reshape", "squeeze", "contiguous", "clone"), _same_values),
+}
+"""By the name of the function or method. An in-place form, such as `relu_`, shares the rule."""
+
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+SEEN_THROUGH = (
+    *(nn.Conv2d, nn.Linear, nn.ReLU, nn.Hardtanh, nn.Flatten, nn.Identity, nn.Dropout, nn.Dropout2d),
+    *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d),
+)
+"""Layers that only call one of those functions."""

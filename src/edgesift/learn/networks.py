@@ -1,0 +1,83 @@
+"""The default recipe's layers and network, in shapes that both train and compile well."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+from edgesift.learn.devices import evaluating
+from edgesift.model import Shape
+
+# Maps halve until both sides are below this. A 3×3 convolution on a smaller one would mostly read padding.
+_SIDE_TO_HALVE = 8
+_FEWEST_GROUPS = 3
+
+
+def conv_block(
+    inputs: int, outputs: int, pool: tuple[int, int] = (1, 1), size: int = 3, stride: int = 1
+) -> nn.Sequential:
+    """Convolution, batch norm, ReLU and max pooling.
+
+    It pools before batch norm, which is then a quarter of the work. With the norm's gain fixed, and so
+    positive, that is the same as pooling last, and `lower` puts it there.
+    """
+    conv = nn.Conv2d(inputs, outputs, size, stride, padding=1, bias=False)
+    if 3 < inputs <= outputs:
+        nn.init.dirac_(conv.weight[:inputs])  # Passing its input on lets a deep network learn from step one.
+    norm = nn.BatchNorm2d(outputs, momentum=0.2)
+    norm.weight.requires_grad_(False)
+    pooling = [nn.MaxPool2d(pool)] if pool != (1, 1) else []
+    return nn.Sequential(conv, *pooling, norm, nn.ReLU(inplace=True))
+
+
+def classifier_head(inputs: int, classes: int) -> nn.Sequential:
+    """Global max pooling and a dense layer."""
+    dense = nn.Linear(inputs, classes)
+    nn.init.normal_(dense.weight, std=0.2 / inputs**0.5)
+    nn.init.zeros_(dense.bias)
+    return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten(), dense)
+
+
+def small_network(shape: Shape, classes: int, width: int) -> nn.Sequential:
+    """Pairs of convolutions, each with half the map and twice the channels of the last, up to `width`."""
+    height, columns, channels = shape
+    shorter = min(height, columns)
+    stride = 4 if shorter >= 48 else 2 if shorter >= 24 else 1
+    pools = list(halvings(height // stride, columns // stride, at_least=_FEWEST_GROUPS - 1))
+    widths = [16 * max(1, round(width / 2**group / 16)) for group in range(len(pools), 0, -1)] + [width]
+    blocks = [
+        conv_block(channels, widths[0], size=stride + 2, stride=stride),
+        conv_block(widths[0], widths[0]),
+    ]
+    for inputs, outputs, pool in zip(widths[:-1], widths[1:], pools, strict=True):
+        blocks += [conv_block(inputs, outputs, pool), conv_block(outputs, outputs)]
+    return nn.Sequential(*blocks, classifier_head(width, classes))
+
+
+def halvings(height: int, width: int, at_least: int) -> Iterator[tuple[int, int]]:
+    """The pooling windows that bring a map down to a few pixels. A side that is short already stays."""
+    while at_least > 0 or max(height, width) >= _SIDE_TO_HALVE:
+        window = (2 if height >= 4 else 1, 2 if width >= 4 else 1)
+        yield window
+        height, width, at_least = height // window[0], width // window[1], at_least - 1
+
+
+def block_costs(network: nn.Sequential, shape: Shape) -> list[tuple[int, Shape]]:
+    """Each block's multiply-adds for one image, and the shape (H, W, C) that it reads."""
+    macs: list[int] = []
+    shapes: list[Shape] = []
+
+    def count(layer: nn.Module, _: object, output: torch.Tensor) -> None:
+        macs[-1] += layer.get_parameter("weight").numel() * output[0, 0].numel()
+
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    hooks = [layer.register_forward_hook(count) for layer in layers]
+    values = torch.zeros(1, shape[2], *shape[:2], device=layers[0].weight.device)
+    with evaluating(network):
+        for block in network:
+            macs.append(0)
+            shapes.append((values.shape[2], values.shape[3], values.shape[1]))
+            values = block(values)
+    for hook in hooks:
+        hook.remove()
+    return list(zip(macs, shapes, strict=True))

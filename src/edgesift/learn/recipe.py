@@ -1,0 +1,80 @@
+"""Recipes: small TOML files of training settings, each laid over the default one."""
+
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from edgesift.errors import EdgesiftError
+
+MAX_SIZE = 512
+_SHIPPED = Path(__file__).with_name("recipes")
+_MAX_FILE_BYTES = 2**20
+
+Auto: TypeAlias = Literal["auto"]
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+
+
+class Recipe(BaseModel):
+    """recipes/default.toml holds the defaults and says what each setting means."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    size: Annotated[int, Field(ge=1, le=MAX_SIZE)] | Auto
+    fit: Literal["stretch", "crop"]
+    width: Annotated[int, Field(ge=16, le=1024)] | Auto
+    exits: Annotated[list[Share], Field(max_length=5)]
+    teacher: bool | Auto
+    temperature: Annotated[float, Field(ge=0.1, le=100)]
+    alpha: Share
+    epochs: Annotated[float, Field(gt=0)] | Auto
+    batch_size: Annotated[int, Field(ge=2, le=4096)]
+    learning_rate: Annotated[float, Field(gt=0, le=1)]
+    smoothing: Annotated[float, Field(ge=0, lt=1)]
+    shift: Annotated[float, Field(ge=0, le=0.5)]
+    mirror: bool | Auto
+    small_images_first: Annotated[float, Field(ge=0, le=0.9)]
+
+
+def load_recipe(source: str | Path = "default", changes: Iterable[str] = ()) -> Recipe:
+    """A shipped recipe by name, or a TOML file, with `changes` such as "alpha=0.5" laid over it."""
+    try:
+        settings = tomllib.loads(recipe_text("default")) | tomllib.loads(recipe_text(source))
+    except tomllib.TOMLDecodeError as error:
+        raise EdgesiftError(f"the recipe {source} is not valid TOML: {error}") from None
+    settings.update(map(_parse_change, changes))
+    try:
+        return Recipe.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = problem["loc"][0]
+        if problem["type"] == "extra_forbidden":
+            raise EdgesiftError(
+                f"unknown recipe key {key!r}: the keys are {', '.join(Recipe.model_fields)}"
+            ) from None
+        raise EdgesiftError(f"recipe key {key!r}: {problem['msg']}, not {problem['input']!r}") from None
+
+
+def recipe_text(source: str | Path) -> str:
+    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"))}
+    path = shipped.get(str(source), Path(source))
+    if not path.is_file():
+        raise EdgesiftError(f"the recipe {str(source)!r} is neither a file nor one of: {', '.join(shipped)}")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise EdgesiftError(f"{path} is over 1 MiB, too large for a recipe")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise EdgesiftError(f"the recipe {path} is not UTF-8 text") from None
+
+
+def _parse_change(change: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in change.partition("="))
+    if not equals:
+        raise EdgesiftError(f"a setting is written key=value, not {change!r}")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value  # A word, whose quotes the shell would have eaten.

@@ -1,0 +1,156 @@
+"""Everything that `edgesift train` does, from labelled images to a saved, calibrated model."""
+
+import hashlib
+import os
+import time
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+from edgesift.errors import EdgesiftError
+from edgesift.files import check_writable
+from edgesift.images import LabelledData, Splits, open_data
+from edgesift.learn.batches import Batches
+from edgesift.learn.checkpoint import Checkpoint
+from edgesift.learn.finishing import Precision, Score, finish, score, seconds_to_finish
+from edgesift.learn.loop import Epochs, Seconds
+from edgesift.learn.lowering import lower
+from edgesift.learn.phases import make_phases, run_phases
+from edgesift.learn.plan import (
+    Plan,
+    batch_size,
+    choose_preprocessing,
+    default_minutes,
+    make_plan,
+    training_speed,
+)
+from edgesift.learn.progress import ProgressBar, note
+from edgesift.learn.recipe import Recipe, load_recipe
+from edgesift.model import Model, Speed, load_model
+from edgesift.preprocessing import Preprocessing
+
+MAX_MINUTES = 100_000
+MAX_SEED = 2**32 - 1
+_LEAST_SHARE_FOR_TRAINING = 0.2
+_SECONDS_TO_EXIT = 0.7  # Python is slow to shut PyTorch down.
+_SKIPPED_TO_NAME = 10
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    """As loaded from the saved file."""
+    splits: Splits
+    scores: dict[Speed, Score]
+    seconds: float
+
+
+def train(
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    recipe: Recipe | None = None,
+    *,
+    minutes: float | None = None,
+    precision: Precision = "auto",
+    seed: int = 0,
+    started: float | None = None,
+) -> Trained:
+    """Train, quantise, calibrate, save and score, with progress on standard error.
+
+    `minutes` covers all of it, from now or from `started`, an earlier `time.monotonic()`. The same call
+    resumes a run that was cut short.
+    """
+    started = time.monotonic() if started is None else started
+    recipe, output = recipe or load_recipe(), Path(output)
+    _check_options(minutes, precision, seed)
+    check_writable(output)
+    labelled = open_data(data)
+    preprocessing = choose_preprocessing(labelled, recipe)
+    splits = _read(labelled, preprocessing, seed)
+    shape, classes, count = preprocessing.shape, splits.train.classes, len(splits.train)
+    checkpoint = Checkpoint(_checkpoint_path(output, splits, preprocessing, recipe, minutes, precision, seed))
+    batches = Batches(
+        splits.train, batch_size(recipe, count, shape), recipe.shift, recipe.mirror is True, seed
+    )
+
+    deadline = None
+    if minutes is not None:
+        deadline = started + 60 * minutes
+    elif recipe.epochs == "auto":
+        # Nobody asked for this limit, so slow reading must not eat it.
+        minutes = default_minutes(count)
+        deadline = time.monotonic() + 60 * minutes
+        note(f"training for {minutes:g} minutes; --minutes sets another time")
+
+    if checkpoint.state:
+        note("resuming from a checkpoint")
+    else:
+        work = None
+        if deadline is not None:
+            work = training_speed(shape, len(classes), batches.device) * max(0, deadline - time.monotonic())
+        checkpoint.state["plan"] = asdict(make_plan(recipe, shape, len(classes), count, work))
+    plan = Plan(**checkpoint.state["plan"])
+    network, phases = make_phases(recipe, plan, shape, len(classes), seed)
+
+    def lowered() -> Model:
+        return lower(network, preprocessing, classes, batches.mean, batches.std)
+
+    length: Epochs | Seconds
+    if minutes is None or deadline is None:
+        length = Epochs(float(recipe.epochs))
+    else:
+        reserve = seconds_to_finish(lowered(), splits, precision) + _SECONDS_TO_EXIT
+        spent = sum(checkpoint.seconds(phase.name) for phase in phases)
+        length = _time_to_train(deadline - reserve - time.monotonic(), spent, minutes)
+    epochs = run_phases(phases, batches, splits, recipe, checkpoint, length)
+
+    note("quantising, calibrating and scoring")
+    notes: dict[str, str | int | float] = {
+        "seed": seed,
+        "training images": count,
+        "width": plan.width,
+        "mirrored": "yes" if batches.mirror else "no",
+        **{f"{name} epochs": value for name, value in epochs.items()},
+    }
+    finish(replace(lowered(), notes=notes), splits, precision, output)
+    scores = score(output, splits)
+    checkpoint.remove()
+    return Trained(load_model(output), splits, scores, time.monotonic() - started)
+
+
+def _check_options(minutes: float | None, precision: str, seed: int) -> None:
+    if minutes is not None and not 0 < minutes <= MAX_MINUTES:
+        raise EdgesiftError(f"the minutes must be above 0 and at most {MAX_MINUTES}, not {minutes:g}")
+    if precision not in get_args(Precision):
+        raise EdgesiftError(f"the precision must be auto, int8 or float, not {precision!r}")
+    if not 0 <= seed <= MAX_SEED:
+        raise EdgesiftError(f"the seed must be 0 to {MAX_SEED}, not {seed}")
+
+
+def _read(data: LabelledData, preprocessing: Preprocessing, seed: int) -> Splits:
+    with closing(ProgressBar("reading")) as bar:
+        splits = data.split(
+            preprocessing, seed, lambda done, total: bar.show(done / total, f"{done:,} images")
+        )
+    for reason in splits.skipped[:_SKIPPED_TO_NAME]:
+        note(f"skipped {reason}")
+    if len(splits.skipped) > _SKIPPED_TO_NAME:
+        note(f"skipped {len(splits.skipped):,} in all")
+    return splits
+
+
+def _time_to_train(available: float, spent: float, minutes: float) -> Seconds:
+    """What is left of the time for training, after an earlier run `spent` some."""
+    least = _LEAST_SHARE_FOR_TRAINING * 60 * minutes
+    if available < least:
+        note(f"{minutes:g} minutes is too short for this data on this machine, so the run will take longer")
+    return Seconds(max(max(available, least) - spent, 1.0 if spent else 0.0))
+
+
+def _checkpoint_path(output: Path, splits: Splits, *settings: object) -> Path:
+    """Beside the output, and named for the job, so that no other job resumes from it or overwrites it."""
+    digest = hashlib.sha256(repr((output.name, splits.train.classes, settings)).encode())
+    for images in (splits.train, splits.validation):
+        digest.update(images.fingerprints.tobytes() + images.labels.tobytes())
+    return output.with_name(f"{output.name[:50]}.{digest.hexdigest()[:12]}.checkpoint")
