@@ -44,6 +44,11 @@ class Code:
         index = index if factor == 1 else self.ir.mul(index, I64(factor))
         return self.ir.add(index, I64(offset)) if offset else index
 
+    def sum(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int):
+            return self.linear(b, 1, a)
+        return self.linear(a, 1, b) if isinstance(b, int) else self.ir.add(a, b)
+
     def clamp(self, index: Index, low: int | None = None, high: int | None = None) -> Index:
         if low is not None:
             index = max(index, low) if isinstance(index, int) else self.maximum(index, I64(low))

@@ -5,29 +5,36 @@ from functools import partial
 
 import numpy as np
 
-from edgesift.compiler.epilogue import trace
-from edgesift.compiler.formula import Formula, Step, Term
+from edgesift.compiler.epilogue import conv_epilogue
 from edgesift.compiler.fusion import Chain
-from edgesift.compiler.layout import Constants, Layout, padded, round_up
+from edgesift.compiler.layout import Constants, Layout, in_blocks, padded, round_up
 from edgesift.compiler.nest import ConvKernel, Taps
 from edgesift.compiler.products import Floats
 from edgesift.compiler.taps import DenseTaps, DepthwiseTaps
 from edgesift.compiler.targets import Target
-from edgesift.compiler.tiling import Tile, choose_tiling
+from edgesift.compiler.tiling import choose_tiling
+from edgesift.compiler.winograd import WinogradPlan
 from edgesift.model import IMAGE, Array, Conv, Model
 from edgesift.model.runs import WORD_BYTES
 
 
-class ConvPlan:
+def plan_conv(model: Model, chain: Chain, op: Conv, target: Target) -> "DirectPlan | WinogradPlan":
     """The choices that come before memory is laid out, since they settle the halo that the input needs."""
+    direct = DirectPlan(model, chain, op, target)
+    if target.winograd and WinogradPlan.suits(model, chain, op):
+        winograd = WinogradPlan(model, chain, op, target)
+        if winograd.cycles < direct.cycles:
+            return winograd
+    return direct
 
+
+class DirectPlan:
     def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
         self._model, self._chain, self._op, self._target = model, chain, op, target
         self._source = model.tensors[op.inputs[0]]
-        self._reach = np.full(len(op.weights), np.inf) if op.is_float else op.reach()
         self._channels = round_up(len(op.weights), target.lanes)
         self._depthwise = op.groups == len(op.weights) == self._source.shape[2] > 1 and (
-            op.is_float or self._reach.max() < DepthwiseTaps.EXACT_BELOW
+            op.is_float or op.reach().max() < DepthwiseTaps.EXACT_BELOW
         )
         # The image's few channels lie packed, so a whole row of taps is read as one span.
         self._whole_rows = op.inputs[0] == IMAGE and not self._depthwise
@@ -49,17 +56,18 @@ class ConvPlan:
             lambda tile: None if one_vector and tile.vectors > 1 else cycles(tile),
             may_skip=not self._whole_rows,
         )
+        self.halo = self.tiling.halo
+
+    @property
+    def cycles(self) -> float:
+        """An estimate, for a layer that is not depthwise."""
+        return self.tiling.cycles * self._spans[0].nbytes / WORD_BYTES
 
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> ConvKernel:
         op, tile, lanes = self._op, self.tiling.tile, self._target.lanes
         output, source = layouts[:2]
 
-        def head(formula: Formula) -> Term:
-            multipliers = op.multipliers(self._source)
-            scaled = formula.term(Step("head"), np.inf) * multipliers
-            return Term(formula, scaled.index, float((self._reach * multipliers).max()))
-
-        epilogue = trace(self._model, self._chain, layouts, constants, lanes, head)
+        epilogue = conv_epilogue(self._model, self._chain, op, layouts, constants, lanes)
         taps: Taps
         if self._depthwise:
             name = "depthwise"
@@ -89,7 +97,7 @@ class ConvPlan:
             biases=constants.add(biases.astype(np.float32 if op.is_float or self._depthwise else np.int32)),
             bias_by_border=len(biases) > 1,
             first_inputs=constants.add(first_inputs.astype(np.int32)) if op.groups > 1 else None,
-            weights=constants.add(self._in_blocks(words, tile)),
+            weights=constants.add(in_blocks(words, self.tiling.axes[2].starts(), tile.vectors, lanes)),
             # The larger of weights and activations should pass through the cache only once.
             channels_outermost=words.nbytes > source.size + output.size,
         )
@@ -114,17 +122,6 @@ class ConvPlan:
         spans = weights.reshape(outputs, rows if whole_rows else rows * columns, -1)
         spans = padded(spans, round_up(spans.shape[2], WORD_BYTES // spans.itemsize), axis=2)
         return padded(spans, self._channels), firsts
-
-    def _in_blocks(self, words: Array, tile: Tile) -> Array:
-        """(outputs, ...) as (blocks, ..., a block's outputs): the order in which the nest reads them."""
-        lanes = self._target.lanes
-        words = words.reshape(len(words), -1)
-        return np.stack(
-            [
-                words[start * lanes : (start + tile.vectors) * lanes].T
-                for start in self.tiling.axes[2].starts()
-            ]
-        )
 
     def _biases(self) -> Array:
         """Kernels multiply stored values, so the zero point of each tap that they compute comes off the bias."""

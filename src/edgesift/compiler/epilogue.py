@@ -10,7 +10,7 @@ from edgesift.compiler.code import F32, I8, I32, Code, Index, Value, splat, vect
 from edgesift.compiler.formula import ROUNDER, Formula, Step, Term
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout
-from edgesift.model import Elementwise, Model
+from edgesift.model import Conv, Elementwise, Model
 
 Place = tuple[int, int, int]
 """Row, column and vector, from a tile's corner."""
@@ -153,3 +153,16 @@ def trace(
         term = term.ready_to_saturate(encoding)
     unrounder = constants.add(np.int32(encoding.zero_point) - ROUNDER.view(np.int32))
     return Epilogue(lanes, tuple(formula.steps), term.index, tuple(layouts[1:]), layouts[0], unrounder)
+
+
+def conv_epilogue(
+    model: Model, chain: Chain, op: Conv, layouts: Sequence[Layout], constants: Constants, lanes: int
+) -> Epilogue:
+    """The epilogue that starts from a convolution's accumulators."""
+
+    def head(formula: Formula) -> Term:
+        multipliers = op.multipliers(model.tensors[op.inputs[0]])
+        scaled = formula.term(Step("head"), np.inf) * multipliers
+        return Term(formula, scaled.index, np.inf if op.is_float else float((op.reach() * multipliers).max()))
+
+    return trace(model, chain, layouts, constants, lanes, head)

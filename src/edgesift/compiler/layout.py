@@ -83,3 +83,9 @@ def padded(array: Array, size: int, axis: int = 0) -> Array:
     result = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
     result[tuple(slice(length) for length in array.shape)] = array
     return result
+
+
+def in_blocks(words: Array, starts: list[int], vectors: int, lanes: int) -> Array:
+    """Weights (outputs, ...) as (blocks, ..., a block's outputs): the order in which kernels read them."""
+    words = words.reshape(len(words), -1)
+    return np.stack([words[start * lanes : (start + vectors) * lanes].T for start in starts])

@@ -42,6 +42,8 @@ class ConvKernel:
     """With groups: the offset of a table of each block's first input channel."""
     channels_outermost: bool
 
+    workspace_bytes = 0
+
     def emit(self, code: Code) -> None:
         blocks = self.tiling.axes[2].count
         with code.loop(blocks if self.channels_outermost else 1) as outer:
@@ -83,7 +85,7 @@ class ConvKernel:
                 pixels = code.at(corner, (tap, layout.row_bytes))
                 self.taps.add_row(code, live, columns, pixels, code.at(weights, (tap, self.taps.row_bytes)))
             totals.update(live)
-        self.epilogue.emit(code, row, column, channel, self._pooled_floats(code, totals))
+        self.epilogue.emit(code, row, column, channel, pooled_floats(code, totals, tiling.pooling))
 
     def _biases(self, code: Code, rows: Stretch, columns: Stretch, channel: Index) -> dict[Place, Value]:
         lanes, tiling = self.epilogue.lanes, self.tiling
@@ -105,15 +107,14 @@ class ConvKernel:
             for row, column, block in product(*map(range, tiling.tile))
         }
 
-    def _pooled_floats(self, code: Code, totals: dict[Place, Value]) -> dict[Place, Value]:
-        windows: dict[Place, list[Value]] = {}
-        for (row, column, block), total in totals.items():
-            windows.setdefault(
-                (row // self.tiling.pooling[0], column // self.tiling.pooling[1], block), []
-            ).append(total)
-        largest = {place: reduce(code.maximum, values) for place, values in windows.items()}
-        if self.taps.accumulator == F32:
-            return largest
-        return {
-            place: code.ir.sitofp(total, vector(F32, self.epilogue.lanes)) for place, total in largest.items()
-        }
+
+def pooled_floats(code: Code, totals: dict[Place, Value], pooling: tuple[int, int]) -> dict[Place, Value]:
+    """The largest accumulator of each pooling window, as floats."""
+    windows: dict[Place, list[Value]] = {}
+    for (row, column, block), total in totals.items():
+        windows.setdefault((row // pooling[0], column // pooling[1], block), []).append(total)
+    largest = {place: reduce(code.maximum, values) for place, values in windows.items()}
+    return {
+        place: total if total.type.element == F32 else code.ir.sitofp(total, vector(F32, total.type.count))
+        for place, total in largest.items()
+    }

@@ -21,6 +21,8 @@ class Product(ABC):
 
     name: ClassVar[str]
     accumulator: ClassVar[Any] = I32
+    cycles: ClassVar[float] = 0.5
+    """For each word, at full flow."""
     latency: ClassVar[int] = 1
     """Cycles before an accumulator can take its next product."""
     spare_registers: ClassVar[int] = 1
@@ -77,6 +79,7 @@ class PairedBytes(Product):
     """AVX2's byte multiply-add. It saturates at 16 bits, so it takes only weights that cannot get there."""
 
     name = "int8 paired"
+    cycles = 0.78
     spare_registers = 3
 
     def accepts(self, span_weights: Array) -> bool:
@@ -95,10 +98,34 @@ class PairedBytes(Product):
         return code.ir.add(total, widened)
 
 
-class WidenedBytes(Product):
-    """Even and odd bytes as 16-bit numbers, in portable IR. Exact for any weights."""
+class Halves(Product):
+    """Two 16-bit numbers a word, in portable IR."""
+
+    name = "int16"
+    cycles = 0.62
+    spare_registers = 2
+
+    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return _widened(code, code.ir.bitcast(code.broadcast(I32, pointer, lanes), vector(I16, 2 * lanes)))
+
+    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return _widened(code, code.load(vector(I16, 2 * lanes), pointer))
+
+    def accumulate(
+        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
+    ) -> Value:
+        for x, w in zip(inputs, weights, strict=True):
+            products = code.ir.mul(x, w)
+            neighbours = (code.pick(products, range(first, products.type.count, 2)) for first in (0, 1))
+            total = code.ir.add(total, code.ir.add(*neighbours))
+        return total
+
+
+class WidenedBytes(Halves):
+    """A word's even bytes and then its odd ones, as 16-bit numbers. Exact for any weights."""
 
     name = "int8 widened"
+    cycles = 1.3
     spare_registers = 4
     operand_registers = 2
 
@@ -108,18 +135,18 @@ class WidenedBytes(Product):
             code.ir.and_(halves, splat(I16, 2 * lanes, 255)),
             code.ir.lshr(halves, splat(I16, 2 * lanes, 8)),
         )
-        return [code.ir.sext(part, vector(I32, 2 * lanes)) for part in (even, odd)]
+        return [_widened(code, even), _widened(code, odd)]
 
     def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
         halves, eight = code.load(vector(I16, 2 * lanes), pointer), splat(I16, 2 * lanes, 8)
         even, odd = code.ir.ashr(code.ir.shl(halves, eight), eight), code.ir.ashr(halves, eight)
-        return [code.ir.sext(part, vector(I32, 2 * lanes)) for part in (even, odd)]
+        return [_widened(code, even), _widened(code, odd)]
 
     def accumulate(
         self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
     ) -> Value:
-        for x, w in zip(inputs[0], weights[0], strict=True):
-            products = code.ir.mul(x, w)
-            neighbours = (code.pick(products, range(first, products.type.count, 2)) for first in (0, 1))
-            total = code.ir.add(total, code.ir.add(*neighbours))
-        return total
+        return super().accumulate(code, total, inputs[0], weights[0])
+
+
+def _widened(code: Code, halves: Value) -> Value:
+    return code.ir.sext(halves, vector(I32, halves.type.count))

@@ -55,7 +55,7 @@ def build_program(schedule: Schedule) -> Program:
 
     def emit(call: Call) -> None:
         arguments = [code.at(constants, weights.add(np.frombuffer(call.constants.data, np.uint8)))]
-        arguments += [code.at(scratch, schedule.address(buffer)) for buffer in call.buffers]
+        arguments += [code.at(scratch, address) for address in schedule.addresses(call)]
         arguments += [image] if isinstance(call.kernel, ImageKernel) else []
         if call.kernel not in functions:
             functions[call.kernel] = _function(module, f"kernel{len(functions)}", call.kernel, len(arguments))

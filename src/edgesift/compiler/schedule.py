@@ -1,16 +1,16 @@
 """From a model to the calls that run it: kernels, their constants and their places in scratch memory."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from edgesift.compiler.code import Code
-from edgesift.compiler.conv import ConvPlan
+from edgesift.compiler.conv import plan_conv
 from edgesift.compiler.copies import HaloKernel, ImageKernel
 from edgesift.compiler.fusion import fuse
-from edgesift.compiler.layout import NO_HALO, Constants, Halo, Layout, round_up
+from edgesift.compiler.layout import ALIGNMENT, NO_HALO, Constants, Halo, Layout, round_up
 from edgesift.compiler.memory import plan_memory
 from edgesift.compiler.sweep import sweep_kernel
 from edgesift.compiler.targets import Target
@@ -33,7 +33,7 @@ class Buffer(NamedTuple):
     centre: tuple[int, ...] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call:
     kernel: Kernel
     constants: Constants
@@ -42,6 +42,8 @@ class Call:
     stage: int
     needed_by: int
     """A bit for each stage whose logits depend on this call."""
+    workspace_bytes: int = 0
+    """Room that only this call uses. If there is any, its address is the last argument."""
 
 
 class Schedule:
@@ -62,6 +64,10 @@ class Schedule:
     def address(self, buffer: Buffer) -> int:
         return self._offsets[buffer] + self.layout(buffer).origin
 
+    def addresses(self, call: Call) -> list[int]:
+        """Where in scratch memory each of a call's arguments lies."""
+        return [*map(self.address, call.buffers), *([self._offsets[call]] if call.workspace_bytes else [])]
+
     def logits_address(self, stage: int) -> int:
         return self.address(Buffer(self.model.stages[stage].logits))
 
@@ -80,9 +86,9 @@ class Schedule:
                     continue
                 inputs, plan = [Buffer(name) for name in chain.inputs], None
                 if isinstance(chain.head, Conv):
-                    plan = ConvPlan(model, chain, chain.head, self.target)
+                    plan = plan_conv(model, chain, chain.head, self.target)
                     inputs[0] = Buffer(inputs[0].tensor, chain.head.centre)
-                    top, left, bottom, right = map(max, self._halos[inputs[0]], plan.tiling.halo)
+                    top, left, bottom, right = map(max, self._halos[inputs[0]], plan.halo)
                     self._halos[inputs[0]] = top, left, bottom, right
                 for buffer in inputs:
                     if buffer.tensor == IMAGE:
@@ -103,7 +109,9 @@ class Schedule:
                 else sweep_kernel(model, chain, layouts, constants, self.target)
             )
             self.labels[chain.head.name] = kernel.label
-            self._add_writer(Call(kernel, constants, buffers, index, needed_by[chain.output]))
+            self._add_writer(
+                Call(kernel, constants, buffers, index, needed_by[chain.output], kernel.workspace_bytes)
+            )
 
     def _add_writer(self, call: Call) -> None:
         """Add a call, and another to fill its output's halo if it has one."""
@@ -115,18 +123,20 @@ class Schedule:
             pixel = np.full(layout.pitch, buffer.centre or encoding.zero_point, encoding.dtype)
             padding = Constants()
             padding.add(np.tile(pixel, HaloKernel.pixels(layout)))
-            self.calls.append(replace(call, kernel=HaloKernel(layout), constants=padding, buffers=(buffer,)))
+            self.calls.append(Call(HaloKernel(layout), padding, (buffer,), call.stage, call.needed_by))
 
     def _place_buffers(self) -> None:
-        lives: dict[Buffer, range] = {}
+        lives: dict[Buffer | Call, range] = {}
         for moment, call in enumerate(self.calls):
-            for buffer in call.buffers:
-                lives[buffer] = range(lives[buffer].start if buffer in lives else moment, moment + 1)
+            for key in (*call.buffers, call) if call.workspace_bytes else call.buffers:
+                lives[key] = range(lives[key].start if key in lives else moment, moment + 1)
         for stage in self.model.stages:
             lives[Buffer(stage.logits)] = range(lives[Buffer(stage.logits)].start, len(self.calls))
-        self._offsets, self.scratch_bytes = plan_memory(
-            {buffer: self.layout(buffer).size for buffer in lives}, lives
-        )
+        sizes = {
+            key: round_up(key.workspace_bytes, ALIGNMENT) if isinstance(key, Call) else self.layout(key).size
+            for key in lives
+        }
+        self._offsets, self.scratch_bytes = plan_memory(sizes, lives)
         require(
             self.scratch_bytes <= MAX_SCRATCH_BYTES,
             f"the model needs {self.scratch_bytes >> 20} MiB of scratch memory, and the limit is 2048",

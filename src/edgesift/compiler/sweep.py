@@ -25,6 +25,8 @@ class SweepKernel:
     averages: int | None
     """For average pooling: the offset of a table with each position's zero point total and multiplier."""
 
+    workspace_bytes = 0
+
     def emit(self, code: Code) -> None:
         rows, columns, _ = self.epilogue.output.shape
         with code.loop(rows) as row, code.loop(columns) as column, code.loop(self.blocks.count) as block:

@@ -34,9 +34,14 @@ class DenseTaps:
         held = product.run * product.operand_registers * min(pixels, tile.vectors)
         if pixels * tile.vectors + held + product.spare_registers > target.registers:
             return None
-        # Two multiplies and two loads a cycle; weights cost more than inputs because they come from farther away.
-        busiest = max(pixels * tile.vectors / 2, (pixels + tile.vectors) / 2, product.latency)
-        return busiest + 0.15 * tile.vectors + 0.1 * pixels + 0.01 * tile.rows + _CYCLES_A_STEP
+        # Two loads a cycle; weights cost more than inputs because they come from farther away.
+        busiest = max(
+            pixels * tile.vectors * product.cycles,
+            (pixels + tile.vectors) / 2,
+            1.2 * tile.vectors,
+            product.latency,
+        )
+        return busiest + 0.15 * tile.vectors + 0.1 * pixels + 0.01 * tile.rows + _CYCLES_A_STEP / product.run
 
     @property
     def accumulator(self) -> Any:

@@ -20,6 +20,7 @@ class Target:
     """LLVM's names for what the CPU must have."""
     byte_products: tuple[Product, ...]
     """Ways to multiply int8 weights, fastest first. The last must take any weights."""
+    winograd: bool = False
 
     def machine(self) -> Any:
         """LLVM's code generator for this target, on the host's architecture."""
@@ -42,9 +43,14 @@ TARGETS = {
         Target("avx512", 16, 32, _AVX512, (ByteDot(),)),
         Target("avx2-vnni", 8, 16, (*_AVX2, "avxvnni"), (ByteDot(),)),
         Target(
-            "avx2", 8, 16, _AVX2, (PairedBytes(run=4), PairedBytes(run=2), PairedBytes(run=1), WidenedBytes())
+            "avx2",
+            8,
+            16,
+            _AVX2,
+            (PairedBytes(run=4), PairedBytes(run=2), PairedBytes(run=1), WidenedBytes()),
+            winograd=True,
         ),
-        Target("generic", 4, 16, (), (WidenedBytes(),)),
+        Target("generic", 4, 16, (), (WidenedBytes(),), winograd=True),
     )
 }
 """Fastest first."""

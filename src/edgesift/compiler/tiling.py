@@ -66,6 +66,8 @@ class Tiling:
     stretches: tuple[tuple[Stretch, ...], tuple[Stretch, ...]]
     halo: Halo
     """The padding that is read, not skipped."""
+    cycles: float
+    """Estimated, for each step that a tile takes without skipping."""
 
     def live_taps(self, axis: int) -> list[range]:
         return list(dict.fromkeys(live for stretch in self.stretches[axis] for live in stretch.live))
@@ -92,7 +94,7 @@ def choose_tiling(
         if (cost := cycles(tile)) is not None:
             rows, columns, blocks = map(Axis, lengths, steps)
             choices.append((cost * rows.count * columns.count * blocks.count, tile, (rows, columns, blocks)))
-    _, tile, axes = min(choices, key=lambda choice: choice[0])
+    cost, tile, axes = min(choices, key=lambda choice: choice[0])
 
     stretches, halo, bodies = [], list(window.padding), 1
     for axis in (0, 1):
@@ -107,9 +109,12 @@ def choose_tiling(
                 stretches.append(skipping)
                 halo[axis] = halo[axis + 2] = 0
                 bodies *= count
+                cost *= _taps(skipping) / _taps(chosen)
                 continue
         stretches.append(chosen)
-    return Tiling(tile, pooling, axes, (stretches[0], stretches[1]), (halo[0], halo[1], halo[2], halo[3]))
+    return Tiling(
+        tile, pooling, axes, (stretches[0], stretches[1]), (halo[0], halo[1], halo[2], halo[3]), cost
+    )
 
 
 def _skipping(window: Window, source: Shape, axis: int, tiles: Axis, pool: int) -> tuple[Stretch, ...]:

@@ -1,0 +1,92 @@
+"""ONNX Runtime and OpenVINO on the same network: one thread, batch 1, each quantised its own way."""
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from edgesift.model import Array
+
+# All three report usage to their makers unless told otherwise before they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
+
+import nncf
+import onnx
+import onnxruntime
+import openvino
+from onnxruntime import quantization
+
+Peer = Callable[[Array], Array]
+"""Takes one input, without its batch axis, and gives logits that the next call overwrites."""
+
+
+def peers(network: onnx.ModelProto, inputs: Array) -> dict[str, Peer]:
+    """Each runtime at each precision, for a float network of batch 1. `inputs` give the ranges for int8."""
+    content, batches = network.SerializeToString(), [value[None] for value in inputs]
+    core = openvino.Core()
+    nncf.set_log_level(logging.ERROR)
+    with contextlib.redirect_stdout(sys.stderr):
+        quantized = nncf.quantize(core.read_model(content), nncf.Dataset(batches), subset_size=len(batches))
+        return {
+            "onnxruntime-float": _onnxruntime(content, batches[0]),
+            "onnxruntime-int8": _onnxruntime(_quantize_for_onnxruntime(network, batches), batches[0]),
+            "openvino-float": _openvino(core, core.read_model(content)),
+            "openvino-int8": _openvino(core, quantized),
+        }
+
+
+def _onnxruntime(content: bytes, example: Array) -> Peer:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    source, result = session.get_inputs()[0].name, session.get_outputs()[0].name
+    buffer = example.copy()
+    logits: Array = session.run(None, {source: buffer})[0]
+    # Bound buffers are its quickest way in and out.
+    binding = session.io_binding()
+    binding.bind_cpu_input(source, buffer)
+    binding.bind_output(result, "cpu", 0, logits.dtype, logits.shape, logits.ctypes.data)
+
+    def run(value: Array) -> Array:
+        buffer[0] = value
+        session.run_with_iobinding(binding)
+        return logits
+
+    return run
+
+
+def _quantize_for_onnxruntime(network: onnx.ModelProto, batches: list[Array]) -> bytes:
+    feeds = ({network.graph.input[0].name: batch} for batch in batches)
+    with tempfile.TemporaryDirectory() as folder:
+        original, prepared, quantized = (Path(folder, f"{step}.onnx") for step in range(3))
+        onnx.save(network, original)
+        quantization.quant_pre_process(original, prepared, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            prepared,
+            quantized,
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        return quantized.read_bytes()
+
+
+def _openvino(core: openvino.Core, network: openvino.Model) -> Peer:
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1}
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    buffer = request.get_input_tensor().data
+    logits: Array = request.get_output_tensor().data
+
+    def run(value: Array) -> Array:
+        buffer[0] = value
+        # The bare binding: the public wrapper spends microseconds on sorting out its arguments and results.
+        openvino._pyopenvino.InferRequest.infer(request, {}, True, False)
+        return logits
+
+    return run
