@@ -1,0 +1,72 @@
+"""edgesift send"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgesift.cli import USER_MISTAKE
+from edgesift.cli.options import AsJson
+from edgesift.cli.output import complain, print_json, printable
+from edgesift.errors import DataError
+
+GatewayUrl = Annotated[
+    str, typer.Argument(metavar="URL", help="Such as http://[::1]:8600.", show_default=False)
+]
+TokenFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The gateway's token; a local gateway's is found without it."),
+]
+
+
+def command(
+    url: GatewayUrl,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")],
+    source: Annotated[str, typer.Option(metavar="NAME", help="The camera's name.")] = "default",
+    token_file: TokenFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send images to a gateway, as a camera would."""
+    import asyncio
+
+    from edgesift.gateway import Client, GatewayError
+    from edgesift.gateway.messages import check_source
+    from edgesift.gateway.sender import send_files
+    from edgesift.gateway.state import find_gateway
+    from edgesift.images import image_files
+
+    check_source(source)
+    address, token = find_gateway(url, token_file)
+    bad: list[Path] = []
+
+    def report_bad(path: Path, cause: object) -> None:
+        bad.append(path)
+        complain(f"{path}: {cause}")
+        if as_json:
+            print_json({"path": str(path), "error": str(cause)})
+
+    def files_under(path: Path) -> list[Path]:
+        try:
+            files = list(image_files([path]))
+            if not files:
+                raise DataError("there are no images in this folder")
+        except DataError as error:
+            report_bad(path, error)
+            return []
+        return files
+
+    async def send() -> None:
+        files = [file for path in paths for file in files_under(path)]
+        async with Client(address, token) as client:
+            async for path, outcome in send_files(client, files, source):
+                if isinstance(outcome, GatewayError):
+                    report_bad(path, outcome)
+                elif as_json:
+                    print_json({"path": str(path), **outcome.model_dump()})
+                else:
+                    cells = (str(path), outcome.label, ", ".join(outcome.forwarded_to) or "-")
+                    print("\t".join(map(printable, cells)), flush=True)
+
+    asyncio.run(send())
+    if bad:
+        raise typer.Exit(USER_MISTAKE)

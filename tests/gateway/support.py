@@ -1,0 +1,145 @@
+"""A model whose exits disagree in a known way, and real gateways to run it."""
+
+import asyncio
+import functools
+import http.client
+import inspect
+import io
+import json
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from yarl import URL
+
+import edgesift
+from edgesift.gateway import Client, serving
+from edgesift.model import IMAGE, Affine, Conv, Model, Stage
+from edgesift.preprocessing import Preprocessing
+
+CLASSES = ("cat", "dog", "fox")
+EDGESIFT = (sys.executable, "-c", "from edgesift.cli import main; main()")
+
+
+def tiny_model(classes=CLASSES):
+    """Exit k reads channel k alone, and names class 0, 1 or 2 for a level near 0, 128 or 255."""
+    scaled = Affine(
+        name="x", inputs=(IMAGE,), gain=np.full(3, 1 / 255, np.float32), offset=np.zeros(3, np.float32)
+    )
+    heads = []
+    for stage in range(3):
+        weights = np.zeros((3, 4, 4, 3), np.float32)
+        weights[..., stage] = np.reshape([0, 1, 2], (3, 1, 1))
+        heads.append(Conv(name=f"exit{stage}", inputs=("x",), weights=weights, bias=np.float32([0, -4, -16])))
+    stages = (Stage((scaled, heads[0])), Stage((heads[1],)), Stage((heads[2],)))
+    return Model(Preprocessing(4, 4), classes, stages)
+
+
+@functools.cache
+def classifier(classes=CLASSES):
+    return edgesift.load(tiny_model(classes))
+
+
+@functools.cache
+def picture(fast="cat", medium=None, slow=None, kind="PNG"):
+    """An image that gets these labels at the three speeds."""
+    colour = tuple((0, 128, 255)[CLASSES.index(label or fast)] for label in (fast, medium, slow))
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8), colour).save(file, kind)
+    return file.getvalue()
+
+
+def padded(size, seed=0):
+    """A cat of `size` bytes, different for each seed. Decoders stop at a PNG's end."""
+    return picture() + np.random.default_rng(seed).bytes(size - len(picture()))
+
+
+def in_loop(test):
+    """Run an async test. The deadline turns a wait that never wakes into a failure."""
+
+    @functools.wraps(test)
+    def run(*arguments, **keywords):
+        asyncio.run(asyncio.wait_for(test(*arguments, **keywords), 60))
+
+    run.__signature__ = inspect.signature(test)
+    return run
+
+
+@asynccontextmanager
+async def connected(state, model=None):
+    async with (
+        serving(model or classifier(), "localhost:0", state) as gateway,
+        Client(gateway.url, gateway.token) as client,
+    ):
+        yield client
+
+
+async def drain(client, name):
+    """Fetch and acknowledge all that is waiting, as {id: bytes}."""
+    found = {}
+    while frames := await client.frames(name):
+        found |= {frame.id: await client.fetch(frame.id) for frame in frames}
+        await client.acknowledge(name, [frame.id for frame in frames])
+    return found
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    def refuses(self, status, cause):
+        error = self.json["error"]
+        return self.status == status and cause in error and "\n" not in error
+
+
+class Served:
+    """An `edgesift serve` process, and plain HTTP calls to it that owe nothing to our own client."""
+
+    def __init__(self, model_file, state, listen="localhost:0"):
+        self.state = state
+        self.process = subprocess.Popen(
+            [*EDGESIFT, "serve", model_file, "--listen", listen, "--state", state],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        line = self.process.stdout.readline()
+        assert line.startswith("listening on "), self.process.stderr.read()
+        self.url = line.split()[-1]
+        self.listen = self.url.removeprefix("http://")
+        self.address = URL(self.url).host, URL(self.url).port
+        self.token = (state / "token").read_text().strip()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.__exit__(None, None, None)
+
+    def call(self, method, path, body=None, **headers):
+        connection = http.client.HTTPConnection(*self.address, timeout=30)
+        try:
+            body = json.dumps(body) if isinstance(body, dict) else body
+            connection.request(method, path, body, {"Authorization": f"Bearer {self.token}"} | headers)
+            response = connection.getresponse()
+            return Reply(response.status, response.headers, response.read())
+        finally:
+            connection.close()
