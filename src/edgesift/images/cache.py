@@ -21,7 +21,9 @@ MAX_BYTES_IN_MEMORY = 2**28
 def decode_all(
     sources: list[str | Pixels], settings: Preprocessing, progress: Callable[[int, int], object] | None
 ) -> Decoded:
-    thumbnails, fingerprints, failures = [], [], {}
+    thumbnails: list[Pixels] = []
+    fingerprints: list[Pixels] = []
+    failures: dict[int, str] = {}
 
     def batches() -> Iterator[Pixels]:
         done = 0

@@ -12,6 +12,8 @@ def flatten(image: Image.Image, mode: str) -> Image.Image:
         image = _from_16_bits(image)
     elif image.mode == "F":
         raise ImageError("floating-point pixels have no fixed range: save the image with 8 or 16 bits")
+    elif image.mode == "La":
+        image = image.convert("LA")  # The only conversion that Pillow has for it.
     if image.has_transparency_data:
         layer = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")

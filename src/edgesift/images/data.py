@@ -5,7 +5,6 @@ The modules that read and split it are imported on first use, since serving need
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -38,17 +37,17 @@ class LabelledData:
         examples = [each for each in self._index.examples if each.part != Part.TEST] or self._index.examples
         each_class = {example.label: example for example in examples}
         sample = [*_spread(examples), *_spread(list(each_class.values()))]
-        shapes = []
+        sizes, problems, grey = [], [], True
         for example in sample:
-            with suppress(ImageError):
-                shapes.append(_shape(example))
-        if not shapes:
             try:
-                shapes.append(_shape(sample[0]))
+                sizes.append(_size(example))
+                grey = grey and _is_grey(example)
             except ImageError as error:
-                raise DataError(f"no image of a sample can be read; the first is {error}") from None
-        heights, widths, channels = (sorted(values) for values in zip(*shapes, strict=True))
-        return heights[len(shapes) // 2], widths[len(shapes) // 2], 1 if channels[-1] == 1 else 3
+                problems.append(error)
+        if not sizes:
+            raise DataError(f"no image of a sample can be read; the first is {problems[0]}")
+        height, width = np.sort(sizes, axis=0)[len(sizes) // 2].tolist()
+        return height, width, 1 if grey else 3
 
     def split(
         self, settings: Preprocessing, seed: int = 0, progress: Callable[[int, int], object] | None = None
@@ -103,10 +102,12 @@ def _spread(examples: list[Example]) -> list[Example]:
     return examples[:: -(-len(examples) // _SAMPLE)]
 
 
-def _shape(example: Example) -> tuple[int, ...]:
+def _size(example: Example) -> tuple[int, ...]:
     if example.array is not None:
-        return example.array.shape
+        return example.array.shape[:2]
     with reading(example.name) as file:
-        width, height = upright_size(open_image(file))
-    colours = preprocess(example.name, Preprocessing(32, 32))
-    return height, width, 1 if np.ptp(colours, axis=2).max() <= _GREY_TOLERANCE else 3
+        return upright_size(open_image(file))[::-1]
+
+
+def _is_grey(example: Example) -> bool:
+    return bool(np.ptp(preprocess(example.source, Preprocessing(32, 32)), axis=2).max() <= _GREY_TOLERANCE)

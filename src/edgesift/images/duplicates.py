@@ -2,17 +2,18 @@
 
 No fixed distance tells a burst from the rest: all of a fixed camera's photos are closer than two frames
 of a hand-held burst. So images are linked at a ladder of distances, and an image's group is the loosest
-cluster around it that is small and stands apart, gaining no member on the next rung. Crowds that thin
+cluster around it that is small and stands apart, gaining no member on the next rungs. Crowds that thin
 out gradually, like handwritten ones or an unchanging scene, have no such cluster.
 """
 
 import math
+from collections import deque
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgesift.images.graph import join
+from edgesift.images.graph import join, shared
 from edgesift.images.labelled import Integers
 from edgesift.images.pixels import Pixels
 
@@ -20,9 +21,11 @@ Floats = NDArray[np.float32]
 
 _SIDE = 8
 # Distances are between thumbnails scaled to a length of about 1, where unrelated photos are near 1.4.
-_LOOSEST = 0.2
-_RUNG = 1.5
-_RUNGS = 12
+_LOOSEST = 0.3
+_RUNG = 1.1
+_RUNGS = 48
+# The rungs by which a cluster must stand apart.
+_CLEAR_GAP, _LIKELY_GAP = 4, 2
 _FLAT_CONTRAST = 8.0  # In grey levels. Keeps the noise of a blank frame from being scaled up.
 _BURST_LIMITS = 10, 100  # Between these, a burst may be a third of its class.
 _TREES = 6
@@ -32,34 +35,39 @@ _IMAGES_AT_ONCE = 8192
 
 def thumbnails(pixels: Pixels) -> Pixels:
     """Each of the (N, H, W, C) images as a row of 8 × 8 × C block means."""
-    sums, counts = pixels, []
-    for axis in (1, 2):
-        edges = np.arange(_SIDE + 1) * pixels.shape[axis] // _SIDE
-        blocks = [range(start, max(end, start + 1)) for start, end in pairwise(edges)]
-        cuts = [(slice(None),) * axis + (slice(block.start, block.stop),) for block in blocks]
-        sums = np.stack([sums[cut].sum(axis, np.uint32) for cut in cuts], axis)
-        counts.append([len(block) for block in blocks])
-    areas = np.outer(*counts).astype(np.uint32)[..., None]
+    rows, columns = _blocks(pixels.shape[1]), _blocks(pixels.shape[2])
+    sums = np.stack([pixels[:, start:end].sum(1, np.uint32) for start, end in rows], 1)
+    sums = np.stack([sums[:, :, start:end].sum(2, np.uint32) for start, end in columns], 2)
+    areas = np.outer(np.diff(rows), np.diff(columns))[..., None]
     means: Pixels = ((sums + areas // 2) // areas).astype(np.uint8)
     return means.reshape(len(pixels), -1)
 
 
-def near_duplicates(thumbnails: Pixels, labels: Integers) -> Integers:
-    """For each image, the first image of its group."""
+def _blocks(length: int) -> Integers:
+    """A start and an end for each block. In an image under 8 px, blocks repeat."""
+    edges = np.arange(_SIDE + 1) * length // _SIDE
+    return np.array([(start, max(end, start + 1)) for start, end in pairwise(edges)])
+
+
+def near_duplicates(thumbnails: Pixels, labels: Integers) -> tuple[Integers, Integers]:
+    """For each image, the first image of its group: among clear near-duplicates, and among likely ones."""
     count = len(thumbnails)
     first, second, distances = _links(thumbnails)
     limits = np.clip(np.bincount(labels)[labels] // 3, *_BURST_LIMITS)
-    groups = clusters = np.arange(count)
-    sizes = np.ones(count, np.int64)
-    for distance in _LOOSEST * _RUNG ** np.arange(1.0 - _RUNGS, 2):
-        near = distances <= distance
-        wider = join(clusters, first[near], second[near])
-        wider_sizes = np.bincount(wider)[wider]
-        limit = np.zeros(count, np.int64)
-        np.maximum.at(limit, clusters, limits)
-        groups = np.where((sizes == wider_sizes) & (sizes <= limit[clusters]), clusters, groups)
-        clusters, sizes = wider, wider_sizes
-    return groups
+    groups = dict.fromkeys((_CLEAR_GAP, _LIKELY_GAP), np.arange(count))
+    ladder: deque[tuple[Integers, Integers, NDArray[np.bool_]]] = deque(maxlen=_CLEAR_GAP + 1)
+    clusters, reached = np.arange(count), -1.0
+    for rung in range(-_RUNGS, _CLEAR_GAP + 1):
+        reach = _LOOSEST * _RUNG**rung
+        new = (reached < distances) & (distances <= reach)
+        clusters, reached = join(clusters, first[new], second[new]), reach
+        sizes = np.bincount(clusters)[clusters]
+        ladder.append((clusters, sizes, shared(clusters, sizes <= limits)))
+        for gap in groups:
+            if gap < len(ladder) and rung <= gap:
+                tighter, tighter_sizes, small = ladder[-1 - gap]
+                groups[gap] = np.where(small & (tighter_sizes == sizes), tighter, groups[gap])
+    return groups[_CLEAR_GAP], groups[_LIKELY_GAP]
 
 
 def _links(thumbnails: Pixels) -> tuple[Integers, Integers, Floats]:
@@ -71,7 +79,7 @@ def _links(thumbnails: Pixels) -> tuple[Integers, Integers, Floats]:
         leaves = _leaves(thumbnails, random.randn(thumbnails.shape[1], depth).astype(np.float32))
         for some in np.array_split(leaves, math.ceil(leaves.size / _IMAGES_AT_ONCE)):
             parents, distances = _spanning_trees(_normalised(thumbnails[some]))
-            near = distances <= _LOOSEST * _RUNG
+            near = distances <= _LOOSEST * _RUNG**_CLEAR_GAP
             found.append((some[near], np.take_along_axis(some, parents, 1)[near], distances[near]))
     first, second, distances = map(np.concatenate, zip(*found, strict=True))
     return first, second, distances

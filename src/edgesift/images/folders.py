@@ -1,6 +1,7 @@
 """A folder for each class, alone or under train/, val/ and test/."""
 
 import os
+import re
 from pathlib import Path
 
 from edgesift.errors import DataError
@@ -14,8 +15,8 @@ def read_folders(root: Path) -> Index:
     folders = _subfolders(str(root), index)
     parts = _split_folders(root, folders)
     if parts:
-        for folder in parts:
-            _add_classes(index, _subfolders(folder.path, index), PART_NAMES[folder.name.lower()], folder.path)
+        for folder, part in parts.items():
+            _add_classes(index, _subfolders(folder, index), part, folder)
     else:
         _add_classes(index, folders, Part.TRAIN, str(root))
     if index.skipped and not index.examples:
@@ -38,19 +39,32 @@ def _subfolders(parent: str, index: Index) -> list[os.DirEntry[str]]:
     return folders
 
 
-def _split_folders(root: Path, folders: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+def _split_folders(root: Path, folders: list[os.DirEntry[str]]) -> dict[str, Part]:
     """The folders, if they are splits. Beside bus/ and car/, a train/ with images of its own is a class."""
-    named = [folder for folder in folders if folder.name.lower() in PART_NAMES]
-    others = [folder for folder in folders if folder not in named]
+    parts = {folder.path: part for folder in folders if (part := _part_of(folder)) is not None}
+    others = [folder for folder in folders if folder.path not in parts]
     if not others:
-        return named
-    for folder in named:
-        if not any(map(is_image, entries(folder.path))):
+        return parts
+    for folder in folders:
+        if folder.name.lower() in PART_NAMES and not _holds_images(folder):
             raise DataError(
                 f"{shown(root)} holds {folder.name!r}, which looks like a split, beside {others[0].name!r}, "
                 "which looks like a class: move or rename one of them"
             )
-    return []
+    return {}
+
+
+def _part_of(folder: os.DirEntry[str]) -> Part | None:
+    """Such as train/, or training_set/ if it holds only folders: "steam train" may be a class."""
+    name = folder.name.lower()
+    words = [word for word in re.split(r"[\W_]", name) if word in PART_NAMES]
+    if name in PART_NAMES or (len(words) == 1 and not _holds_images(folder)):
+        return PART_NAMES[words[0]]
+    return None
+
+
+def _holds_images(folder: os.DirEntry[str]) -> bool:
+    return any(map(is_image, entries(folder.path)))
 
 
 def _add_classes(index: Index, folders: list[os.DirEntry[str]], part: Part, parent: str) -> None:

@@ -73,6 +73,8 @@ def decoding() -> Iterator[None]:
     """Report a decoder's failure as an ImageError. On damaged data Pillow raises almost any type."""
     try:
         yield
+    except ImageError:
+        raise
     except Image.DecompressionBombError as error:
         raise ImageError(f"too large for its format's decoder: {error}") from None
     except Exception as error:

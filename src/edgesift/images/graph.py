@@ -28,4 +28,4 @@ def first_equal(keys: NDArray[Any]) -> Integers:
 
 def shared(groups: Integers, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Which items are in a group with a marked one."""
-    return np.isin(groups, groups[marked])
+    return (np.bincount(groups[marked], minlength=len(groups)) > 0)[groups]

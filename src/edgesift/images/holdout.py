@@ -70,7 +70,7 @@ class _Pool:
         """Groups with about `wanted` images of each class, and `least` unless training would starve."""
         short, slack = wanted.tolist(), (wanted - least).tolist()
         taken = []
-        # First the groups that fit, in order. Then the smallest that overshoot, where that is the lesser evil.
+        # First the groups that fit, in order. Then the smallest that overshoot, if that comes closer.
         for overshoot in (False, True):
             for number in self._smallest_first() if overshoot else list(self._groups):
                 if not any(short[self._labels[image]] > 0 for image in self._groups[number]):

@@ -31,6 +31,10 @@ class Example(NamedTuple):
     array: Pixels | None = None
     """The image itself, where it has no file of its own."""
 
+    @property
+    def source(self) -> str | Pixels:
+        return self.name if self.array is None else self.array
+
 
 @dataclass
 class Index:

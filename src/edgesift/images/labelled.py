@@ -18,7 +18,7 @@ Selection: TypeAlias = NDArray[Any] | Sequence[int] | slice
 
 
 def fingerprint(content: Iterable[bytes]) -> bytes:
-    """The start of the SHA-256 of a file's bytes or an array's values. Model files store it: never change it."""
+    """The start of the SHA-256 of a file or an array's values. Model files store it: never change it."""
     digest = hashlib.sha256()
     for block in content:
         digest.update(block)

@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -63,7 +62,7 @@ def preprocess_file(file: IO[bytes], settings: Preprocessing) -> Pixels:
 def reading(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Open an image file. Whatever goes wrong in the block becomes an ImageError that names the file."""
     try:
-        with Path(path).open("rb") as file:
+        with open(path, "rb") as file:  # noqa: PTH123 - a Path adds a tenth to a small image's time
             yield file
     except (ImageError, OSError, ValueError) as error:
         raise ImageError(f"{shown(path)}: {getattr(error, 'strerror', None) or error}") from None
@@ -94,14 +93,15 @@ def _preprocess_array(array: NDArray[Any], settings: Preprocessing) -> Pixels:
 
 def _fit(image: Image.Image, settings: Preprocessing, extent: tuple[float, float] | None = None) -> Pixels:
     """Decode, scale and turn. `extent` is the picture's exact size, which a scaled JPEG rounds up."""
+    mode = _mode(settings)
     with decoding():
         image.load()
-    # Asked after loading, since Pillow turns a TIFF itself as it loads and then drops the tag.
-    orientation = _orientation(image)
-    mode, size = _mode(settings), _stored_size(settings, orientation)
+        # Asked after loading, since Pillow turns a TIFF itself as it loads and then drops the tag.
+        orientation = _orientation(image)
+        image = flatten(image, mode)
+    size = _stored_size(settings, orientation)
     width, height = extent or image.size
     box = _central_box(width, height, size) if settings.fit == "crop" else (0, 0, width, height)
-    image = flatten(image, mode)
     if image.size != size or box != (0, 0, *size):
         image = image.resize(size, Image.Resampling.BILINEAR, box, _REDUCING_GAP)
     if orientation in _TURNS:

@@ -55,6 +55,8 @@ def _read_mnist(files: list[Path]) -> list[Example]:
         if len(images) != len(labels):
             raise DataError(f"{shown(file)} has {len(images)} images, but {name} has {len(labels)} labels")
         sets[match["set"]] = file, images[..., None], labels
+    if len(sets) > len({_part(file) for file, _, _ in sets.values()}):
+        raise DataError(f"{shown(files[0].parent)} mixes the sets {', '.join(sets)}: keep only one pair")
     names = _numbered(1 + max((int(labels.max(initial=0)) for _, _, labels in sets.values()), default=0))
     return [example for found in sets.values() for example in _examples(*found, names)]
 
@@ -104,9 +106,12 @@ def _numbered(count: int) -> list[str]:
     return [str(number).zfill(len(str(count - 1))) for number in range(count)]
 
 
+def _part(file: Path) -> Part:
+    return Part.TEST if re.search("t10k|test", file.name) else Part.TRAIN
+
+
 def _examples(file: Path, images: Pixels, labels: Pixels, names: list[str]) -> list[Example]:
-    part = Part.TEST if re.search("t10k|test", file.name) else Part.TRAIN
-    prefix = f"{file}, image "
+    part, prefix = _part(file), f"{file}, image "
     return [
         Example(f"{prefix}{number}", names[label], part, array=image)
         for number, (image, label) in enumerate(zip(images, labels.tolist(), strict=True))

@@ -26,8 +26,7 @@ class DecodedSet:
         self, index: Index, classes: tuple[str, ...], settings: Preprocessing, progress: Progress | None
     ) -> None:
         examples = self._examples = index.examples
-        sources = [example.name if example.array is None else example.array for example in examples]
-        decoded = decode_all(sources, settings, progress)
+        decoded = decode_all([example.source for example in examples], settings, progress)
         if len(decoded.failures) == len(examples):
             raise DataError(f"no image can be read; the first is {decoded.failures[0]}")
         numbers = {name: number for number, name in enumerate(classes)}
@@ -48,11 +47,18 @@ class DecodedSet:
     def split(self, seed: int) -> Splits:
         # In order of content, so that renaming or moving files changes nothing.
         self._rows = self._rows[np.argsort(self._keys[self._rows], kind="stable")]
-        groups, parts = self._groups(), self._parts[self._rows]
-        parts[(parts == Part.TRAIN) & shared(groups, parts == Part.VALIDATION)] = Part.VALIDATION
-        leaks = (parts != Part.TEST) & shared(groups, parts == Part.TEST)
+        given, parts = self._given_groups(), self._parts[self._rows]
+        clear, likely = near_duplicates(self._thumbnails[self._rows], self._all.labels[self._rows])
+
+        def tied_to(part: Part) -> NDArray[np.bool_]:
+            """Only clear cases override the user's own split. In ours, grouping too much costs little."""
+            tied: NDArray[np.bool_] = shared(given, parts == part) | shared(clear, parts == part)
+            return tied
+
+        parts[(parts == Part.TRAIN) & tied_to(Part.VALIDATION)] = Part.VALIDATION
+        leaks = (parts != Part.TEST) & tied_to(Part.TEST)
         self._leave_out(leaks, "a copy or near-duplicate of a test image, or in the same group as one")
-        images, groups, parts = self.images, groups[~leaks], parts[~leaks]
+        images, groups, parts = self.images, _merged(given, clear, likely)[~leaks], parts[~leaks]
         trained = np.unique(images.labels[parts == Part.TRAIN])
         if len(trained) < 2:
             found = f"only {images.classes[trained[0]]!r} has" if len(trained) else "no class has"
@@ -67,14 +73,12 @@ class DecodedSet:
         train, validation, calibration, test = (images.subset(parts == part) for part in Part)
         return Splits(train, validation, calibration, test, self.skipped)
 
-    def _groups(self) -> Integers:
-        """Ties together near-duplicates, exact copies, and images that the data puts in one group."""
-        rows = self._rows
-        everyone, firsts = np.arange(len(rows)), dict[str, int]()
-        names = (self._examples[row].group for row in rows.tolist())
+    def _given_groups(self) -> Integers:
+        """Ties together exact copies, and the images that the data puts in one group."""
+        names = (self._examples[row].group for row in self._rows.tolist())
+        firsts: dict[str, int] = {}
         named = np.array([firsts.setdefault(name, at) if name else at for at, name in enumerate(names)])
-        groups = near_duplicates(self._thumbnails[rows], self._all.labels[rows])
-        return join(join(groups, everyone, first_equal(self._keys[rows])), everyone, named)
+        return join(first_equal(self._keys[self._rows]), np.arange(len(named)), named)
 
     def _leave_out_contradictions(self) -> None:
         """One of a photo's two labels is wrong, and nothing says which. A given test set stays whole."""
@@ -92,3 +96,13 @@ class DecodedSet:
             f"{shown(self._examples[row].name)}: {reason}" for row in np.sort(self._rows[unwanted])
         )
         self._rows = self._rows[~unwanted]
+
+
+def _merged(given: Integers, *near: Integers) -> Integers:
+    """Adds each level of near-duplicates, except where chance likenesses would chain large groups."""
+    groups = given
+    for level in near:
+        joined = join(groups, np.arange(len(level)), level)
+        largest = max(len(level) // 4, 2 * np.bincount(level).max())
+        groups = np.where(np.bincount(joined)[joined] <= largest, joined, groups)
+    return groups

@@ -38,7 +38,9 @@ def read_table(path: Path) -> Index:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise DataError(f'{shown(path)} is not UTF-8 text: save the table as "CSV UTF-8"') from None
+        raise DataError(
+            f'{shown(path)} is no folder and no UTF-8 text: save a table as "CSV UTF-8"'
+        ) from None
     layout = _find_layout(text)
     if layout is None:
         raise DataError(f"{shown(path)} needs a header row with the columns path and label")
@@ -117,5 +119,5 @@ def _locate(folder: str, written: str) -> str:
     written = written.replace("\\", "/")
     if not written.isascii():
         spellings = (written, unicodedata.normalize("NFC", written), unicodedata.normalize("NFD", written))
-        written = next((each for each in spellings if os.access(Path(folder, each), os.F_OK)), written)
-    return os.path.join(folder, written)  # noqa: PTH118 - pathlib takes five times as long
+        written = next((each for each in spellings if Path(folder, each).exists()), written)
+    return os.path.join(folder, written)  # noqa: PTH118 - a Path for each row is slow
