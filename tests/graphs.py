@@ -1,17 +1,20 @@
 """Seeded random models that lean on the compiler's edges, and inputs for them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edgesift.model import (
-    FLOAT,
     IMAGE,
+    Activation,
     Add,
     Affine,
     AveragePool,
+    Concat,
     Conv,
-    Encoding,
     MaxPool,
     Model,
+    Multiply,
     Relu,
     Stage,
     Tensor,
@@ -91,13 +94,30 @@ def random_window(graph, shape, largest=5):
     return Window(tuple(size), (graph.pick((1, 1, 1, 2, 3)), graph.pick((1, 1, 1, 2, 3))), tuple(padding))
 
 
+def geometry(window):
+    return window.size, window.stride, window.padding
+
+
 def random_layer(graph, source):
     rows, columns, channels = shape = graph.shape(source)
     match graph.pick(
-        ("conv", "conv", "pooled", "grouped", "depthwise", "residual", "max", "average", "affine")
+        (
+            "conv",
+            "conv",
+            "pooled",
+            "grouped",
+            "depthwise",
+            "residual",
+            "max",
+            "average",
+            "affine",
+            "excite",
+            "concat",
+            "3x3",
+        )
     ):
         case "conv":
-            output = graph.conv(source, graph.pick(CHANNELS), *vars(random_window(graph, shape)).values())
+            output = graph.conv(source, graph.pick(CHANNELS), *geometry(random_window(graph, shape)))
         case "pooled":
             output = graph.conv(source, graph.pick(CHANNELS), padding=(1, 1, 1, 1))
             output = graph.op(Relu, output) if graph.pick((True, False)) else output
@@ -106,26 +126,47 @@ def random_layer(graph, source):
         case "grouped":
             groups = graph.pick([count for count in range(1, channels + 1) if channels % count == 0])
             outputs = groups * graph.pick((1, 2, 3, 9))
-            output = graph.conv(
-                source, outputs, *vars(random_window(graph, shape, 3)).values(), groups=groups
-            )
+            output = graph.conv(source, outputs, *geometry(random_window(graph, shape, 3)), groups=groups)
         case "depthwise":
-            output = graph.conv(
-                source, channels, *vars(random_window(graph, shape)).values(), groups=channels
-            )
+            output = graph.conv(source, channels, *geometry(random_window(graph, shape)), groups=channels)
         case "residual":
             branch = graph.conv(source, channels, padding=(1, 1, 1, 1))
             other = graph.pick((source, branch, graph.conv(source, channels, (1, 1))))
             output = graph.op(Add, *graph.pick(((branch, other), (other, branch))))
         case "max":
-            output = graph.op(MaxPool, source, window=random_window(graph, shape, 3))
+            output = graph.op(
+                MaxPool,
+                source,
+                window=replace(random_window(graph, shape, 3), ceil=graph.pick((True, False))),
+            )
         case "average":
-            window = random_window(graph, shape, 4)
+            window = replace(random_window(graph, shape, 4), ceil=graph.pick((True, False)))
             output = graph.op(AveragePool, source, window=window, count_padding=graph.pick((True, False)))
         case "affine":
             output = graph.op(Affine, source, gain=graph.normal(channels), offset=graph.normal(channels))
-    ceiling = graph.pick((None, None, 6.0, 0.7, "no activation"))
-    return output if isinstance(ceiling, str) else graph.op(Relu, output, ceiling=ceiling)
+        case "3x3":
+            padding = graph.pick(((1, 1, 1, 1), (2, 1, 0, 1), (2, 2, 2, 2)))
+            output = graph.conv(
+                graph.op(Relu, graph.conv(source, graph.pick(CHANNELS[-8:]), (1, 1))),
+                graph.pick(CHANNELS),
+                padding=padding,
+            )
+        case "excite":
+            gate = graph.dense(graph.op(Relu, graph.dense(graph.global_average(source), 5)), channels)
+            gate = graph.op(Activation, gate, function=graph.pick(("sigmoid", "hard_sigmoid")))
+            output = graph.op(
+                graph.pick((Multiply, Multiply, Add)), *graph.pick(((source, gate), (gate, source)))
+            )
+        case "concat":
+            parts = [graph.conv(source, graph.pick(CHANNELS[:12]), (1, 1)) for _ in range(graph.pick((1, 2)))]
+            output = graph.op(Concat, *graph.random.permutation([source, *parts]).tolist())
+    match graph.pick((None, None, 6.0, 0.7, "none", "none", "silu", "hard_swish")):
+        case "none":
+            return output
+        case str(function):
+            return graph.op(Activation, output, function=function)
+        case ceiling:
+            return graph.op(Relu, output, ceiling=ceiling)
 
 
 def random_float_model(seed):

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from edgesift.compiler.epilogue import conv_epilogue
+from edgesift.compiler.epilogue import trace
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout, in_blocks, padded, round_up
 from edgesift.compiler.nest import ConvKernel, Taps
@@ -67,7 +67,7 @@ class DirectPlan:
         op, tile, lanes = self._op, self.tiling.tile, self._target.lanes
         output, source = layouts[:2]
 
-        epilogue = conv_epilogue(self._model, self._chain, op, layouts, constants, lanes)
+        epilogue = trace(self._model, self._chain, layouts, constants, self._target)
         taps: Taps
         if self._depthwise:
             name = "depthwise"

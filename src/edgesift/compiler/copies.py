@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from edgesift.compiler.code import I8, Code, Value, vector
 from edgesift.compiler.layout import Layout
 
-_CHUNK = 32
+_CHUNK = 64
+_PIECE_BYTES = 192
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class HaloKernel:
 
     @staticmethod
     def pixels(layout: Layout) -> int:
-        return max(layout.halo[1] + layout.halo[3], _CHUNK)
+        return -(-_PIECE_BYTES // layout.pixel_bytes)
 
     def emit(self, code: Code) -> None:
         padding, output = code.arguments
@@ -62,7 +63,7 @@ def copy(code: Code, target: Value, source: Value, size: int) -> None:
     """Without memcpy, since compiled code calls nothing outside itself."""
     if not size:
         return
-    chunk = min(2 * _CHUNK, 1 << (size.bit_length() - 1))
+    chunk = min(_CHUNK, 1 << (size.bit_length() - 1))
     kind = vector(I8, chunk)
     with code.loop(size // chunk) as index:
         code.store(code.load(kind, code.at(source, (index, chunk))), code.at(target, (index, chunk)))

@@ -1,18 +1,15 @@
-"""Traces the elementwise ops of a chain into a list of float32 steps, dropping steps that change nothing."""
+"""Traces ops' arithmetic into a list of float32 steps, dropping steps that change nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from edgesift.compiler.layout import Constants, padded, round_up
+from edgesift.compiler.narrowing import ROUNDER, ROUNDS_UP_TO
 from edgesift.model import Encoding
 
-ROUNDER = np.float32(1.5 * 2**23)
-"""Adding this rounds a float to a whole number, half to even, and leaves that number in the low bits."""
-_ROUNDER_REACH = 2.0**21
-
-Opcode = Literal["head", "tensor", "number", "by channel", "add", "multiply", "maximum", "minimum"]
+Opcode = Literal["head", "tensor", "number", "by channel", "add", "multiply", "divide", "maximum", "minimum"]
 
 
 class Step(NamedTuple):
@@ -28,73 +25,92 @@ class Formula:
         self._constants = constants
         self._lanes = lanes
 
-    def term(self, step: Step, reach: float) -> "Term":
+    def term(self, step: Step, *extremes: float) -> "Term":
+        """A new step, whose value lies between the least and the greatest of `extremes`."""
         self.steps.append(step)
-        return Term(self, len(self.steps) - 1, reach)
+        unknown = bool(np.isnan(extremes).any())
+        return Term(
+            self,
+            len(self.steps) - 1,
+            -np.inf if unknown else min(extremes),
+            np.inf if unknown else max(extremes),
+        )
 
     def constant(self, value: Any) -> "Term":
-        value = np.asarray(value, np.float32)
-        if value.ndim:
-            step = Step("by channel", self._constants.add(padded(value, round_up(len(value), self._lanes))))
-        else:
-            step = Step("number", self._constants.add(value))
-        return self.term(step, float(np.abs(value).max()))
+        values = np.asarray(value, np.float32).ravel()
+        low, high = float(values.min()), float(values.max())
+        if low == high:
+            return self.term(Step("number", self._constants.add(values[0])), low)
+        offset = self._constants.add(padded(values, round_up(len(values), self._lanes)))
+        return self.term(Step("by channel", offset), low, high)
 
-    def tensor(self, index: int, encoding: Encoding) -> "Term":
-        """The kernel's input of that index, with its zero point removed."""
-        return self.term(Step("tensor", index), np.inf if encoding.is_float else 255).centred(encoding)
+    def stored(self, step: Step, encoding: Encoding) -> "Term":
+        """A step that gives a tensor's stored values, and their zero points taken off."""
+        return self.term(step, *((-np.inf, np.inf) if encoding.is_float else (0, 255))).centred(encoding)
 
 
 @dataclass(frozen=True)
 class Term:
     formula: Formula
     index: int
-    reach: float
-    """A bound on the size of the value."""
-    unclipped: "tuple[Term, float, float] | None" = None
+    low: float
+    high: float
+    unclipped: "tuple[Term, Any, Any] | None" = None
     """If the last thing done was a clip: the value before it, and its bounds."""
 
     def __add__(self, other: Any) -> "Term":
+        if not isinstance(other, Term) and np.all(other == 0):
+            return self
         other = self._as_term(other)
-        return self.formula.term(Step("add", self.index, other.index), self.reach + other.reach)
+        return self._with("add", other, self.low + other.low, self.high + other.high)
 
     def __mul__(self, other: Any) -> "Term":
         if not isinstance(other, Term) and np.all(other == 1):
             return self
         other = self._as_term(other)
-        return self.formula.term(Step("multiply", self.index, other.index), self.reach * other.reach)
+        corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
+        return self._with("multiply", other, *((0, max(corners)) if other is self else corners))
+
+    def __truediv__(self, other: Any) -> "Term":
+        other = self._as_term(other)
+        reach = max(-self.low, self.high) / other.low if other.low > 0 else np.inf
+        return self._with("divide", other, -reach, reach)
 
     def clip(self, low: Any, high: Any) -> "Term":
         result = self
-        if low > -np.inf:
-            result = self.formula.term(Step("maximum", result.index, self._as_term(low).index), 0)
-        if high < np.inf:
-            result = self.formula.term(Step("minimum", result.index, self._as_term(high).index), 0)
-        reach = float(np.abs(np.clip([-self.reach, self.reach], low, high)).max())
-        return Term(self.formula, result.index, reach, (self, float(low), float(high)))
+        if np.any(low > -np.inf):
+            bound = self._as_term(low)
+            result = result._with("maximum", bound, max(result.low, bound.low), max(result.high, bound.high))
+        if np.any(high < np.inf):
+            bound = self._as_term(high)
+            result = result._with("minimum", bound, min(result.low, bound.low), min(result.high, bound.high))
+        return replace(result, unclipped=(self, low, high))
 
     def centred(self, encoding: Encoding) -> "Term":
-        return self + -encoding.zero_point if encoding.zero_point else self
+        return self + -encoding.zero_points.astype(np.float32)
 
     def through(self, encoding: Encoding) -> "Term":
         """The value as the next op would read it, had it been stored."""
         if encoding.is_float:
             return self
-        rounded = self.clip(-encoding.zero_point, 255 - encoding.zero_point) + ROUNDER + -ROUNDER
-        return Term(self.formula, rounded.index, 255)
+        return ((self + encoding.zero_points).clip(0, 255) + ROUNDER + -ROUNDER).centred(encoding)
 
-    def ready_to_saturate(self, encoding: Encoding) -> "Term":
-        """The value plus ROUNDER, for a store that saturates to uint8 and so does most clipping for free."""
-        lowest, highest = -encoding.zero_point, 255 - encoding.zero_point
-        result = self
+    def ready_to_narrow(self, encoding: Encoding) -> "Term":
+        """The value with its zero point, for a store that saturates to uint8 and so does most clipping for free."""
+        result, zero_points = self, encoding.zero_points.astype(np.float32)
         if self.unclipped:
             before, low, high = self.unclipped
             result = before.clip(
-                low if np.rint(low) > lowest else -np.inf, high if np.rint(high) < highest else np.inf
+                low if np.any(np.rint(low + zero_points) > 0) else -np.inf,
+                high if np.any(np.rint(high + zero_points) < 255) else np.inf,
             )
-        if not result.reach < _ROUNDER_REACH:
-            result = result.clip(lowest, highest)
-        return result + ROUNDER
+        result += zero_points
+        return result.clip(
+            0 if result.low < -ROUNDS_UP_TO else -np.inf, 255 if result.high > ROUNDS_UP_TO else np.inf
+        )
+
+    def _with(self, opcode: Opcode, other: "Term", *extremes: float) -> "Term":
+        return self.formula.term(Step(opcode, self.index, other.index), *extremes)
 
     def _as_term(self, other: Any) -> "Term":
         return other if isinstance(other, Term) else self.formula.constant(other)

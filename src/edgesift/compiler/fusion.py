@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgesift.model import Conv, Elementwise, MaxPool, Model, Op, Relu, Stage
+from edgesift.model import Concat, Conv, Elementwise, MaxPool, Model, Op, Relu, Stage
 
 _MOST_POOLED_PIXELS = 4
 _LONGEST_CHAIN = 8
@@ -13,6 +13,8 @@ class Chain:
     """Ops of which each feeds only the next, so that their values never leave the registers."""
 
     ops: tuple[Op, ...]
+    channels: range | None = None
+    """For a part of a concatenation, the channels of the output that it writes."""
 
     @property
     def head(self) -> Op:
@@ -36,30 +38,40 @@ class Chain:
 
 def fuse(model: Model, stage: Stage) -> list[Chain]:
     """The stage's chains in running order. Each runs in its last op's place, when all of its inputs are ready."""
-    chains: dict[str, Chain] = {}
+    chains: list[Chain] = []
+    open_ended: dict[str, Chain] = {}
     for op in stage.ops:
+        if isinstance(op, Concat):
+            parts = op.parts([model.tensors[name] for name in op.inputs])
+            chains += [Chain((part,), range(first, first + len(part.gain))) for first, part in parts.items()]
+            continue
         candidates = [
-            name
+            open_ended[name]
             for name in op.inputs
-            if name in chains and len(model.readers[name]) == 1 and _can_follow(op, chains[name])
+            if name in open_ended and _can_follow(model, open_ended[name], op)
         ]
-        # Floats take four times the room, so they are the ones to keep out of memory.
-        joined = max(candidates, key=lambda name: model.tensors[name].encoding.is_float, default=None)
-        chains[op.name] = Chain((*chains.pop(joined).ops, op) if joined is not None else (op,))
-    return list(chains.values())
+        chain = Chain((op,))
+        if candidates:
+            # Floats take four times the room, so they are the ones to keep out of memory.
+            joined = max(candidates, key=lambda chain: chain.ops[-1].encoding.is_float)
+            chains.remove(joined)
+            chain = Chain((*joined.ops, op))
+        chains.append(chain)
+        if len(model.readers[op.name]) == 1 and len(chain.ops) < _LONGEST_CHAIN:
+            open_ended[op.name] = chain
+    return chains
 
 
-def _can_follow(op: Op, chain: Chain) -> bool:
-    if len(chain.ops) == _LONGEST_CHAIN:
-        return False
+def _can_follow(model: Model, chain: Chain, op: Op) -> bool:
     if isinstance(op, MaxPool):
-        # Pooling moves ahead of the ops before it, onto the accumulators, so those ops must keep the order of values.
-        size = op.window.size
+        # Pooling moves ahead of the ops before it, onto the accumulators, so those must keep the order of values.
+        size, shape = op.window.size, model.tensors[chain.output].shape
         return (
             isinstance(chain.head, Conv)
             and all(isinstance(earlier, Relu) for earlier in chain.ops[1:])
             and op.window.stride == size
-            and not any(op.window.padding)
             and size[0] * size[1] <= _MOST_POOLED_PIXELS
+            and not any(op.window.padding)
+            and op.window.positions(shape) == (shape[0] // size[0], shape[1] // size[1])
         )
-    return isinstance(op, Elementwise)
+    return isinstance(op, Elementwise) and model.tensors[op.name].shape == model.tensors[chain.output].shape

@@ -52,6 +52,9 @@ class Layout:
         rows = self.halo[0] + self.shape[0] + self.halo[2]
         return round_up(rows * self.row_bytes, ALIGNMENT) + ALIGNMENT
 
+    def offset(self, row: int, column: int, channel: int = 0) -> int:
+        return row * self.row_bytes + column * self.pixel_bytes + channel * self.value_bytes
+
     def address(self, code: Code, pointer: Value, row: Index, column: Index, channel: Index = 0) -> Value:
         return code.at(
             pointer, (row, self.row_bytes), (column, self.pixel_bytes), (channel, self.value_bytes)

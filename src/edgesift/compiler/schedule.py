@@ -1,19 +1,24 @@
 """From a model to the calls that run it: kernels, their constants and their places in scratch memory."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from edgesift.compiler.code import Code
-from edgesift.compiler.conv import plan_conv
+from edgesift.compiler.conv import DirectPlan, plan_conv
 from edgesift.compiler.copies import HaloKernel, ImageKernel
-from edgesift.compiler.fusion import fuse
-from edgesift.compiler.layout import ALIGNMENT, NO_HALO, Constants, Halo, Layout, round_up
+from edgesift.compiler.fusion import Chain, fuse
+from edgesift.compiler.layout import ALIGNMENT, Constants, Layout, padded, round_up
 from edgesift.compiler.memory import plan_memory
-from edgesift.compiler.sweep import sweep_kernel
+from edgesift.compiler.nest import ConvKernel
+from edgesift.compiler.sweep import SweepKernel, sweep_kernel
 from edgesift.compiler.targets import Target
+from edgesift.compiler.winograd import WinogradKernel, WinogradPlan
 from edgesift.model import IMAGE, Conv, Model
 from edgesift.model.tensor import require
 
@@ -44,6 +49,17 @@ class Call:
     """A bit for each stage whose logits depend on this call."""
     workspace_bytes: int = 0
     """Room that only this call uses. If there is any, its address is the last argument."""
+    first_channel: int = 0
+    """Where in the output it starts to write."""
+
+
+@dataclass(frozen=True)
+class _Work:
+    stage: int
+    needed_by: int
+    chain: Chain
+    inputs: list[Buffer]
+    plan: DirectPlan | WinogradPlan | None
 
 
 class Schedule:
@@ -52,77 +68,60 @@ class Schedule:
         self.labels: dict[str, str] = {}
         """For the op at the head of each chain, the kernel chosen."""
         self.calls: list[Call] = []
-        self._halos: dict[Buffer, Halo] = defaultdict(lambda: NO_HALO)
-        self._add_calls()
+        work = list(_plan_work(model, target))
+        self._layouts = _lay_out(model, work, target.lanes)
+        for item in work:
+            self._copy_image(item, work)
+            self._add_chain(item)
         self._place_buffers()
-
-    def layout(self, buffer: Buffer) -> Layout:
-        tensor = self.model.tensors[buffer.tensor]
-        pitch = round_up(tensor.shape[2], 1 if buffer.tensor == IMAGE else self.target.lanes)
-        return Layout(tensor.shape, tensor.encoding.is_float, pitch, self._halos[buffer])
-
-    def address(self, buffer: Buffer) -> int:
-        return self._offsets[buffer] + self.layout(buffer).origin
 
     def addresses(self, call: Call) -> list[int]:
         """Where in scratch memory each of a call's arguments lies."""
-        return [*map(self.address, call.buffers), *([self._offsets[call]] if call.workspace_bytes else [])]
+        addresses = [self._offsets[buffer] + self._layouts[buffer].origin for buffer in call.buffers]
+        addresses[0] += self._layouts[call.buffers[0]].offset(0, 0, call.first_channel)
+        return addresses + ([self._offsets[call]] if call.workspace_bytes else [])
 
     def logits_address(self, stage: int) -> int:
-        return self.address(Buffer(self.model.stages[stage].logits))
+        buffer = Buffer(self.model.stages[stage].logits)
+        return self._offsets[buffer] + self._layouts[buffer].origin
 
-    def _add_calls(self) -> None:
-        model = self.model
-        needed_by: dict[str, int] = defaultdict(int)
-        for index in range(len(model.stages)):
-            for op in model.ops_for([index]):
-                needed_by[op.name] |= 1 << index
+    def _copy_image(self, item: _Work, work: list[_Work]) -> None:
+        for buffer in item.inputs:
+            if buffer.tensor == IMAGE and not any(call.buffers[0] == buffer for call in self.calls):
+                needed_by = reduce(or_, (reader.needed_by for reader in work if buffer in reader.inputs))
+                self._add_writer(
+                    Call(ImageKernel(self._layouts[buffer]), Constants(), (buffer,), item.stage, needed_by)
+                )
 
-        work = []
-        image_needed_by: dict[Buffer, int] = defaultdict(int)
-        for index, stage in enumerate(model.stages):
-            for chain in fuse(model, stage):
-                if not needed_by[chain.output]:
-                    continue
-                inputs, plan = [Buffer(name) for name in chain.inputs], None
-                if isinstance(chain.head, Conv):
-                    plan = plan_conv(model, chain, chain.head, self.target)
-                    inputs[0] = Buffer(inputs[0].tensor, chain.head.centre)
-                    top, left, bottom, right = map(max, self._halos[inputs[0]], plan.halo)
-                    self._halos[inputs[0]] = top, left, bottom, right
-                for buffer in inputs:
-                    if buffer.tensor == IMAGE:
-                        image_needed_by[buffer] |= needed_by[chain.output]
-                work.append((index, chain, inputs, plan))
-
-        for index, chain, inputs, plan in work:
-            for buffer in inputs:
-                if mask := image_needed_by.pop(buffer, 0):
-                    self._add_writer(
-                        Call(ImageKernel(self.layout(buffer)), Constants(), (buffer,), index, mask)
-                    )
-            buffers, constants = (Buffer(chain.output), *inputs), Constants()
-            layouts = [self.layout(buffer) for buffer in buffers]
-            kernel = (
-                plan.kernel(layouts, constants)
-                if plan
-                else sweep_kernel(model, chain, layouts, constants, self.target)
+    def _add_chain(self, item: _Work) -> None:
+        chain, constants = item.chain, Constants()
+        buffers = (Buffer(chain.output), *item.inputs)
+        layouts = [self._layouts[buffer] for buffer in buffers]
+        channels = chain.channels or range(layouts[0].shape[2])
+        layouts[0] = replace(layouts[0], shape=(*layouts[0].shape[:2], len(channels)))
+        if item.plan:
+            kernel: ConvKernel | WinogradKernel | SweepKernel = item.plan.kernel(layouts, constants)
+        else:
+            kernel = sweep_kernel(self.model, chain, layouts, constants, self.target)
+        self.labels[chain.head.name] = kernel.label
+        self._add_writer(
+            Call(
+                kernel, constants, buffers, item.stage, item.needed_by, kernel.workspace_bytes, channels.start
             )
-            self.labels[chain.head.name] = kernel.label
-            self._add_writer(
-                Call(kernel, constants, buffers, index, needed_by[chain.output], kernel.workspace_bytes)
-            )
+        )
 
     def _add_writer(self, call: Call) -> None:
         """Add a call, and another to fill its output's halo if it has one."""
         self.calls.append(call)
         buffer = call.buffers[0]
-        layout = self.layout(buffer)
-        if any(layout.halo):
+        layout = self._layouts[buffer]
+        if any(layout.halo) and not call.first_channel:
             encoding = self.model.tensors[buffer.tensor].encoding
-            pixel = np.full(layout.pitch, buffer.centre or encoding.zero_point, encoding.dtype)
+            pixel = np.broadcast_to(buffer.centre or encoding.zero_points, layout.shape[2]).astype(
+                encoding.dtype
+            )
             padding = Constants()
-            padding.add(np.tile(pixel, HaloKernel.pixels(layout)))
+            padding.add(np.tile(padded(pixel, layout.pitch), HaloKernel.pixels(layout)))
             self.calls.append(Call(HaloKernel(layout), padding, (buffer,), call.stage, call.needed_by))
 
     def _place_buffers(self) -> None:
@@ -133,7 +132,9 @@ class Schedule:
         for stage in self.model.stages:
             lives[Buffer(stage.logits)] = range(lives[Buffer(stage.logits)].start, len(self.calls))
         sizes = {
-            key: round_up(key.workspace_bytes, ALIGNMENT) if isinstance(key, Call) else self.layout(key).size
+            key: round_up(key.workspace_bytes, ALIGNMENT)
+            if isinstance(key, Call)
+            else self._layouts[key].size
             for key in lives
         }
         self._offsets, self.scratch_bytes = plan_memory(sizes, lives)
@@ -141,3 +142,38 @@ class Schedule:
             self.scratch_bytes <= MAX_SCRATCH_BYTES,
             f"the model needs {self.scratch_bytes >> 20} MiB of scratch memory, and the limit is 2048",
         )
+
+
+def _plan_work(model: Model, target: Target) -> Iterator[_Work]:
+    needed_by: dict[str, int] = defaultdict(int)
+    for index in range(len(model.stages)):
+        for op in model.ops_for([index]):
+            needed_by[op.name] |= 1 << index
+    for index, stage in enumerate(model.stages):
+        for chain in fuse(model, stage):
+            if needed_by[chain.output]:
+                inputs, plan = [Buffer(name) for name in chain.inputs], None
+                if isinstance(chain.head, Conv):
+                    inputs[0] = Buffer(chain.inputs[0], chain.head.centre)
+                    plan = plan_conv(model, chain, chain.head, target)
+                yield _Work(index, needed_by[chain.output], chain, inputs, plan)
+
+
+def _lay_out(model: Model, work: list[_Work], lanes: int) -> dict[Buffer, Layout]:
+    """Each buffer has room for the whole vectors that its writers store, and the halo that its readers need."""
+    layouts: dict[Buffer, Layout] = {}
+    for item in work:
+        for buffer in item.inputs:
+            if buffer.tensor == IMAGE:
+                layouts.setdefault(
+                    buffer, Layout(model.preprocessing.shape, False, model.preprocessing.channels)
+                )
+        if item.plan:
+            source = layouts[item.inputs[0]]
+            top, left, bottom, right = map(max, source.halo, item.plan.halo)
+            layouts[item.inputs[0]] = replace(source, halo=(top, left, bottom, right))
+        output, tensor = Buffer(item.chain.output), model.tensors[item.chain.output]
+        channels = item.chain.channels or range(tensor.shape[2])
+        pitch = round_up(channels.start + round_up(len(channels), lanes), lanes)
+        layouts[output] = Layout(tensor.shape, tensor.encoding.is_float, pitch)
+    return layouts

@@ -2,45 +2,51 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from edgesift.compiler.code import F32, I8, I32, Code, Index, Value, vector
 from edgesift.compiler.epilogue import Epilogue, trace
-from edgesift.compiler.formula import Formula, Step, Term
 from edgesift.compiler.fusion import Chain
-from edgesift.compiler.layout import Constants, Layout
+from edgesift.compiler.layout import Constants, Layout, padded, round_up
 from edgesift.compiler.targets import Target
 from edgesift.compiler.tiling import Axis
-from edgesift.model import AveragePool, Model, Pool, Window
+from edgesift.model import MaxPool, Model, Pool, Window
 
 
 @dataclass(frozen=True)
 class SweepKernel:
     label: str
+    columns: Axis
     blocks: Axis
     epilogue: Epilogue
-    window: Window | None
-    averages: int | None
-    """For average pooling: the offset of a table with each position's zero point total and multiplier."""
+    window: Window | None = None
+    averages: int | None = None
+    """For average pooling: the offset of a table of each position's area and share."""
+    zero_points: int = 0
 
     workspace_bytes = 0
 
     def emit(self, code: Code) -> None:
         rows, columns, _ = self.epilogue.output.shape
-        with code.loop(rows) as row, code.loop(columns) as column, code.loop(self.blocks.count) as block:
+        with (
+            code.loop(rows) as row,
+            code.loop(self.columns.count) as x,
+            code.loop(self.blocks.count) as block,
+        ):
+            column = self.columns.start(code, x)
             channel = code.linear(self.blocks.start(code, block), self.epilogue.lanes)
+            places = list(product([0], range(self.columns.step), range(self.blocks.step)))
             if self.window is None:
-                heads = [None] * self.blocks.step
+                heads = [None] * len(places)
             elif self.averages is None:
                 heads = self._largest(code, self.window, row, column, channel)
             else:
                 entry = code.at(code.arguments[0], self.averages, (row, 8 * columns), (column, 8))
                 heads = self._means(code, self.window, row, column, channel, entry)
-            self.epilogue.emit(
-                code, row, column, channel, {(0, 0, index): head for index, head in enumerate(heads)}
-            )
+            self.epilogue.emit(code, row, column, channel, dict(zip(places, heads, strict=True)))
 
     def _largest(self, code: Code, window: Window, row: Index, column: Index, channel: Index) -> list[Value]:
         lanes, source = self.epilogue.lanes, self.epilogue.inputs[0]
@@ -72,8 +78,12 @@ class SweepKernel:
                         total, code.ir.zext(code.load(vector(I8, lanes), place), integers)
                     )
         if not source.is_float:
-            zeros = code.broadcast(I32, entry, lanes)
-            sums = {index: code.ir.sitofp(code.ir.sub(total, zeros), floats) for index, total in sums.items()}
+            area = code.broadcast(I32, entry, lanes)
+            for index, total in sums.items():
+                zeros = code.load(
+                    integers, code.at(code.arguments[0], self.zero_points, (channel, 4), 4 * lanes * index)
+                )
+                sums[index] = code.ir.sitofp(code.ir.sub(total, code.ir.mul(zeros, area)), floats)
         multiplier = code.broadcast(F32, code.at(entry, 4), lanes)
         return [code.ir.fmul(total, multiplier) for total in sums.values()]
 
@@ -96,25 +106,28 @@ class SweepKernel:
 def sweep_kernel(
     model: Model, chain: Chain, layouts: Sequence[Layout], constants: Constants, target: Target
 ) -> SweepKernel:
-    op, lanes = chain.head, target.lanes
-    vectors = -(-layouts[0].shape[2] // lanes)
-    blocks = Axis(vectors, min(4, 1 << (vectors.bit_length() - 1)))
+    op, (_, columns, channels) = chain.head, layouts[0].shape
+    vectors = -(-channels // target.lanes)
+    epilogue = trace(model, chain, layouts, constants, target)
     if not isinstance(op, Pool):
-        return SweepKernel(
-            "elementwise", blocks, trace(model, chain, layouts, constants, lanes, None), None, None
+        blocks = Axis(
+            vectors, min((4, 2, 1), key=lambda step: round_up(vectors, step) + (vectors < step) * 4)
         )
+        return SweepKernel("elementwise", Axis(columns, min(columns, 8 // blocks.step)), blocks, epilogue)
+    kernel = SweepKernel(
+        "pooling",
+        Axis(columns, 1),
+        Axis(vectors, min(4, 1 << (vectors.bit_length() - 1))),
+        epilogue,
+        op.window,
+    )
+    if isinstance(op, MaxPool):
+        return kernel
     source = model.tensors[op.inputs[0]]
-    reach = np.inf if source.encoding.is_float else 255
-
-    def head(formula: Formula) -> Term:
-        if isinstance(op, AveragePool):
-            return formula.term(Step("head"), reach * float(op.rescaling(source)))
-        return formula.term(Step("head"), reach).centred(source.encoding) * op.rescaling(source)
-
-    averages = None
-    if isinstance(op, AveragePool):
-        zeros = (op.window.areas_inside(source.shape) * source.encoding.zero_point).astype(np.int32)
-        averages = constants.add(np.stack([zeros, op.multipliers(source).view(np.int32)], axis=-1))
-    return SweepKernel(
-        "pooling", blocks, trace(model, chain, layouts, constants, lanes, head), op.window, averages
+    areas = op.window.areas(source.shape, with_padding=False).astype(np.int32)
+    zero_points = np.broadcast_to(source.encoding.zero_points, channels).astype(np.int32)
+    return replace(
+        kernel,
+        averages=constants.add(np.stack([areas, op.shares(source.shape).view(np.int32)], axis=-1)),
+        zero_points=constants.add(padded(zero_points, vectors * target.lanes)),
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from llvmlite import binding
 
+from edgesift.compiler.narrowing import Narrowing, narrow_by_packing, narrow_portably
 from edgesift.compiler.products import ByteDot, PairedBytes, Product, WidenedBytes
 from edgesift.errors import EdgesiftError
 
@@ -20,6 +21,7 @@ class Target:
     """LLVM's names for what the CPU must have."""
     byte_products: tuple[Product, ...]
     """Ways to multiply int8 weights, fastest first. The last must take any weights."""
+    narrow: Narrowing = narrow_by_packing
     winograd: bool = False
 
     def machine(self) -> Any:
@@ -50,7 +52,7 @@ TARGETS = {
             (PairedBytes(run=4), PairedBytes(run=2), PairedBytes(run=1), WidenedBytes()),
             winograd=True,
         ),
-        Target("generic", 4, 16, (), (WidenedBytes(),), winograd=True),
+        Target("generic", 4, 16, (), (WidenedBytes(),), narrow_portably, winograd=True),
     )
 }
 """Fastest first."""

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from edgesift.compiler.code import I8, I16, I32, I64, Code, Index, Value, splat, vector
-from edgesift.compiler.epilogue import Epilogue, conv_epilogue
+from edgesift.compiler.epilogue import Epilogue, trace
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout, in_blocks, padded, round_up
 from edgesift.compiler.nest import pooled_floats
@@ -45,7 +45,7 @@ class WinogradPlan:
         )
 
     def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
-        self._model, self._chain, self._op, self._lanes = model, chain, op, target.lanes
+        self._model, self._chain, self._op, self._target = model, chain, op, target
         self.halo = op.padding
         shape = model.tensors[chain.output].shape
         self._rows, self._columns = (Axis(shape[axis], _PATCH // chain.pooling[axis]) for axis in (0, 1))
@@ -62,7 +62,7 @@ class WinogradPlan:
         self.cycles, self._batches, self._blocks = min(choices, key=lambda choice: choice[0])
 
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "WinogradKernel":
-        op, lanes = self._op, self._lanes
+        op, lanes = self._op, self._target.lanes
         channels = self._blocks.length * lanes
         both_axes = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM)
         weights = (both_axes @ op.weights.reshape(len(op.weights), 9, -1).astype(np.float32)).astype(np.int16)
@@ -76,7 +76,7 @@ class WinogradPlan:
             batches=self._batches,
             blocks=self._blocks,
             taps=DenseTaps(Halves(), lanes, self._blocks.step, transformed, (1, 1), 1, self._words),
-            epilogue=conv_epilogue(self._model, self._chain, op, layouts, constants, lanes),
+            epilogue=trace(self._model, self._chain, layouts, constants, self._target),
             bias=constants.add(padded(bias.astype(np.int32), channels)),
             weights=constants.add(in_blocks(words, self._blocks.starts(), self._blocks.step, lanes)),
         )

@@ -7,10 +7,27 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from edgesift.model import IMAGE, Add, Affine, Array, AveragePool, Conv, MaxPool, Model, Op, Relu, Window
+from edgesift.model import (
+    IMAGE,
+    Activation,
+    Add,
+    Affine,
+    Array,
+    AveragePool,
+    Concat,
+    Conv,
+    Elementwise,
+    MaxPool,
+    Model,
+    Multiply,
+    Op,
+    Relu,
+    Window,
+)
 
-_OPSET = 17
-_IR_VERSION = 8
+_OPSET = 22
+"""The first whose `ceil_mode` drops a window that starts on padding."""
+_IR_VERSION = 10
 
 
 def to_onnx(model: Model, stage: int, quantized: bool = True, batch: int | str = "N") -> onnx.ModelProto:
@@ -44,6 +61,7 @@ class _Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self._flat: set[str] = set()
+        self._stored: dict[str, str] = {}
         image = self._node("Cast", self._node("Transpose", "pixels", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
         self.real = {IMAGE: image}
         """For each of the model's tensors, the ONNX value that holds it as real numbers."""
@@ -51,29 +69,30 @@ class _Graph:
     def add(self, op: Op) -> None:
         value = self._compute(op)
         if self._quantized and not op.encoding.is_float:
-            encoding = np.float32(op.encoding.scale), np.uint8(op.encoding.zero_point)
-            stored = self._node("QuantizeLinear", value, *encoding)
-            value = self._node("DequantizeLinear", stored, *encoding)
+            encoding = _per_axis(op.encoding.scales, op.encoding.zero_points)
+            stored = self._stored[op.name] = self._node("QuantizeLinear", value, *encoding, axis=1)
+            value = self._node("DequantizeLinear", stored, *encoding, axis=1)
         self.real[op.name] = value
 
     def _compute(self, op: Op) -> str:
         # Dense layers become matrix products, which runtimes are quicker at, and their outputs stay (N, C).
         source = self._model.tensors[op.inputs[0]]
         dense = isinstance(op, Conv) and op.groups == 1 and op.window.covers(source.shape)
-        if dense or (isinstance(op, Relu | Add | Affine) and self._flat.issuperset(op.inputs)):
+        if dense or (isinstance(op, Elementwise) and self._flat.issuperset(op.inputs)):
             self._flat.add(op.name)
         flat = op.name in self._flat
-        inputs = [
-            self._node("Unsqueeze", self.real[name], np.array([2, 3]))
-            if name in self._flat and not flat
-            else self.real[name]
-            for name in op.inputs
-        ]
+        inputs = [self.real[name] if flat else self._as_maps(name, self.real[name]) for name in op.inputs]
         match op:
             case Conv():
                 return self._conv(op, inputs[0], dense)
             case Add():
                 return self._node("Add", *inputs)
+            case Multiply():
+                return self._node("Mul", *inputs)
+            case Concat():
+                return self._node("Concat", *inputs, axis=1)
+            case Activation():
+                return self._activation(op, inputs[0])
             case Affine():
                 shape = (-1,) if flat else (-1, 1, 1)
                 return self._node(
@@ -92,21 +111,41 @@ class _Graph:
                     "AveragePool", *inputs, count_include_pad=int(op.count_padding), **_window(op.window)
                 )
 
+    def _activation(self, op: Activation, value: str) -> str:
+        if op.function == "hard_swish":
+            return self._node("HardSwish", value)
+        if op.function == "hard_sigmoid":
+            return self._node("HardSigmoid", value, alpha=1 / 6, beta=0.5)
+        gate = self._node("Sigmoid", value)
+        return self._node("Mul", value, gate) if op.function == "silu" else gate
+
     def _conv(self, op: Conv, value: str, dense: bool) -> str:
-        source = self._model.tensors[op.inputs[0]]
+        encoding = self._model.tensors[op.inputs[0]].encoding
         if op.centre:
             value = self._node("Sub", value, np.array(op.centre, np.float32).reshape(-1, 1, 1))
-        weights = op.weights.transpose(0, 3, 1, 2)
+        # An int8 layer's weights hold its input's scales: either the input sheds them or the weights do.
+        weights = op.weights
+        if op.inputs[0] in self._stored:
+            value = self._node(
+                "DequantizeLinear",
+                self._stored[op.inputs[0]],
+                *_per_axis(np.float32(1), encoding.zero_points),
+                axis=1,
+            )
+            value = value if dense else self._as_maps(op.inputs[0], value)
+        elif not self._quantized:
+            weights = weights / op.per_weight(encoding.scales)
+        weights = weights.transpose(0, 3, 1, 2)
         weights = weights.reshape(len(weights), -1) if dense else weights
         scales = np.ones(len(weights), np.float32) if op.weight_scales is None else op.weight_scales
-        operands = [
-            self._scaled(weights, scales),
-            self._scaled(op.bias, scales * np.float32(source.encoding.scale)),
-        ]
+        operands = [self._scaled(weights, scales), self._scaled(op.bias, scales)]
         if not dense:
             return self._node("Conv", value, *operands, group=op.groups, **_window(op.window))
         value = value if op.inputs[0] in self._flat else self._node("Flatten", value)
         return self._node("Gemm", value, *operands, transB=1)
+
+    def _as_maps(self, name: str, value: str) -> str:
+        return self._node("Unsqueeze", value, np.array([2, 3])) if name in self._flat else value
 
     def _scaled(self, array: Array, scales: Array) -> str | Array:
         if self._quantized and array.dtype != np.float32:
@@ -126,4 +165,11 @@ class _Graph:
 
 
 def _window(window: Window) -> dict[str, Any]:
-    return {"kernel_shape": window.size, "strides": window.stride, "pads": window.padding}
+    rounding = {"ceil_mode": 1} if window.ceil else {}
+    return {"kernel_shape": window.size, "strides": window.stride, "pads": window.padding, **rounding}
+
+
+def _per_axis(scales: Array | np.generic, zero_points: Array) -> list[Array]:
+    """As two scalars if all channels agree, otherwise as two arrays of one length."""
+    pair = np.broadcast_arrays(scales, zero_points)
+    return [np.asarray(array[0]) if all(np.ptp(each) == 0 for each in pair) else array for array in pair]

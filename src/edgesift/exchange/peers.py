@@ -9,8 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
-
 from edgesift.model import Array
 
 # All three report usage to their makers unless told otherwise before they are imported.

@@ -2,7 +2,21 @@
 
 from edgesift.model.file import load_model, save_model
 from edgesift.model.model import Model
-from edgesift.model.ops import IMAGE, Add, Affine, AveragePool, Conv, Elementwise, MaxPool, Op, Pool, Relu
+from edgesift.model.ops import (
+    IMAGE,
+    Activation,
+    Add,
+    Affine,
+    AveragePool,
+    Concat,
+    Conv,
+    Elementwise,
+    MaxPool,
+    Multiply,
+    Op,
+    Pool,
+    Relu,
+)
 from edgesift.model.stage import SPEEDS, Speed, Stage, Threshold, exit_for
 from edgesift.model.tensor import FLOAT, Array, Encoding, Shape, Tensor
 from edgesift.model.window import Window
@@ -11,15 +25,18 @@ __all__ = [
     "FLOAT",
     "IMAGE",
     "SPEEDS",
+    "Activation",
     "Add",
     "Affine",
     "Array",
     "AveragePool",
+    "Concat",
     "Conv",
     "Elementwise",
     "Encoding",
     "MaxPool",
     "Model",
+    "Multiply",
     "Op",
     "Pool",
     "Relu",

@@ -1,6 +1,7 @@
 """The meaning of every op, in plain NumPy. Compiled code is right when it agrees with this file.
 
-Integer sums are exact. Every other step is one float32 operation, in the order written here. The only freedom
+Integer sums are exact. Every other step is one float32 operation, in the order written here and in the
+ops' `apply`. The only freedom
 left to a back end is the order of the sums in a float convolution or a float average.
 """
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgesift.model.model import Model
-from edgesift.model.ops import IMAGE, AveragePool, Conv, MaxPool, Op
+from edgesift.model.ops import IMAGE, AveragePool, Concat, Conv, MaxPool, Op
 from edgesift.model.stage import Speed
 from edgesift.model.tensor import Array, Encoding, Tensor
 from edgesift.model.window import Window
@@ -42,47 +43,53 @@ def evaluate(model: Model, pixels: Array, ops: Iterable[Op]) -> dict[str, Array]
 
 
 def store(value: Array, encoding: Encoding) -> Array:
-    """Floats stay as they are. For uint8: round half to even, add the zero point and saturate."""
+    """Floats stay as they are. For uint8: add the zero point, round half to even and saturate."""
     if encoding.is_float:
         return value
-    stored: Array = np.clip(np.rint(value) + encoding.zero_point, 0, 255).astype(np.uint8)
+    stored: Array = np.rint(value + encoding.zero_points).clip(0, 255).astype(np.uint8)
     return stored
 
 
 def _compute(op: Op, stored: Sequence[Array], sources: Sequence[Tensor]) -> Array:
-    source = sources[0]
     values = [
-        x.astype(np.float32) - tensor.encoding.zero_point for x, tensor in zip(stored, sources, strict=True)
+        x if tensor.encoding.is_float else x.astype(np.float32) - tensor.encoding.zero_points
+        for x, tensor in zip(stored, sources, strict=True)
     ]
-    result: Array
     match op:
         case Conv():
-            result = _accumulate(op, stored[0], source).astype(np.float32) * op.multipliers(source)
+            values = [_accumulate(op, stored[0], sources[0]).astype(np.float32, copy=False)]
         case MaxPool():
-            result = _windows(values[0], op.window, fill=-np.inf).max(axis=(3, 4)) * op.rescaling(source)
+            values = [_windows(values[0], op.window, fill=-np.inf).max(axis=(3, 4))]
         case AveragePool():
             sums = _windows(values[0], op.window).sum(axis=(3, 4), dtype=np.float64)
-            result = sums.astype(np.float32) * op.multipliers(source)[..., None]
-        case _:
-            result = op.apply(values, sources)
-    return result
+            values = [sums.astype(np.float32) * op.shares(sources[0].shape)[..., None]]
+        case Concat():
+            parts = zip(op.parts(sources).values(), values, sources, strict=True)
+            return np.concatenate([part.apply([value], [source]) for part, value, source in parts], axis=-1)
+    return op.apply(values, sources)
 
 
 def _accumulate(op: Conv, stored: Array, source: Tensor) -> Array:
     """bias + Σ weight × (input − zero point). float64 holds every int32 exactly, and multiplies quickly."""
-    dtype = np.float32 if op.is_float else np.float64
-    windows = _windows(stored.astype(dtype) - op.zero_points(source).astype(dtype), op.window)
-    groups = zip(
-        np.split(windows, op.groups, axis=-1), np.split(op.weights.astype(dtype), op.groups), strict=True
-    )
-    sums = [np.tensordot(patches, weights, axes=((3, 4, 5), (1, 2, 3))) for patches, weights in groups]
-    total: Array = np.concatenate(sums, axis=-1) + op.bias
+    values = stored if op.is_float else (stored - op.zero_points(source)).astype(np.float64)
+    windows = _windows(values, op.window)
+    weights = op.weights.astype(values.dtype, copy=False)
+    if op.groups == 1:
+        sums = np.tensordot(windows, weights, axes=((3, 4, 5), (1, 2, 3)))
+    else:
+        by_group = weights.reshape(op.groups, -1, *weights.shape[1:]).transpose(2, 3, 0, 1, 4).copy()
+        sums = np.einsum("nyxrcgi,rcgoi->nyxgo", windows.reshape(*windows.shape[:5], op.groups, -1), by_group)
+    total: Array = sums.reshape(*windows.shape[:3], -1) + op.bias
     return total
 
 
 def _windows(values: Array, window: Window, fill: float = 0) -> Array:
     """(N, H, W, C) as (N, rows, columns, window rows, window columns, C)."""
+    rows, columns = window.positions(values.shape[1:])
     top, left, bottom, right = window.padding
-    padded = np.pad(values, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=fill)
-    views = sliding_window_view(padded, window.size, axis=(1, 2))  # type: ignore[call-overload]
-    return np.moveaxis(views[:, :: window.stride[0], :: window.stride[1]], 3, -1)
+    if window.ceil:
+        bottom, right = bottom + window.stride[0], right + window.stride[1]
+    if top or left or bottom or right:
+        values = np.pad(values, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=fill)
+    views = sliding_window_view(values, window.size, axis=(1, 2))  # type: ignore[call-overload]
+    return np.moveaxis(views[:, :: window.stride[0], :: window.stride[1]][:, :rows, :columns], 3, -1)

@@ -10,7 +10,7 @@ import numpy as np
 from edgesift.errors import ModelError
 from edgesift.model.ops import IMAGE, Op
 from edgesift.model.stage import Speed, Stage, exit_for
-from edgesift.model.tensor import FLOAT, PIXELS, StoredArray, Tensor, require
+from edgesift.model.tensor import PIXELS, StoredArray, Tensor, require
 from edgesift.preprocessing import Preprocessing
 
 MAX_STAGES = 16
@@ -43,9 +43,9 @@ class Model:
         for index, stage in enumerate(self.stages):
             logits = self.tensors[stage.logits]
             require(
-                logits == Tensor((1, 1, count), FLOAT),
+                logits.shape == (1, 1, count) and logits.encoding.is_plain_float,
                 f"stage {index} must end in {count} unscaled float logits, not "
-                f"{logits.encoding.dtype} of {logits.shape} at scale {logits.encoding.scale}",
+                f"{logits.encoding.dtype} of {logits.shape}",
             )
 
     @cached_property
@@ -62,6 +62,7 @@ class Model:
                     require(name in tensors, f"its input {name!r} is not written before it")
                 shape = op.output_shape(*(tensors[name] for name in op.inputs))
                 require(math.prod(shape) <= MAX_TENSOR_VALUES, f"an output of {shape} has over 2^27 values")
+                op.encoding.check(shape[2])
             except ModelError as error:
                 raise ModelError(f"op {op.name!r}: {error}") from None
             tensors[op.name] = Tensor(shape, op.encoding)

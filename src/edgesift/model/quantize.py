@@ -1,63 +1,90 @@
 """From a float model to int8: weights by channel, activations by tensor, normalisation folded away."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from edgesift.model.model import Model
-from edgesift.model.ops import IMAGE, Affine, Conv, Elementwise, MaxPool, Op
-from edgesift.model.ranges import Observed, observe
+from edgesift.model.ops import IMAGE, Affine, Concat, Conv, Elementwise, MaxPool, Op
+from edgesift.model.ranges import observe
 from edgesift.model.runs import RUN_LIMIT, run_peaks, spans
 from edgesift.model.tensor import FLOAT, MIN_SCALE, PIXELS, Array, Encoding, require
+
+_OWN_RANGE_SHARE, _OWN_RANGE_SHARE_WHEN_MIXED = 0.8, 0.5
 
 
 def quantize(model: Model, pixels: Array) -> Model:
     """The int8 form of a float model, with ranges from a few hundred real images (N, H, W, C)."""
-    require(all(op.encoding == FLOAT for op in model.ops), "only a float model can be quantised")
-    require(len(pixels), "quantising needs at least one image")
-    observed = observe(model, pixels)
-    encodings = _choose_encodings(model, observed)
-    folded = {op.name: op for op in model.ops if isinstance(op, Affine) and _can_fold(model, op)}
+    return Quantizer(model, pixels).quantize()
 
-    def convert(op: Op) -> Op:
-        op = replace(op, encoding=encodings[op.name])
-        if not isinstance(op, Conv):
-            return op
-        if op.inputs[0] in folded:
-            op = _fold_normalisation(op, folded[op.inputs[0]])
-        source = op.inputs[0]
-        return _round_weights(
-            op, encodings[source], observed[source].channel_means - np.array(op.centre or 0)
+
+class Quantizer:
+    """Looks at the images once, and then makes int8 models that keep any chosen layers in float."""
+
+    def __init__(self, model: Model, pixels: Array) -> None:
+        require(all(op.encoding.is_plain_float for op in model.ops), "only a float model can be quantised")
+        require(len(pixels), "quantising needs at least one image")
+        self._model = model
+        self._observed = observe(model, pixels)
+
+    def quantize(self, keep_float: Collection[str] = ()) -> Model:
+        """A layer in `keep_float` reads floats, and so do the other layers that read the same tensor."""
+        model = self._model
+        encodings = self._encodings(keep_float)
+        folded = {
+            op.name: op
+            for op in model.ops
+            if isinstance(op, Affine) and not encodings[op.name].is_float and _can_fold(model, op)
+        }
+
+        def convert(op: Op) -> Op:
+            op = replace(op, encoding=encodings[op.name])
+            if not isinstance(op, Conv) or encodings[op.inputs[0]].is_float:
+                return op
+            if op.inputs[0] in folded:
+                op = _fold_normalisation(op, folded[op.inputs[0]])
+            scales, means = encodings[op.inputs[0]].scales, self._observed[op.inputs[0]].means
+            op = replace(op, weights=op.weights * op.per_weight(scales))
+            return _round_weights(op, means / scales - np.array(op.centre or 0))
+
+        stages = (
+            replace(stage, ops=tuple(convert(op) for op in stage.ops if op.name not in folded))
+            for stage in model.stages
         )
+        return replace(model, stages=tuple(stages))
 
-    stages = (
-        replace(stage, ops=tuple(convert(op) for op in stage.ops if op.name not in folded))
-        for stage in model.stages
-    )
-    return replace(model, stages=tuple(stages))
-
-
-def _choose_encodings(model: Model, observed: dict[str, Observed]) -> dict[str, Encoding]:
-    """uint8 between layers. A value that only feeds the next elementwise step stays float, in its reader's units."""
-    logits = {stage.logits for stage in model.stages}
-    encodings = {IMAGE: PIXELS}
-    has_float_input: set[str] = set()
-    for op in reversed(model.ops):
-        readers = model.readers[op.name]
-        reader = readers[0] if len(readers) == 1 else None
-        if op.name in logits:
-            encodings[op.name] = FLOAT
-        elif isinstance(reader, MaxPool):
-            encodings[op.name] = encodings[reader.name]
-        elif isinstance(reader, Elementwise) and reader.name not in has_float_input:
-            has_float_input.add(reader.name)
-            encodings[op.name] = Encoding("float32", encodings[reader.name].scale)
-        else:
-            encodings[op.name] = observed[op.name].encoding()
-    for op in model.ops:
-        if isinstance(op, MaxPool) and op.name not in logits:
-            encodings[op.name] = encodings[op.inputs[0]]
-    return encodings
+    def _encodings(self, keep_float: Collection[str]) -> dict[str, Encoding]:
+        """uint8 between layers. A value that only feeds the next elementwise step stays float, in that one's units."""
+        model = self._model
+        plain = {stage.logits for stage in model.stages} | {
+            op.inputs[0] for op in model.ops if op.name in keep_float
+        }
+        encodings = {IMAGE: PIXELS}
+        has_float_input: set[str] = set()
+        for op in reversed(model.ops):
+            readers, shape = model.readers[op.name], model.tensors[op.name].shape
+            reader = readers[0] if len(readers) == 1 else None
+            if op.name in plain or (
+                isinstance(reader, Elementwise) and model.tensors[reader.name].shape != shape
+            ):
+                encodings[op.name] = FLOAT
+            elif isinstance(reader, MaxPool):
+                encodings[op.name] = encodings[reader.name]
+            elif (
+                isinstance(reader, Elementwise)
+                and reader.name not in has_float_input
+                and not isinstance(op, Concat)
+            ):
+                has_float_input.add(reader.name)
+                encodings[op.name] = Encoding("float32", encodings[reader.name].scales)
+            else:
+                # A channel's scale moves into the weights that read it. That is free where they read no other
+                # channel; where they do, faint channels leave those weights less of their own range.
+                mixed = any(isinstance(reader, Conv) and reader.weights.shape[3] > 1 for reader in readers)
+                share = _OWN_RANGE_SHARE_WHEN_MIXED if mixed else _OWN_RANGE_SHARE
+                encodings[op.name] = self._observed[op.name].encoding(share)
+        return encodings
 
 
 def _can_fold(model: Model, op: Affine) -> bool:
@@ -82,10 +109,10 @@ def _fold_normalisation(conv: Conv, normalisation: Affine) -> Conv:
     )
 
 
-def _round_weights(conv: Conv, source: Encoding, input_means: Array) -> Conv:
+def _round_weights(conv: Conv, input_means: Array) -> Conv:
     magnitudes = np.abs(conv.weights).reshape(len(conv.weights), -1)
-    # A channel whose weights all but vanished must still hold its bias in 32 bits.
-    needed = (np.abs(conv.bias) / source.scale + 255 * magnitudes.sum(axis=1)) / 2**30
+    # A channel whose weights all but vanished must not blow up its bias, nor a very wide one its sum.
+    needed = np.maximum(np.abs(conv.bias) / 2**22, 255 * magnitudes.sum(axis=1) / 2**30)
     scales = np.maximum.reduce([magnitudes.max(axis=1) / 127, needed, np.full(len(needed), MIN_SCALE)])
     scales = _bound_runs(conv.weights, scales.astype(np.float32))
     weights = np.rint(conv.weights / scales[:, None, None, None])
@@ -93,7 +120,7 @@ def _round_weights(conv: Conv, source: Encoding, input_means: Array) -> Conv:
     drift = ((weights * scales[:, None, None, None] - conv.weights) * conv.per_weight(input_means)).sum(
         axis=(1, 2, 3)
     )
-    bias = np.rint((conv.bias - drift) / (scales.astype(np.float64) * source.scale))
+    bias = np.rint((conv.bias - drift) / scales.astype(np.float64))
     return replace(conv, weights=weights.astype(np.int8), bias=bias.astype(np.int32), weight_scales=scales)
 
 

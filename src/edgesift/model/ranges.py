@@ -1,6 +1,6 @@
 """What a float model's tensors hold on real images, and the 8-bit encodings that fit them."""
 
-from collections import defaultdict
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,44 +10,41 @@ from edgesift.model.model import Model
 from edgesift.model.tensor import MAX_SCALE, MIN_SCALE, Array, Encoding, require
 
 _BATCH_VALUES = 2**24
-_SAMPLE_VALUES = 2**18
-_HISTOGRAM_BINS = 4096
+_FAINTEST = 1e-3
+"""No channel's range counts as less than this share of the widest."""
 
 
 @dataclass(frozen=True)
 class Observed:
-    sample: Array
-    channel_means: Array
+    """By channel."""
 
-    def encoding(self) -> Encoding:
-        """The uint8 encoding with the least squared error. It clips outliers where that pays."""
-        low, high = min(float(self.sample.min()), 0.0), max(float(self.sample.max()), 0.0)
-        require(np.isfinite(high - low), "the network gives values that are not finite")
-        if high - low < 255 * MIN_SCALE:
+    lows: Array
+    highs: Array
+    means: Array
+
+    def encoding(self, own_share: float) -> Encoding:
+        """Each channel's range lies between the whole tensor's (at 0) and its own (at 1), geometrically."""
+        require(np.isfinite(self.highs - self.lows).all(), "the network gives values that are not finite")
+        below, above = (
+            np.maximum(ends, _FAINTEST * ends.max()) ** own_share * ends.max() ** (1 - own_share)
+            for ends in (np.maximum(-self.lows, 0), np.maximum(self.highs, 0))
+        )
+        if (above + below).max() < 255 * MIN_SCALE:
             return Encoding("uint8")
-        counts, edges = np.histogram(self.sample[self.sample != 0], _HISTOGRAM_BINS, (low, high))
-        values = (edges[:-1] + edges[1:]) / 2
-        kept = np.geomspace(1, 0.1, 24)
-        lows, highs = (np.ravel(ends) for ends in np.meshgrid(np.unique(low * kept), np.unique(high * kept)))
-        clipped = values - np.clip(values, lows[:, None], highs[:, None])
-        errors = clipped**2 @ counts + ((highs - lows) / 255) ** 2 / 12 * counts.sum()
-        best = errors.argmin()
-        scale = float(np.float32(np.clip((highs[best] - lows[best]) / 255, MIN_SCALE, MAX_SCALE)))
-        return Encoding("uint8", scale, min(255, round(-lows[best] / scale)))
+        scales = np.clip((above + below) / 255, MIN_SCALE, MAX_SCALE).astype(np.float32)
+        return Encoding("uint8", scales, np.minimum(np.rint(below / scales), 255).astype(np.uint8))
 
 
 def observe(model: Model, pixels: Array) -> dict[str, Observed]:
-    """Run the interpreter on uint8 images (N, H, W, C), keeping a random sample of each tensor."""
-    random = np.random.default_rng(0)
-    batch = max(1, _BATCH_VALUES // sum(int(np.prod(tensor.shape)) for tensor in model.tensors.values()))
-    samples, sums = defaultdict(list), defaultdict(list)
+    """Run the interpreter on uint8 images (N, H, W, C)."""
+    batch = max(1, _BATCH_VALUES // sum(math.prod(tensor.shape) for tensor in model.tensors.values()))
+    observed = {name: Observed(np.array(np.inf), np.array(-np.inf), np.array(0.0)) for name in model.tensors}
     for start in range(0, len(pixels), batch):
         for name, values in evaluate(model, pixels[start : start + batch], model.ops).items():
-            share = 1 + _SAMPLE_VALUES * len(values) // len(pixels)
-            flat = values.ravel()
-            samples[name].append(flat if flat.size <= share else flat[random.integers(flat.size, size=share)])
-            sums[name].append(values.mean(axis=(1, 2), dtype=np.float32).sum(axis=0))
-    return {
-        name: Observed(np.concatenate(samples[name]), np.sum(sums[name], axis=0) / len(pixels))
-        for name in samples
-    }
+            rows, before = values.reshape(-1, values.shape[-1]), observed[name]
+            observed[name] = Observed(
+                np.minimum(before.lows, rows.min(axis=0)),
+                np.maximum(before.highs, rows.max(axis=0)),
+                before.means + rows.mean(axis=0, dtype=np.float32) * len(values) / len(pixels),
+            )
+    return observed

@@ -1,8 +1,10 @@
 """What a tensor holds. Every tensor is one image's activations, laid out (height, width, channels)."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
@@ -25,7 +27,8 @@ def _array_named(name: object, info: ValidationInfo) -> Array:
 
 def _name_array(array: Array, info: SerializationInfo) -> str:
     arrays: Any = info.context
-    name = str(len(arrays))
+    # Named by content, so that equal arrays, such as the scales that neighbouring ops share, are stored once.
+    name = hashlib.sha256(repr((array.dtype.name, array.shape)).encode() + array.tobytes()).hexdigest()[:16]
     arrays[name] = array
     return name
 
@@ -39,25 +42,53 @@ def require(condition: object, rule: str) -> None:
         raise ModelError(rule)
 
 
-@dataclass(frozen=True)
+def check_array(what: str, array: Array, dtype: str, shape: tuple[int, ...]) -> None:
+    require(
+        array.dtype == dtype and array.shape == shape,
+        f"{what} must be {dtype} of shape {shape}, not {array.dtype} of {array.shape}",
+    )
+    require(dtype != "float32" or np.isfinite(array).all(), f"{what} must be finite")
+
+
+def check_scales(what: str, scales: Array, shape: tuple[int, ...]) -> None:
+    check_array(what, scales, "float32", shape)
+    require(MIN_SCALE <= scales.min() <= scales.max() <= MAX_SCALE, f"{what} must be 2^-30 to 2^30")
+
+
+@dataclass(frozen=True, eq=False)
 class Encoding:
-    """A stored number x stands for the real value scale × (x − zero_point)."""
+    """A stored number x stands for scale × (x − zero point). Each array has one entry, or one for each channel."""
 
     dtype: Literal["uint8", "float32"] = "float32"
-    scale: float = 1.0
-    zero_point: int = 0
-
-    def __post_init__(self) -> None:
-        require(MIN_SCALE <= self.scale <= MAX_SCALE, f"a scale must be 2^-30 to 2^30, not {self.scale}")
-        highest = 0 if self.is_float else 255
-        require(
-            0 <= self.zero_point <= highest,
-            f"the zero point of {self.dtype} must be 0 to {highest}, not {self.zero_point}",
-        )
+    scales: StoredArray = field(default_factory=lambda: np.ones(1, np.float32))
+    zero_points: StoredArray = field(default_factory=lambda: np.zeros(1, np.uint8))
 
     @property
     def is_float(self) -> bool:
         return self.dtype == "float32"
+
+    @property
+    def is_plain_float(self) -> bool:
+        return self.same_as(FLOAT)
+
+    def same_as(self, other: "Encoding") -> bool:
+        alike = (self.scales == other.scales).all() and (self.zero_points == other.zero_points).all()
+        return self.dtype == other.dtype and bool(alike)
+
+    def part(self, first: int, count: int) -> "Encoding":
+        """The encoding of some neighbouring channels."""
+        arrays = (
+            array if len(array) == 1 else array[first : first + count]
+            for array in (self.scales, self.zero_points)
+        )
+        return Encoding(self.dtype, *arrays)
+
+    def check(self, channels: int) -> None:
+        check_scales("scales", self.scales, (1 if self.scales.size == 1 else channels,))
+        check_array(
+            "zero points", self.zero_points, "uint8", (1 if self.zero_points.size == 1 else channels,)
+        )
+        require(not (self.is_float and self.zero_points.any()), "floats must have no zero point")
 
 
 FLOAT = Encoding()

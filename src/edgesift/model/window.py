@@ -16,6 +16,8 @@ class Window:
     size: tuple[int, int]
     stride: tuple[int, int] = (1, 1)
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
+    ceil: bool = False
+    """Add a last position that hangs over the end, if it starts on the input (PyTorch's `ceil_mode`)."""
 
     def __post_init__(self) -> None:
         require(
@@ -29,22 +31,32 @@ class Window:
 
     def positions(self, shape: Shape) -> tuple[int, int]:
         """The rows and columns of the output."""
-        rows, columns = (
-            (shape[axis] + self.padding[axis] + self.padding[axis + 2] - self.size[axis]) // self.stride[axis]
-            + 1
-            for axis in (0, 1)
-        )
+        rows, columns = (self._count(axis, shape[axis]) for axis in (0, 1))
         require(min(rows, columns) >= 1, f"a window of {self.size} does not fit an input of {shape[:2]}")
         return rows, columns
+
+    def _count(self, axis: int, length: int) -> int:
+        steps, left = divmod(
+            length + self.padding[axis] + self.padding[axis + 2] - self.size[axis], self.stride[axis]
+        )
+        overhangs = self.ceil and left > 0 and (steps + 1) * self.stride[axis] < self.padding[axis] + length
+        return steps + 1 + overhangs
 
     def covers(self, shape: Shape) -> bool:
         """Whether the window is exactly the whole input, as in a dense layer or global pooling."""
         return self.size == shape[:2] and not any(self.padding)
 
-    def areas_inside(self, shape: Shape) -> Array:
-        """For each output position, how many of the window's taps fall on the input."""
+    def areas(self, shape: Shape, with_padding: bool) -> Array:
+        """For each output position, how many taps fall on the input, or on the input and its padding."""
+        window, area = self, shape
+        if with_padding:
+            top, left, bottom, right = self.padding
+            window, area = (
+                Window(self.size, self.stride),
+                (top + shape[0] + bottom, left + shape[1] + right, 1),
+            )
         rows, columns = (
-            [len(self.taps_inside(axis, position, shape)) for position in range(count)]
+            [len(window.taps_inside(axis, position, area)) for position in range(count)]
             for axis, count in enumerate(self.positions(shape))
         )
         return np.outer(rows, columns)
