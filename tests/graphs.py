@@ -208,3 +208,16 @@ def random_int8_model(seed, weights="quantised"):
             op.weights[:] = random.choice(choices, op.weights.shape)
             op.weight_scales[:] *= before / 100
     return model
+
+
+def with_exits(thresholds=(0.6, 0.5)):
+    """A small int8 network with two early exits."""
+    graph = Graph((12, 10, 3), seed=1)
+    trunk = graph.normalised()
+    for index, width in enumerate((8, 16, 24)):
+        trunk = graph.op(Relu, graph.conv(trunk, width, padding=(1, 1, 1, 1)))
+        graph.dense(trunk, 4)
+        if index < 2:
+            graph.end_stage(stop=None if thresholds[index] is None else Threshold(thresholds[index]))
+    model = graph.model()
+    return quantize(model, random_pixels(model, 16))

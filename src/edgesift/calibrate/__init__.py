@@ -1,17 +1,28 @@
 """Temperatures, and stop rules with a statistical bound on what they lose."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from edgesift.calibrate.precision import Precision, precision_of, with_precision
 from edgesift.calibrate.temperature import fit_temperature
 from edgesift.calibrate.thresholds import boldest_safe_threshold
-from edgesift.images import LabelledImages
-from edgesift.model import Array, Model, Threshold
+from edgesift.images import LabelledImages, Splits
+from edgesift.model import Array, Model, Threshold, save_model
 from edgesift.runtime import Classifier, load
 from edgesift.runtime.evaluation import labels_for
 
-__all__ = ["calibrate"]
+__all__ = ["Precision", "calibrate", "finish"]
+
+
+def finish(model: Model, splits: Splits, precision: Precision, path: Path) -> None:
+    """Quantise a float model, calibrate it and save it. Its notes say which precision it got."""
+    model = calibrate(with_precision(model, splits, precision), splits.validation, splits.calibration)
+    save_model(
+        replace(model, seen=splits.fingerprints, notes={**model.notes, "precision": precision_of(model)}),
+        path,
+    )
 
 
 def calibrate(model: Model, validation: LabelledImages, calibration: LabelledImages) -> Model:

@@ -5,8 +5,28 @@ import sys
 
 from edgesift.errors import EdgesiftError
 
-COMMANDS = ("demo", "train", "predict", "eval", "inspect", "bench", "export", "serve", "send", "receive")
-EXTRAS = {"torch": "train", "onnx": "onnx", "onnxruntime": "bench", "openvino": "bench", "nncf": "bench"}
+COMMANDS = (
+    "demo",
+    "train",
+    "convert",
+    "predict",
+    "eval",
+    "inspect",
+    "bench",
+    "report",
+    "export",
+    "serve",
+    "send",
+    "receive",
+)
+EXTRAS = {
+    "torch": "train",
+    "timm": "train",
+    "onnx": "onnx",
+    "onnxruntime": "bench",
+    "openvino": "bench",
+    "nncf": "bench",
+}
 USER_MISTAKE = 2
 
 

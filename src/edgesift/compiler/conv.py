@@ -61,7 +61,7 @@ class DirectPlan:
     @property
     def cycles(self) -> float:
         """An estimate, for a layer that is not depthwise."""
-        return self.tiling.cycles * self._spans[0].nbytes / WORD_BYTES
+        return self.tiling.cycles * (self._spans.nbytes // len(self._spans) // WORD_BYTES)
 
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> ConvKernel:
         op, tile, lanes = self._op, self.tiling.tile, self._target.lanes

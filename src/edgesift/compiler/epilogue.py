@@ -46,8 +46,8 @@ class Epilogue:
         @cache
         def corner(index: int) -> Value:
             layout = self.inputs[index]
-            pixel = (0, 0) if layout.shape[:2] == (1, 1) else (row, column)
-            return layout.address(code, inputs[index], *pixel, channel)
+            y, x = (0, 0) if layout.shape[:2] == (1, 1) else (row, column)
+            return layout.address(code, inputs[index], y, x, channel)
 
         @cache
         def varies(index: int) -> bool:

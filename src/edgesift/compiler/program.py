@@ -5,7 +5,7 @@
 It returns the stage that answered, and each stage that ran leaves its logits in the scratch memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +44,8 @@ class Program:
     weights: bytearray
 
 
-def build_program(schedule: Schedule) -> Program:
+def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lambda code: None) -> Program:
+    """`around_calls` can add code before and after each kernel, to time it."""
     module, weights = ir.Module(), Constants()
     code = Code(module, "classify", I32, [POINTER] * 4)
     constants, scratch, plan, image = code.arguments
@@ -60,7 +61,9 @@ def build_program(schedule: Schedule) -> Program:
         if call.kernel not in functions:
             functions[call.kernel] = _function(module, f"kernel{len(functions)}", call.kernel, len(arguments))
         with code.ir.if_then(code.ir.icmp_unsigned("!=", code.ir.and_(wanted, I32(call.needed_by)), I32(0))):
+            around_calls(code)
             code.ir.call(functions[call.kernel], arguments)
+            around_calls(code)
 
     def return_if(condition: Value, index: int) -> None:
         with code.ir.if_then(condition):

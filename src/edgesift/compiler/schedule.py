@@ -40,6 +40,8 @@ class Buffer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    layer: str
+    """The first op of the chain that it serves."""
     kernel: Kernel
     constants: Constants
     buffers: tuple[Buffer, ...]
@@ -90,7 +92,14 @@ class Schedule:
             if buffer.tensor == IMAGE and not any(call.buffers[0] == buffer for call in self.calls):
                 needed_by = reduce(or_, (reader.needed_by for reader in work if buffer in reader.inputs))
                 self._add_writer(
-                    Call(ImageKernel(self._layouts[buffer]), Constants(), (buffer,), item.stage, needed_by)
+                    Call(
+                        item.chain.head.name,
+                        ImageKernel(self._layouts[buffer]),
+                        Constants(),
+                        (buffer,),
+                        item.stage,
+                        needed_by,
+                    )
                 )
 
     def _add_chain(self, item: _Work) -> None:
@@ -106,7 +115,14 @@ class Schedule:
         self.labels[chain.head.name] = kernel.label
         self._add_writer(
             Call(
-                kernel, constants, buffers, item.stage, item.needed_by, kernel.workspace_bytes, channels.start
+                chain.head.name,
+                kernel,
+                constants,
+                buffers,
+                item.stage,
+                item.needed_by,
+                kernel.workspace_bytes,
+                channels.start,
             )
         )
 
@@ -122,12 +138,15 @@ class Schedule:
             )
             padding = Constants()
             padding.add(np.tile(padded(pixel, layout.pitch), HaloKernel.pixels(layout)))
-            self.calls.append(Call(HaloKernel(layout), padding, (buffer,), call.stage, call.needed_by))
+            self.calls.append(
+                Call(call.layer, HaloKernel(layout), padding, (buffer,), call.stage, call.needed_by)
+            )
 
     def _place_buffers(self) -> None:
         lives: dict[Buffer | Call, range] = {}
         for moment, call in enumerate(self.calls):
-            for key in (*call.buffers, call) if call.workspace_bytes else call.buffers:
+            keys: list[Buffer | Call] = [*call.buffers, call] if call.workspace_bytes else [*call.buffers]
+            for key in keys:
                 lives[key] = range(lives[key].start if key in lives else moment, moment + 1)
         for stage in self.model.stages:
             lives[Buffer(stage.logits)] = range(lives[Buffer(stage.logits)].start, len(self.calls))

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
-from edgesift.model import Array
+from edgesift.exchange.onnx_out import to_onnx
+from edgesift.model import Array, Model
+from edgesift.runtime.timing import Workload
 
 # All three report usage to their makers unless told otherwise before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
@@ -18,10 +20,29 @@ import nncf
 import onnx
 import onnxruntime
 import openvino
+from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
 Peer = Callable[[Array], Array]
 """Takes one input, without its batch axis, and gives logits that the next call overwrites."""
+
+
+def peer_workloads(model: Model, pixels: Array) -> dict[str, Workload]:
+    """The model's last exit in each peer, on uint8 images (N, H, W, C).
+
+    They get the image normalised and channels first, as they like it, and are not charged for that.
+    """
+    network = onnx.shape_inference.infer_shapes(
+        to_onnx(model, len(model.stages) - 1, quantized=False, batch=1)
+    )
+    start = next((node.input[0] for node in network.graph.node if node.op_type in ("Conv", "Gemm")), "pixels")
+    extractor = onnx.utils.Extractor(network)
+    prepare = ReferenceEvaluator(extractor.extract_model(["pixels"], [start]))
+    inputs = np.ascontiguousarray(
+        np.concatenate([prepare.run(None, {"pixels": image[None]})[0] for image in pixels])
+    )
+    rest = extractor.extract_model([start], ["logits"])
+    return {name: (peer, list(inputs)) for name, peer in peers(rest, inputs).items()}
 
 
 def peers(network: onnx.ModelProto, inputs: Array) -> dict[str, Peer]:

@@ -39,7 +39,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     """Read a model, after checking its checksum and every shape, scale and range in it."""
     try:
         description, arrays = _read(Path(path))
-        return _adapter().validate_python(description, context=arrays)
+        return _adapter().validate_python(description, context=arrays, extra="forbid")
     except ValidationError as error:
         raise ModelError(f"{path}: {first_problem(error)}") from None
     except EdgesiftError as error:

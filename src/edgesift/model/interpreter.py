@@ -91,5 +91,5 @@ def _windows(values: Array, window: Window, fill: float = 0) -> Array:
         bottom, right = bottom + window.stride[0], right + window.stride[1]
     if top or left or bottom or right:
         values = np.pad(values, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=fill)
-    views = sliding_window_view(values, window.size, axis=(1, 2))  # type: ignore[call-overload]
+    views = sliding_window_view(values, window.size, axis=(1, 2))
     return np.moveaxis(views[:, :: window.stride[0], :: window.stride[1]][:, :rows, :columns], 3, -1)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from edgesift.errors import ModelError
-from edgesift.model.ops import IMAGE, Op
+from edgesift.model.ops import IMAGE, Activation, Conv, Op
 from edgesift.model.stage import Speed, Stage, exit_for
 from edgesift.model.tensor import PIXELS, StoredArray, Tensor, require
 from edgesift.preprocessing import Preprocessing
@@ -76,6 +76,19 @@ class Model:
             for name in op.inputs:
                 readers[name].append(op)
         return readers
+
+    def describe(self, op: Op) -> str:
+        """What an op is, in a word or three."""
+        source = self.tensors[op.inputs[0]].shape
+        match op:
+            case Conv() if op.groups == 1 and op.window.covers(source):
+                return "dense"
+            case Conv():
+                return f"{'depthwise' if op.groups == source[2] > 1 else 'conv'} {op.window.size[0]}×{op.window.size[1]}"
+            case Activation():
+                return op.function.replace("_", " ")
+            case _:
+                return op.kind.replace("_", " ")
 
     def exits(self, speed: Speed) -> tuple[int, ...]:
         """The stages that may answer at a speed, in order."""

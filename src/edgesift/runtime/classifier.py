@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgesift import images
+from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.targets import host_target
 from edgesift.errors import EdgesiftError, ImageError
 from edgesift.model import SPEEDS, Array, Model, Speed, costs, load_model
@@ -56,7 +57,7 @@ class Classifier:
             self.target, self._engine = target, Reference(model)
         else:
             chosen = host_target(target)
-            self.target, self._engine = chosen.name, Native(model, chosen)
+            self.target, self._engine = chosen.name, Native(Schedule(model, chosen))
         self._shape = model.preprocessing.shape
         self._outputs = len(model.classes)
         self._images_per_thread = 1 + _MACS_PER_THREAD // (1 + costs.macs(model, model.ops))
@@ -77,6 +78,8 @@ class Classifier:
         if not (type(pixels) is np.ndarray and pixels.dtype is _UINT8 and pixels.flags.c_contiguous):
             pixels = self._checked(pixels, (3, 4))
         shape = pixels.shape
+        logits: Array
+        exits: Array
         if shape == self._shape:
             logits, exits = np.empty(self._outputs, _FLOAT32), np.empty((), _INT32)
         elif shape[1:] == self._shape:

@@ -1,23 +1,22 @@
 """Compiled code with the memory that it runs in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from edgesift.compiler.code import Code
 from edgesift.compiler.jit import compile_for_python
 from edgesift.compiler.layout import ALIGNMENT
 from edgesift.compiler.program import build_program, make_plan
 from edgesift.compiler.schedule import Schedule
-from edgesift.compiler.targets import Target
-from edgesift.model import SPEEDS, Array, Model, Speed
+from edgesift.model import SPEEDS, Array, Speed
 
 
 class Native:
     """Trusts its caller to pass contiguous arrays of the right shapes."""
 
-    def __init__(self, model: Model, target: Target) -> None:
-        schedule = Schedule(model, target)
-        program = build_program(schedule)
+    def __init__(self, schedule: Schedule, around_calls: Callable[[Code], None] = lambda code: None) -> None:
+        model, program = schedule.model, build_program(schedule, around_calls)
         self._model = model
         self._call = compile_for_python(program, schedule)
         self._weights = _aligned(len(program.weights))

@@ -121,6 +121,6 @@ def _sigmoid(x: V, scales: Array) -> V:
     """Within 0.00001, and the same on every CPU, as a maths library's exp would not be."""
     t = (x * (scales * _STRETCH).astype(np.float32)).clip(-_EDGE, _EDGE)
     square = t * t
-    above = ((square + _P[0]) * square + _P[1]) * t
+    above: V = ((square + _P[0]) * square + _P[1]) * t
     below = ((square + _Q[0]) * square + _Q[1]) * square + _Q[2]
     return above / below + np.float32(0.5)

@@ -1,0 +1,58 @@
+"""edgesift bench"""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgesift.cli.options import AsJson, ModelPath
+from edgesift.cli.output import print_json, print_table
+
+_IMAGES, _NOISE_IMAGES, _PEER_IMAGES = 200, 8, 32
+
+
+def command(
+    model: ModelPath,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="Real images, which speed auto needs.")
+    ] = None,
+    with_peers: Annotated[
+        bool, typer.Option("--peers", help="Also time ONNX Runtime and OpenVINO on the whole network.")
+    ] = False,
+    target: Annotated[str | None, typer.Option(help="A slower target than this CPU's best.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time one image on one thread, called from Python."""
+    import numpy as np
+
+    from edgesift.cli.unseen import unseen_images
+    from edgesift.model import SPEEDS
+    from edgesift.runtime import load
+    from edgesift.runtime.timing import Workload, race
+
+    classifier = load(model, target)
+    shape, stages = classifier.model.preprocessing.shape, len(classifier.model.stages)
+    if data:
+        pixels = unseen_images(classifier.model, data).images.spread(_IMAGES).pixels(slice(None))
+    else:
+        pixels = np.random.default_rng(0).integers(256, size=(_NOISE_IMAGES, *shape), dtype=np.uint8)
+    # Noise says nothing of how often real images stop early.
+    speeds = [speed for speed in SPEEDS if data or speed != "auto"] if stages > 1 else ["slow"]
+    workloads: dict[str, Workload] = {
+        speed: (partial(classifier.run, speed=speed), list(pixels)) for speed in speeds
+    }
+    if with_peers:
+        from edgesift.exchange.peers import peer_workloads
+
+        workloads |= peer_workloads(classifier.model, pixels[:: max(1, len(pixels) // _PEER_IMAGES)])
+    times = race(workloads)
+    own = {speed: times.pop(speed) for speed in speeds}
+    if as_json:
+        print_json({"latency_us": own["slow"], "speeds": own, "peers": times, "target": classifier.target})
+        return
+    rows = {f"edgesift {speed} ({classifier.target})": time for speed, time in own.items()} | times
+    print_table(
+        ("runtime", "µs an image", "against slow"),
+        [(name, f"{time:,.1f}", f"{time / own['slow']:.2f}×") for name, time in rows.items()],
+    )

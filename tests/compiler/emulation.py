@@ -1,0 +1,89 @@
+"""Runs a target's program on a CPU that lacks its instructions, by defining each x86 intrinsic in portable IR.
+
+Tiles, packing, layouts and operand order are the target's own. The definitions follow Intel's manual.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgesift.compiler.code import I8, I16, I32, Code, splat, vector
+from edgesift.compiler.schedule import Schedule
+from edgesift.compiler.targets import TARGETS, host_target, host_targets
+from edgesift.runtime import native
+
+
+def _sums_of(code, products, count):
+    lanes = products.type.count
+    total = code.pick(products, range(0, lanes, count))
+    for first in range(1, count):
+        total = code.ir.add(total, code.pick(products, range(first, lanes, count)))
+    return total
+
+
+def _saturate(code, value, low, high, element):
+    kind, lanes = value.type.element, value.type.count
+    clamped = code.minimum(code.maximum(value, splat(kind, lanes, low)), splat(kind, lanes, high))
+    return code.ir.trunc(clamped, vector(element, lanes))
+
+
+def _byte_products(code, unsigned, signed):
+    wide = vector(I32, unsigned.type.count)
+    return code.ir.mul(code.ir.zext(unsigned, wide), code.ir.sext(signed, wide))
+
+
+def _word_products(code, a, b):
+    wide = vector(I32, a.type.count)
+    return code.ir.mul(code.ir.sext(a, wide), code.ir.sext(b, wide))
+
+
+def _pack(code, a, b, low, high, element):
+    """Each 128 bits of the result hold those bits of `a`, then those of `b`."""
+    lanes, block = a.type.count, 128 // a.type.element.width
+    order = [
+        side + first + lane
+        for first in range(0, lanes, block)
+        for side in (0, lanes)
+        for lane in range(block)
+    ]
+    return _saturate(code, code.pick(a, order, b), low, high, element)
+
+
+INTRINSICS = {
+    "vpdpbusd": lambda code, total, a, b: code.ir.add(total, _sums_of(code, _byte_products(code, a, b), 4)),
+    "pmadd.ub.sw": lambda code, a, b: _saturate(
+        code, _sums_of(code, _byte_products(code, a, b), 2), -32768, 32767, I16
+    ),
+    "pmadd.wd": lambda code, a, b: _sums_of(code, _word_products(code, a, b), 2),
+    "packssdw": lambda code, a, b: _pack(code, a, b, -32768, 32767, I16),
+    "packuswb": lambda code, a, b: _pack(code, a, b, 0, 255, I8),
+}
+
+
+def _emulated_call(original):
+    def call(code, name, returns, *arguments):
+        if not name.startswith("llvm.x86."):
+            return original(code, name, returns, *arguments)
+        module, stand_in = code.function.module, name.replace("llvm.", "emulated.")
+        if stand_in not in module.globals:
+            body = Code(module, stand_in, returns, [argument.type for argument in arguments])
+            body.ir.ret(next(rule for key, rule in INTRINSICS.items() if key in name)(body, *body.arguments))
+        return original(code, stand_in, returns, *arguments)
+
+    return call
+
+
+def engine_for(model, name, monkeypatch):
+    """Native code for a target: the real thing where this CPU can run it."""
+    target = TARGETS[name]
+    with monkeypatch.context() as patch:
+        if name not in host_targets():
+            patch.setattr(Code, "call", _emulated_call(Code.call))
+            target = replace(target, features=host_target().features)
+        return native.Native(Schedule(model, target))
+
+
+def run(engine, model, pixels, speed="auto"):
+    logits, exits = np.empty((len(pixels), len(model.classes)), np.float32), np.empty(len(pixels), np.int32)
+    engine.run(pixels, logits, exits, speed)
+    return logits, exits
