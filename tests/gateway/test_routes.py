@@ -133,10 +133,15 @@ def test_a_form_upload_is_told_what_to_send(served):
     assert reply.refuses(415, "--data-binary")
 
 
-def test_a_small_file_that_would_unpack_to_a_huge_image_is_refused(served):
-    file = io.BytesIO()
-    Image.new("1", (8000, 7000)).save(file, "PNG")
-    assert served.call("POST", "/v1/frames", file.getvalue()).refuses(413, "50 megapixels")
+def test_a_huge_image_is_taken_only_if_it_can_shrink_as_it_is_decoded(served):
+    def post(kind, **options):
+        file = io.BytesIO()
+        Image.new("1", (8000, 7000)).save(file, kind, **options)
+        return served.call("POST", "/v1/frames", file.getvalue())
+
+    assert post("PNG").refuses(413, "50 megapixels")
+    assert post("JPEG", progressive=True).refuses(413, "50 megapixels")
+    assert post("JPEG").status == 202
 
 
 def test_an_oversized_frame_is_refused_before_it_is_sent_or_as_it_streams(served):

@@ -3,13 +3,13 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from edgesift.gateway.errors import UnavailableError
 from edgesift.gateway.limits import MIB
+from edgesift.gateway.workers import Workers, settle
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -21,7 +21,7 @@ SHRINK_ABOVE_BYTES = 32 * MIB
 class Committer:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._thread = ThreadPoolExecutor(1, "edgesift-outbox")
+        self._thread = Workers(1)
         self._waiting: list[tuple[Job, asyncio.Future[Any]]] = []
         self._draining: asyncio.Task[None] | None = None
 
@@ -38,16 +38,14 @@ class Committer:
     async def aclose(self) -> None:
         if self._draining:
             await self._draining
-        self._thread.shutdown()
+        self._thread.close()
 
     async def _drain(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
-            jobs = [job for job, _ in batch]
-            outcomes = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, jobs)
+            outcomes = await self._thread.run(partial(self._commit, [job for job, _ in batch]))
             for (_, future), outcome in zip(batch, outcomes, strict=True):
-                if not future.cancelled():
-                    (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)
+                settle(future, outcome)
         self._draining = None
 
     def _commit(self, jobs: list[Job]) -> list[Any]:
@@ -72,7 +70,7 @@ class Committer:
 
     async def shrink(self) -> None:
         """Give the disk its space back once a long backlog has gone."""
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._shrink)
+        await self._thread.run(self._shrink)
 
     def _shrink(self) -> None:
         # VACUUM copies what is left, so it is quick only when next to nothing is.

@@ -6,8 +6,8 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 
 from edgesift.errors import EdgesiftError
@@ -18,13 +18,14 @@ from edgesift.gateway.metrics import Metrics
 from edgesift.gateway.outbox import Frame, Outbox
 from edgesift.gateway.routing import Router, Subscription, fit_to_classes
 from edgesift.gateway.schema import connect
+from edgesift.gateway.workers import Workers
 from edgesift.runtime import Classifier
 
 MAX_WORKERS = 8
 
 
 class Gateway:
-    def __init__(self, router: Router, outbox: Outbox, committer: Committer, workers: Executor) -> None:
+    def __init__(self, router: Router, outbox: Outbox, committer: Committer, workers: Workers) -> None:
         self.metrics = Metrics()
         self._router = router
         self._outbox = outbox
@@ -40,7 +41,7 @@ class Gateway:
         """Classify a frame. If anyone wants it, it is on the disk when this returns."""
         started = time.perf_counter()
         frame = Frame(next(self._ids), source, time.time(), image)
-        decision = await asyncio.get_running_loop().run_in_executor(self._workers, self._router.decide, image)
+        decision = await self._workers.run(partial(self._router.decide, image))
         reached = await self._committer.run(self._outbox.store, frame, decision) if decision.wanted_by else []
         for subscription in reached:
             self._wake(subscription.key)
@@ -95,7 +96,9 @@ class Gateway:
 
     async def piece(self, frame_id: str, start: int) -> tuple[bytes, int]:
         """A frame's next bytes from `start` (0, or where the last piece ended), and its whole size."""
-        return await self._committer.run(self._outbox.piece, frame_id, start)
+        if found := await self._committer.run(self._outbox.piece, frame_id, start):
+            return found
+        raise GatewayError(f"no frame {frame_id[:80]!r} is waiting: nobody wanted it, or all have it", 404)
 
     async def acknowledge(self, name: str, ids: Sequence[str]) -> int:
         """How many of these frames were waiting. Other ids are ignored, so a retry is harmless."""
@@ -134,7 +137,7 @@ class Gateway:
 async def open_gateway(classifier: Classifier, database: Path) -> AsyncIterator[Gateway]:
     # At least two, so that one large photo does not hold up every other frame.
     threads = min(max(classifier.threads, 2), MAX_WORKERS)
-    with closing(connect(database)) as connection, ThreadPoolExecutor(threads, "edgesift-worker") as workers:
+    with closing(connect(database)) as connection, closing(Workers(threads)) as workers:
         outbox = Outbox(connection, database)
         router = Router(classifier, [_carried_over(stored, classifier) for stored in outbox.subscriptions()])
         async with aclosing(Committer(connection)) as committer:

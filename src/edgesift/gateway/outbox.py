@@ -92,17 +92,13 @@ class Outbox:
         columns = [column[0] for column in rows.description]
         return [Delivery(**dict(zip(columns, row, strict=True))) for row in rows]
 
-    def piece(self, frame_id: str, start: int) -> tuple[bytes, int]:
+    def piece(self, frame_id: str, start: int) -> tuple[bytes, int] | None:
         """The piece of a frame that begins at byte `start`, and the size of the whole."""
-        row = self._execute(
+        row: tuple[bytes, int] | None = self._execute(
             "SELECT data, size FROM frames JOIN pieces ON frame = frames.key WHERE id = ? AND start = ?",
             (frame_id, start),
         ).fetchone()
-        if row is None:
-            raise GatewayError(
-                f"no frame {frame_id[:80]!r} is waiting: nobody wanted it, or all have it", 404
-            )
-        return row[0], row[1]
+        return row
 
     def acknowledge(self, subscription: Subscription, ids: Sequence[str]) -> int:
         return self._execute(

@@ -1,0 +1,60 @@
+"""Threads that work for the event loop, without an executor's second future and wake-up for every job."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Workers:
+    def __init__(self, count: int) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = SimpleQueue()
+        self._done: deque[tuple[asyncio.Future[Any], Any]] = deque()
+        self._loop_was_told = False
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def run(self, job: Callable[[], Value]) -> asyncio.Future[Value]:
+        future = self._loop.create_future()
+        self._jobs.put((job, future))
+        return future
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._jobs.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self) -> None:
+        for job, future in iter(self._jobs.get, None):
+            if not future.cancelled():
+                self._done.append((future, _outcome(job)))
+            # An idle thread must not keep a photo alive.
+            del job, future
+            # One wake-up serves all the results that come before the loop looks.
+            if not self._loop_was_told:
+                self._loop_was_told = True
+                self._loop.call_soon_threadsafe(self._hand_over)
+
+    def _hand_over(self) -> None:
+        self._loop_was_told = False
+        while self._done:
+            settle(*self._done.popleft())
+
+
+def settle(future: asyncio.Future[Any], outcome: Any) -> None:
+    if not future.cancelled():
+        (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)
+
+
+def _outcome(job: Callable[[], Any]) -> Any:
+    try:
+        return job()
+    except Exception as error:
+        return error
