@@ -1,0 +1,36 @@
+"""edgesift report"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgesift.cli.options import DataPath, ModelPath
+from edgesift.cli.output import printable, tell
+from edgesift.cli.unseen import unseen_images
+from edgesift.errors import EdgesiftError
+from edgesift.files import check_writable, replacing
+
+
+def command(
+    model: ModelPath,
+    data: DataPath,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="The HTML file to write.")],
+) -> None:
+    """Write one web page on a model's accuracy, mistakes and speed, from images that it has not seen."""
+    check_writable(output)
+    for role, source in (("model", model), ("data", data)):
+        if output.exists() and source.exists() and output.samefile(source):
+            raise EdgesiftError(f"cannot write {output}: it is the {role} itself")
+
+    from edgesift.report import Origin, render_report
+    from edgesift.runtime import load
+
+    classifier = load(model)
+    unseen = unseen_images(classifier.model, data)
+    tell(f"scoring and timing on {len(unseen.images):,} images")
+    origin = Origin(model.name, data.resolve().name, unseen.already_seen, len(unseen.skipped))
+    page = render_report(classifier, unseen.images, origin)
+    with replacing(output) as file:
+        file.write(page)
+    print(printable(f"{output}: open it in a web browser"))

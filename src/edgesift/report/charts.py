@@ -1,0 +1,50 @@
+"""Scales and lines for the page's charts."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from edgesift.report.forwarding import Curve
+
+_INTERVALS = 4
+_GRID = 200
+
+
+@dataclass(frozen=True)
+class Axis:
+    ticks: list[float]
+
+    @classmethod
+    def covering(cls, low: float, high: float) -> Self:
+        """An axis with a few round ticks, of which the first and last are its ends."""
+        step = round_up((high - low) / (_INTERVALS + 1))
+        return cls([step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)])
+
+    def place(self, value: float) -> float:
+        """In per cent of the axis's length."""
+        return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
+
+
+def round_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(digit * power for digit in (1, 2, 5, 10) if digit * power >= value)
+
+
+def widest_share(curve: Curve) -> float:
+    """Where a curve's chart ends. On a scale up to 100%, a rare class's would hug the left edge."""
+    return min(1, round_up(1.25 * max(curve.top1_share, curve.share_for_wanted_recall)))
+
+
+def polyline(curve: Curve) -> str:
+    """The curve's corners in a box of 100 × 100, running on past its right edge."""
+    x, y = np.append(0, curve.shares / widest_share(curve)), 1 - np.append(0, curve.recalls)
+    end = int(np.searchsorted(x, 1, side="right")) + 1
+    points = np.rint(_GRID * np.column_stack([x, y])[:end]).astype(int)
+    points = points[np.append(True, np.diff(points, axis=0).any(axis=1))]
+    steps = np.diff(points, axis=0)
+    turns = steps[:-1, 0] * steps[1:, 1] != steps[:-1, 1] * steps[1:, 0]
+    corners = points[np.r_[True, turns, True]] * 100 / _GRID
+    return " ".join(f"{across:g},{down:g}" for across, down in corners.tolist())

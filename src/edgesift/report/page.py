@@ -1,0 +1,79 @@
+"""Measures a model and fills in the page."""
+
+from dataclasses import dataclass
+
+import jinja2
+import numpy as np
+
+from edgesift.images import LabelledImages
+from edgesift.model import costs
+from edgesift.report import charts, wording
+from edgesift.report.accuracy import Accuracy
+from edgesift.report.confusion import confusion
+from edgesift.report.forwarding import WANTED_RECALL, Sweep
+from edgesift.report.mistakes import surest_mistakes
+from edgesift.report.odds import batches_of_odds
+from edgesift.report.speed import measure_layers, measure_settings
+from edgesift.runtime import Classifier, evaluate
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the page calls the model and the data, and how many of the data's images are not on it."""
+
+    model: str
+    data: str
+    already_seen: int = 0
+    skipped: int = 0
+
+
+def render_report(classifier: Classifier, images: LabelledImages, origin: Origin) -> bytes:
+    """The page for these images, which the model should not have seen."""
+    model = classifier.model
+    evaluation = evaluate(classifier, images)
+    sweep, top_odds = Sweep(model.classes, evaluation), np.empty(len(images))
+    for batch, odds in batches_of_odds(classifier, images):
+        sweep.add(evaluation.labels[batch], odds)
+        top_odds[batch] = odds.max(axis=1)
+    class_sizes = np.bincount(evaluation.labels, minlength=len(model.classes))
+    page = (
+        _templates()
+        .get_template("page.html")
+        .render(
+            origin=origin,
+            model=model,
+            target=classifier.target,
+            parameters=costs.parameters(model.ops),
+            accuracy=Accuracy.of(evaluation),
+            largest_class=(model.classes[class_sizes.argmax()], class_sizes.max() / len(images)),
+            untested=[model.classes[label] for label in np.flatnonzero(class_sizes == 0)],
+            confusion=confusion(model.classes, evaluation),
+            mistakes=surest_mistakes(classifier, images, evaluation, top_odds),
+            curves=sweep.curves(),
+            settings=measure_settings(classifier, images, evaluation),
+            layers=measure_layers(classifier, images),
+        )
+    )
+    # A file name that is not UTF-8 holds lone surrogates.
+    return page.encode(errors="replace")
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgesift.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(axis=charts.Axis.covering, wanted_recall=WANTED_RECALL)
+    templates.filters.update(
+        number="{:,}".format,
+        percent=wording.percent,
+        duration=wording.duration,
+        counted=wording.counted,
+        without_folders=wording.without_folders,
+        widest_share=charts.widest_share,
+        polyline=charts.polyline,
+    )
+    return templates

@@ -1,0 +1,94 @@
+"""Accuracy and time for each exit, and time for each layer."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from edgesift.images import LabelledImages
+from edgesift.model import SPEEDS, Array, Speed, exit_for
+from edgesift.report.accuracy import Accuracy
+from edgesift.runtime import Classifier, Evaluation, evaluate, load, time_layers
+from edgesift.runtime.timing import Workload, race
+
+_SECONDS_EACH = 0.5
+_SAMPLE_BYTES = 2**26
+# Only auto's time depends on what the images show.
+_IMAGES_FOR_AUTO, _IMAGES_FOR_AN_EXIT = 200, 16
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One way to run the model."""
+
+    exit: int | None
+    """None for auto, where it can stop early."""
+    speeds: list[Speed]
+    accuracy: Accuracy
+    microseconds: float
+    share_of_auto: float
+    """The share of the images that auto answers in this way."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    kind: str
+    stage: int
+    microseconds: float
+
+
+def measure_settings(classifier: Classifier, images: LabelledImages, auto: Evaluation) -> list[Setting]:
+    """Each exit in order, and then auto if it differs from the last."""
+    model = classifier.model
+    stages = len(model.stages)
+    ways: dict[int | None, tuple[Speed, ...]] = {
+        index: tuple(speed for speed in SPEEDS if model.exits(speed) == (index,)) for index in range(stages)
+    }
+    if len(model.exits("auto")) > 1:
+        ways[None] = ("auto",)
+    pixels = _sample(images, auto)
+    workloads: dict[str, Workload] = {}
+    accuracies = {}
+    for index, speeds in ways.items():
+        runner, speed = (classifier, "auto") if index is None else _ending_at(classifier, index)
+        accuracies[index] = Accuracy.of(auto if "auto" in speeds else evaluate(runner, images, speed))
+        inputs = pixels if index is None else pixels[:_IMAGES_FOR_AN_EXIT]
+        workloads[str(index)] = partial(runner.run, speed=speed), list(inputs)
+    times = race(workloads, _SECONDS_EACH)
+    shares = np.bincount(auto.exits, minlength=stages) / auto.images
+    return [
+        Setting(
+            index, list(speeds), accuracies[index], times[str(index)], 1 if index is None else shares[index]
+        )
+        for index, speeds in ways.items()
+    ]
+
+
+def measure_layers(classifier: Classifier, images: LabelledImages) -> list[Layer]:
+    """In running order."""
+    model = classifier.model
+    ops = {
+        op.name: (model.describe(op), index) for index, stage in enumerate(model.stages) for op in stage.ops
+    }
+    return [
+        Layer(name, *ops[name], time) for name, time in time_layers(classifier, images.pixels([0])[0]).items()
+    ]
+
+
+def _ending_at(classifier: Classifier, index: int) -> tuple[Classifier, Speed]:
+    """What to run for one exit's answers. An exit that no speed names needs a model cut off there."""
+    model = classifier.model
+    for speed in SPEEDS:
+        if speed != "auto" and exit_for(speed, len(model.stages)) == index:
+            return classifier, speed
+    stages = tuple(replace(stage, stop=None) for stage in model.stages[: index + 1])
+    return load(replace(model, stages=stages), classifier.target, classifier.threads), "slow"
+
+
+def _sample(images: LabelledImages, auto: Evaluation) -> Array:
+    """Images that stop at each exit as often as all of them do, in a mixed order."""
+    count = min(len(images), _IMAGES_FOR_AUTO, math.ceil(_SAMPLE_BYTES / images.pixels([0]).size))
+    chosen = np.argsort(auto.exits)[(2 * np.arange(count) + 1) * len(images) // (2 * count)]
+    return images.pixels(np.random.default_rng(0).permutation(chosen))

@@ -1,0 +1,160 @@
+import base64
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import edgesift
+from edgesift.model import Threshold
+from edgesift.report import Origin, render_report
+from tests.report.support import MARKUP, Page, awkward_report, labelled, mirror_model, report, text
+
+CAT, DOG, FOX = range(3)
+# Each image's logits for cat, dog and fox, in tenths, and its label.
+KNOWN = [
+    *[((50, 0, 0), CAT)] * 4,
+    ((10, 20, 0), CAT),
+    *[((0, 50, 0), DOG)] * 2,
+    ((30, 0, 0), DOG),
+    ((0, 0, 40), DOG),
+    ((20, 0, 0), DOG),
+]
+
+
+@pytest.fixture(scope="module")
+def known():
+    return Page(report(mirror_model(["cat", "dog", "fox"]), *zip(*KNOWN, strict=True)))
+
+
+def thumbnails(page):
+    sources = [image.get("src").split(",")[1] for image in page.all("mistakes", "img")]
+    return [np.array(Image.open(io.BytesIO(base64.b64decode(source)))) for source in sources]
+
+
+def test_accuracy_has_wilsons_interval(known):
+    assert [text(tile) for tile in known.all("summary", "p[@class='tile']")][:2] == [
+        "60.0% accuracy probably 31.3% to 83.2%",
+        "4 wrong of 10 test images",
+    ]
+    assert "always answering cat would score 50.0%" in known.text("summary")
+
+
+def test_the_matrix_has_labels_down_and_answers_across(known):
+    assert known.rows("confusion") == [["cat", "4", "1", ""], ["dog", "2", "2", "1"], ["fox", "", "", ""]]
+    assert text(known.all("confusion", "li")[0]) == "dog taken for cat 2 images"
+
+
+def test_mistakes_come_surest_first_with_the_pixels_that_the_model_saw(known):
+    assert [text(caption) for caption in known.all("mistakes", "figcaption")] == [
+        "is dog said fox 96.5% sure",
+        "is dog said cat 90.9% sure",
+        "is dog said cat 78.7% sure",
+        "is cat said dog 66.5% sure",
+    ]
+    assert [pixels.tolist() for pixels in thumbnails(known)[:2]] == [[[0, 0, 40]], [[30, 0, 0]]]
+
+
+def test_recall_against_the_share_forwarded(known):
+    assert known.rows("forwarding") == [
+        ["dog", "5", "40.0%", "30.0%", "60.0%"],
+        ["cat", "5", "80.0%", "60.0%", "70.0%"],
+    ]
+    # By their probability of cat: four cats, two dogs, the last cat and three dogs.
+    assert known.all("forwarding", "polyline")[1].get("points") == "0,100 40,20 60,20 70,0 100,0"
+    dot = known.all("forwarding", "circle")[1]
+    assert (dot.get("cx"), dot.get("cy")) == ("60.0%", "20.0%")
+
+
+def test_a_class_without_images_is_named(known):
+    assert (
+        "No test image for 1 class, so this page cannot say how well the model finds it: fox."
+        in known.text("summary")
+    )
+
+
+def test_one_stage_is_one_row_and_its_layers_add_up(known):
+    assert [row[:2] for row in known.rows("speed")] == [
+        ["0 auto, fast, medium, slow", "60.0% 31.3% to 83.2%"]
+    ]
+    layers = known.rows("layers")
+    assert layers[-1][0] == "head0 dense"
+    assert sum(float(row[3].strip("<>%")) for row in layers) == pytest.approx(100, abs=0.3)
+
+
+def test_every_exit_is_scored_and_auto_uses_the_temperature_of_its_own():
+    stages = [{"stop": Threshold(0.8), "temperature": 2}, {"shift": 1}, {}, {"shift": 1}]
+    model = mirror_model(["no", "yes"], stages)
+    page = Page(report(model, [(60, 0)] * 4 + [(5, 0)], [0, 0, 0, 1, 1]))
+    assert [(row[0], row[1].split()[0], row[3]) for row in page.rows("speed")] == [
+        ("0 fast", "60.0%", "80.0%"),
+        ("1", "40.0%", "0%"),
+        ("2 medium", "60.0%", "0%"),
+        ("3 slow", "40.0%", "20.0%"),
+        ("A auto", "80.0%", ""),
+    ]
+    heights = [float(dot.get("cy").rstrip("%")) for dot in page.all("speed", "circle")]
+    assert heights[4] < heights[0] == heights[2] < heights[1]
+    assert text(page.all("mistakes", "figcaption")[0]) == "is yes said no 95.3% sure"
+
+
+def test_no_mistakes_still_leave_an_interval():
+    page = Page(report(mirror_model(["no", "yes"]), [(255, 0), (0, 255)] * 10, [0, 1] * 10))
+    assert "100% accuracy probably 83.9% to 100%" in page.text("summary")
+    assert "made no mistakes" in page.text("mistakes")
+
+
+@pytest.mark.parametrize(("shape", "shown"), [((8, 20, 3), (8, 20, 3)), ((320, 80, 1), (160, 40))])
+def test_thumbnails_keep_their_proportions(shape, shown):
+    model = mirror_model(["no", "yes"], shape=shape)
+    values = np.full((30, np.prod(shape)), 200)
+    values[:, 1] = 190
+    pictures = thumbnails(Page(report(model, values, [1] * 30)))
+    assert [picture.shape for picture in pictures] == [shown] * 24
+    assert np.median(pictures[0]) == 200
+
+
+def test_a_thousand_classes_and_a_hundred_layers_stay_small():
+    model = mirror_model([f"kind {index}" for index in range(1000)], layers=100)
+    labels = np.r_[np.arange(1000), np.arange(1000), [999] * 5]
+    answers = np.r_[np.arange(1000), np.roll(np.arange(1000), 1), [500] * 5]
+    html = report(model, 90 * np.eye(1000)[answers], labels)
+    page = Page(html)
+    assert len(html) < 250_000
+    matrix = {row[0]: [int(cell.replace(",", "") or 0) for cell in row[1:]] for row in page.rows("confusion")}
+    assert np.shape(list(matrix.values())) == (21, 21)
+    assert sum(map(sum, matrix.values())) == 2005
+    assert matrix["kind 999"][list(matrix).index("kind 500")] == 5
+    assert "980 others" in matrix
+    assert len(page.all("forwarding", "figure")) == 24
+    assert len(page.rows("forwarding")) == 1000
+    assert page.rows("forwarding")[0][:3] == ["kind 999", "7", "14.3%"]
+    assert len(page.rows("layers")) >= 101
+
+
+def test_memory_stays_far_below_that_of_all_the_logits():
+    model = mirror_model([str(index) for index in range(200)])
+    random = np.random.default_rng(0)
+    images = labelled(model, random.integers(99, size=(40_000, 200)), random.integers(200, size=40_000))
+    classifier = edgesift.load(model)
+    tracemalloc.start()
+    try:
+        render_report(classifier, images, Origin("m.sift", "photos"))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 40_000 * 200 * 8
+
+
+def test_users_text_stays_text_and_nothing_is_fetched():
+    page = Page(awkward_report())
+    for section in ("confusion", "mistakes", "forwarding", "layers", "model"):
+        assert MARKUP in page.text(section)
+    assert "ミソサザイ" in page.text("confusion")
+    assert page.root.find(".//script") is None
+    assert page.root.find(".//*[@id='injected']") is None
+    links = [
+        element.get(name) for element in page.root.iter() for name in ("src", "href") if element.get(name)
+    ]
+    assert all(link.startswith(("#", "data:")) for link in links)
