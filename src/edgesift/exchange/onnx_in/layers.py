@@ -1,0 +1,159 @@
+"""Rules for convolutions, matrix products and pooling. Keyword arguments are the nodes' attributes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgesift.exchange.onnx_in.evaluation import padding
+from edgesift.exchange.onnx_in.values import Builder, View
+from edgesift.model import Array, AveragePool, Conv, MaxPool, Relu, Window
+from edgesift.model.tensor import require
+from edgesift.model.window import MAX_STEP
+
+Sides = tuple[int, int, int, int]
+
+
+def conv(
+    graph: Builder,
+    x: View,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (1, 1),
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] = (0, 0, 0, 0),
+    strides: Sequence[int] = (1, 1),
+) -> View:
+    tensor, border = graph.unpadded(x)
+    require(not x.fill, f"its input is padded with {x.fill}, not 0")
+    require(weights.ndim == 4, f"its weights must have four axes, not {weights.shape}")
+    taps = weights.shape[2:]
+    require(tuple(kernel_shape or taps) == taps, f"kernel_shape={kernel_shape} contradicts its weights")
+    size = [(count - 1) * step + 1 for count, step in zip(taps, dilations, strict=True)]
+    require(min(dilations) >= 1 and max(size) <= MAX_STEP, f"dilations={dilations} is out of range")
+    spread = np.zeros((len(weights), *size, weights.shape[1]), np.float32)
+    spread[:, :: dilations[0], :: dilations[1]] = weights.transpose(0, 2, 3, 1)
+    return graph.maps(
+        graph.add(
+            Conv,
+            tensor,
+            weights=spread,
+            bias=np.zeros(len(weights), np.float32) if bias is None else bias,
+            stride=tuple(strides),
+            padding=_together(border, padding(auto_pad, pads, x.cells.shape[2:], size, strides)),
+            groups=group,
+        )
+    )
+
+
+def matmul(graph: Builder, x: View, weights: Array) -> View:
+    """A dense layer, or a 1×1 convolution where the last axis holds each pixel's channels."""
+    x = graph.settled(x)
+    require(
+        weights.ndim == 2 and x.cells.shape[-1:] == weights.shape[:1],
+        f"weights of {weights.shape} do not fit an input of {x.cells.shape}",
+    )
+    shape, (inputs, outputs) = graph.shapes[x.tensor], weights.shape
+    rows = x.cells.reshape(-1, inputs)
+    pixels = rows[:, :1] // shape[2]
+    if len(rows) == 1:
+        pixels, kernel = np.zeros_like(pixels), weights.T[:, np.argsort(rows[0])].reshape(outputs, *shape)
+    else:
+        require(
+            inputs == shape[2] and (rows == pixels * inputs + np.arange(inputs)).all(),
+            "its rows must be the whole input, or the channels of one pixel each",
+        )
+        kernel = weights.T[:, None, None]
+    tensor = graph.add(
+        Conv, x.tensor, weights=np.ascontiguousarray(kernel), bias=np.zeros(outputs, np.float32)
+    )
+    return View(tensor, (pixels * outputs + np.arange(outputs)).reshape(*x.cells.shape[:-1], -1), whole=True)
+
+
+def gemm(
+    graph: Builder,
+    x: View,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,  # noqa: N803
+    transB: int = 0,  # noqa: N803
+) -> View:
+    require(not transA, "transA=1 is not supported")
+    product = matmul(graph, x, weights.T if transB else weights)
+    return graph.scaled(product, alpha, 0.0 if bias is None else beta * bias)
+
+
+def pool(
+    kind: type[MaxPool | AveragePool],
+    graph: Builder,
+    x: View,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] = (1, 1),
+    pads: Sequence[int] = (0, 0, 0, 0),
+    storage_order: int = 0,  # Only orders the indices, which nothing may read.
+    strides: Sequence[int] = (1, 1),
+) -> View:
+    tensor, border = graph.unpadded(x)
+    require(set(dilations) == {1}, f"dilations={dilations} is not supported")
+    require(not ceil_mode or auto_pad != "VALID", "runtimes disagree on ceil_mode=1 with auto_pad=VALID")
+    own = padding(auto_pad, pads, x.cells.shape[2:], kernel_shape, strides)
+    (rows, columns), (down, across) = kernel_shape, strides
+    window = Window((rows, columns), (down, across), _together(border, own), bool(ceil_mode))
+    if any(border):
+        alone = Window(window.size, window.stride, _together([0] * 4, own), window.ceil)
+        require(
+            alone.positions((x.cells.shape[2], x.cells.shape[3], 1))
+            == window.positions(graph.shapes[tensor]),
+            "its last window holds nothing but padding",
+        )
+    if kind is MaxPool:
+        never_wins = x.fill is None or x.fill < -6e4 or (x.fill <= 0 and _is_rectified(graph, tensor))
+        require(never_wins, f"its input is padded with {x.fill}, which is supported only after a ReLU")
+        return graph.maps(graph.add(MaxPool, tensor, window=window))
+    require(not x.fill, f"its input is padded with {x.fill}, not 0")
+    require(count_include_pad or not (any(border) and any(own)), "it counts only a part of its padding")
+    counts = bool(count_include_pad or any(border))
+    return graph.maps(graph.add(AveragePool, tensor, window=window, count_padding=counts))
+
+
+def global_pool(kind: type[MaxPool | AveragePool], graph: Builder, x: View) -> View:
+    return reduce(kind, graph, x, axes=range(2, x.cells.ndim))
+
+
+def reduce(
+    kind: type[MaxPool | AveragePool],
+    graph: Builder,
+    x: View,
+    axes_input: Array | None = None,
+    *,
+    axes: Sequence[int] = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> View:
+    x = graph.settled(x)
+    over = tuple(axes if axes_input is None else axes_input.tolist())
+    if not over and noop_with_empty_axes:
+        return x
+    rows, columns, channels = graph.shapes[x.tensor]
+    low, high = (f(x.cells % channels, axis=over or None, keepdims=bool(keepdims)) for f in (np.min, np.max))
+    require(low.size == channels and (low == high).all(), "it must run over the height and width together")
+    return View(graph.add(kind, x.tensor, window=Window((rows, columns))), low, whole=True)
+
+
+def _together(first: Sequence[int], second: Sequence[int]) -> Sides:
+    top, left, bottom, right = (one + other for one, other in zip(first, second, strict=True))
+    return top, left, bottom, right
+
+
+def _is_rectified(graph: Builder, tensor: str) -> bool:
+    op = graph.ops[tensor]
+    return isinstance(op, Relu) or (isinstance(op, MaxPool) and _is_rectified(graph, op.inputs[0]))

@@ -1,0 +1,115 @@
+"""Reads an ONNX file into the nodes that its logits depend on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import NodeProto, external_data_helper, inliner, numpy_helper
+
+from edgesift.errors import ModelError
+from edgesift.model import Array
+from edgesift.model.tensor import require
+
+OLDEST_OPSET = 11
+MAX_BYTES = 2**31
+_QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "MatMulNBits")
+_SQUASHES = ("Softmax", "LogSoftmax", "Sigmoid")
+_KEEP_ORDER = ("Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    nodes: list[NodeProto]
+    """In running order, up to the logits."""
+    squash: NodeProto | None
+    """The final Softmax, LogSoftmax or Sigmoid, which the model leaves out."""
+    weights: dict[str, Array]
+    input: onnx.ValueInfoProto
+    logits: str
+    opset: int
+
+    @property
+    def dimensions(self) -> list[int | None]:
+        """The input's, with None for a free one."""
+        return [max(axis.dim_value, 0) or None for axis in self.input.type.tensor_type.shape.dim]
+
+
+def read_network(path: Path) -> Network:
+    model = _load(path)
+    graph = model.graph
+    opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 0)
+    newest = onnx.defs.onnx_opset_version()
+    require(opset >= OLDEST_OPSET, f"its opset is {opset}: export it again with {OLDEST_OPSET} or later")
+    require(opset <= newest, f"its opset is {opset}, but the onnx package knows only {newest}: upgrade that")
+    for node in graph.node:
+        require(
+            not any(word in node.op_type for word in _QUANTISED),
+            f"it is quantised already ({describe(node)}): convert the float network that it came from",
+        )
+    with _damage():
+        weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    inputs = [each for each in graph.input if each.name not in weights]
+    for kind, values in (("input", inputs), ("output", graph.output)):
+        names = [each.name for each in values]
+        require(len(names) == 1, f"a classifier has one {kind}, but this has {len(names)}: {names[:8]}")
+    squash = _final_squash(graph)
+    logits = squash.input[0] if squash else graph.output[0].name
+    return Network(_needed_for(logits, graph), squash, weights, inputs[0], logits, opset)
+
+
+def describe(node: NodeProto) -> str:
+    kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    return f"{kind} node {node.name or next(iter(node.output), '')!r}"
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    try:
+        require(path.is_file() or not path.exists(), "it is a folder or a device, not a file")
+        require(path.stat().st_size < MAX_BYTES, "it is over 2 GiB, which no ONNX file can be")
+        model = onnx.load_model_from_string(path.read_bytes())
+    except OSError as error:
+        raise ModelError(str(error.strerror)) from None
+    except DecodeError:
+        raise ModelError("it is not an ONNX file, or it is damaged or cut short") from None
+    require(model.graph.node, "it is not an ONNX file, or it holds no network")
+    with _damage("the file with its weights, which belongs beside it, cannot be read"):
+        external_data_helper.load_external_data_for_model(model, str(path.resolve().parent))
+    with _damage():
+        onnx.checker.check_model(model)
+        return inliner.inline_local_functions(model) if model.functions else model
+
+
+@contextmanager
+def _damage(cause: str = "it is not valid ONNX") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnx and protobuf share no root for their complaints.
+        raise ModelError(f"{cause}: {first_line(error)}") from None
+
+
+def _final_squash(graph: onnx.GraphProto) -> NodeProto | None:
+    name = graph.output[0].name
+    for node in reversed(graph.node):
+        if name in node.output:
+            if node.domain or node.op_type not in _KEEP_ORDER + _SQUASHES:
+                break
+            if node.op_type in _SQUASHES:
+                return node
+            name = node.input[0]
+    return None
+
+
+def _needed_for(name: str, graph: onnx.GraphProto) -> list[NodeProto]:
+    needed, nodes = {name}, []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(filter(None, node.input))
+            nodes.append(node)
+    return nodes[::-1]
