@@ -48,10 +48,10 @@ def test_the_matrix_has_labels_down_and_answers_across(known):
 
 def test_mistakes_come_surest_first_with_the_pixels_that_the_model_saw(known):
     assert [text(caption) for caption in known.all("mistakes", "figcaption")] == [
-        "is dog said fox 96.5% sure",
-        "is dog said cat 90.9% sure",
-        "is dog said cat 78.7% sure",
-        "is cat said dog 66.5% sure",
+        "label dog said fox 96.5% sure",
+        "label dog said cat 90.9% sure",
+        "label dog said cat 78.7% sure",
+        "label cat said dog 66.5% sure",
     ]
     assert [pixels.tolist() for pixels in thumbnails(known)[:2]] == [[[0, 0, 40]], [[30, 0, 0]]]
 
@@ -96,7 +96,7 @@ def test_every_exit_is_scored_and_auto_uses_the_temperature_of_its_own():
     ]
     heights = [float(dot.get("cy").rstrip("%")) for dot in page.all("speed", "circle")]
     assert heights[4] < heights[0] == heights[2] < heights[1]
-    assert text(page.all("mistakes", "figcaption")[0]) == "is yes said no 95.3% sure"
+    assert text(page.all("mistakes", "figcaption")[0]) == "label yes said no 95.3% sure"
 
 
 def test_no_mistakes_still_leave_an_interval():
@@ -122,7 +122,7 @@ def test_a_thousand_classes_and_a_hundred_layers_stay_small():
     html = report(model, 90 * np.eye(1000)[answers], labels)
     page = Page(html)
     assert len(html) < 250_000
-    matrix = {row[0]: [int(cell.replace(",", "") or 0) for cell in row[1:]] for row in page.rows("confusion")}
+    matrix = {row[0]: [int(cell or 0) for cell in row[1:]] for row in page.rows("confusion")}
     assert np.shape(list(matrix.values())) == (21, 21)
     assert sum(map(sum, matrix.values())) == 2005
     assert matrix["kind 999"][list(matrix).index("kind 500")] == 5

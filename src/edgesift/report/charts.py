@@ -20,7 +20,8 @@ class Axis:
     def covering(cls, low: float, high: float) -> Self:
         """An axis with a few round ticks, of which the first and last are its ends."""
         step = round_up((high - low) / (_INTERVALS + 1))
-        return cls([step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)])
+        first, last = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
+        return cls([step * count for count in range(first, last + 1)])
 
     def place(self, value: float) -> float:
         """In per cent of the axis's length."""

@@ -52,7 +52,7 @@ def measure_settings(classifier: Classifier, images: LabelledImages, auto: Evalu
     workloads: dict[str, Workload] = {}
     accuracies = {}
     for index, speeds in ways.items():
-        runner, speed = (classifier, "auto") if index is None else _ending_at(classifier, index)
+        runner, speed = _ending_at(classifier, index)
         accuracies[index] = Accuracy.of(auto if "auto" in speeds else evaluate(runner, images, speed))
         inputs = pixels if index is None else pixels[:_IMAGES_FOR_AN_EXIT]
         workloads[str(index)] = partial(runner.run, speed=speed), list(inputs)
@@ -77,8 +77,10 @@ def measure_layers(classifier: Classifier, images: LabelledImages) -> list[Layer
     ]
 
 
-def _ending_at(classifier: Classifier, index: int) -> tuple[Classifier, Speed]:
+def _ending_at(classifier: Classifier, index: int | None) -> tuple[Classifier, Speed]:
     """What to run for one exit's answers. An exit that no speed names needs a model cut off there."""
+    if index is None:
+        return classifier, "auto"
     model = classifier.model
     for speed in SPEEDS:
         if speed != "auto" and exit_for(speed, len(model.stages)) == index:

@@ -16,6 +16,8 @@ def percent(share: float) -> str:
 
 
 def duration(microseconds: float) -> str:
+    if microseconds < 0.1:
+        return "<0.1\N{NO-BREAK SPACE}µs"
     if microseconds >= 1000:
         return f"{microseconds / 1000:,.2f}\N{NO-BREAK SPACE}ms"
     return f"{microseconds:.{0 if microseconds >= 100 else 1}f}\N{NO-BREAK SPACE}µs"
