@@ -16,7 +16,10 @@ def command(
     to: Annotated[Literal["onnx"], typer.Option(help="The format.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="The file to write.")],
     speed: Annotated[Literal["fast", "medium", "slow"], typer.Option(help="The exit to export.")] = "slow",
-    as_float: Annotated[bool, typer.Option("--float", help="Leave out the quantising nodes, for a runtime that quantises its own way.")] = False,
+    as_float: Annotated[
+        bool,
+        typer.Option("--float", help="Leave out the rounding, for a runtime that quantises its own way."),
+    ] = False,
 ) -> None:
     """Write a model for another runtime."""
     from edgesift.exchange.onnx_out import to_onnx
@@ -30,4 +33,5 @@ def command(
     with replacing(output) as file:
         file.write(network.SerializeToString())
     height, width, channels = loaded.preprocessing.shape
-    print(printable(f"{output}: uint8 pixels (N, {height}, {width}, {channels}) in, logits (N, {len(loaded.classes)}) out"))
+    shapes = f"uint8 pixels (N, {height}, {width}, {channels}) in, logits (N, {len(loaded.classes)}) out"
+    print(printable(f"{output}: {shapes}"))

@@ -21,17 +21,21 @@ from edgesift.model import (
     Model,
     Multiply,
     Op,
+    Pool,
     Relu,
+    Shape,
     Window,
 )
 
-_OPSET = 22
-"""The first whose `ceil_mode` drops a window that starts on padding."""
-_IR_VERSION = 10
+_OPSET, _IR_VERSION = 17, 8
 
 
 def to_onnx(model: Model, stage: int, quantized: bool = True, batch: int | str = "N") -> onnx.ModelProto:
-    """With `quantized`, int8 layers keep their scales as quantise and dequantise nodes. Without, all is float."""
+    """With `quantized`, int8 layers keep their weights and their rounding. Without, nothing is rounded.
+
+    The rounding is plain arithmetic. Given QuantizeLinear with a scale for each channel, ONNX Runtime and
+    OpenVINO either refuse the graph or give other answers.
+    """
     graph = _Graph(model, quantized)
     for op in model.ops_for([stage]):
         graph.add(op)
@@ -60,8 +64,10 @@ class _Graph:
         self._model, self._quantized = model, quantized
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
+        self._maxima = {op.name for op in model.ops if isinstance(op, MaxPool)}
         self._flat: set[str] = set()
-        self._stored: dict[str, str] = {}
+        self._steps: dict[str, str] = {}
+        """For each rounded tensor, the ONNX value that holds it in whole steps from its zero point."""
         image = self._node("Cast", self._node("Transpose", "pixels", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
         self.real = {IMAGE: image}
         """For each of the model's tensors, the ONNX value that holds it as real numbers."""
@@ -69,9 +75,12 @@ class _Graph:
     def add(self, op: Op) -> None:
         value = self._compute(op)
         if self._quantized and not op.encoding.is_float:
-            encoding = _per_axis(op.encoding.scales, op.encoding.zero_points)
-            stored = self._stored[op.name] = self._node("QuantizeLinear", value, *encoding, axis=1)
-            value = self._node("DequantizeLinear", stored, *encoding, axis=1)
+            scales, zero = (
+                self._by_channel(op, each) for each in (op.encoding.scales, op.encoding.zero_points)
+            )
+            steps = self._node("Round", self._node("Div", value, scales))
+            self._steps[op.name] = self._node("Min", self._node("Max", steps, -zero), 255 - zero)
+            value = self._node("Mul", self._steps[op.name], scales)
         self.real[op.name] = value
 
     def _compute(self, op: Op) -> str:
@@ -94,24 +103,35 @@ class _Graph:
             case Activation():
                 return self._activation(op, inputs[0])
             case Affine():
-                shape = (-1,) if flat else (-1, 1, 1)
-                return self._node(
-                    "Add", self._node("Mul", inputs[0], op.gain.reshape(shape)), op.offset.reshape(shape)
-                )
+                scaled = self._node("Mul", inputs[0], self._by_channel(op, op.gain))
+                return self._node("Add", scaled, self._by_channel(op, op.offset))
             case Relu() if op.ceiling is None:
                 return self._node("Relu", *inputs)
             case Relu():
                 return self._node("Clip", *inputs, np.float32(0), np.float32(op.ceiling))
-            case MaxPool():
-                return self._node("MaxPool", *inputs, **_window(op.window))
             case AveragePool() if op.window.covers(source.shape):
                 return self._node("GlobalAveragePool", *inputs)
-            case AveragePool():
-                return self._node(
-                    "AveragePool", *inputs, count_include_pad=int(op.count_padding), **_window(op.window)
-                )
+            case MaxPool() | AveragePool():
+                return self._pool(op, inputs[0], source.shape)
+
+    def _pool(self, op: Pool, value: str, shape: Shape) -> str:
+        """Runtimes disagree on `ceil_mode`, so the last window's overhang is written as uncounted padding."""
+        window, pads = op.window, np.array(op.window.padding)
+        reach = (np.array(window.positions(shape)) - 1) * window.stride + window.size
+        overhang = np.array([0, 0, *np.maximum(reach - shape[:2] - pads[:2] - pads[2:], 0)])
+        settings = _window(window) | {"pads": (pads + overhang).tolist()}
+        if isinstance(op, MaxPool):
+            return self._node("MaxPool", value, **settings)
+        counted = op.count_padding and pads.any()
+        if counted and overhang.any():
+            value = self._node("Pad", value, np.array([0, 0, *pads[:2], 0, 0, *pads[2:]], np.int64))
+            return self._node("AveragePool", value, **settings | {"pads": overhang.tolist()})
+        return self._node("AveragePool", value, count_include_pad=int(counted), **settings)
 
     def _activation(self, op: Activation, value: str) -> str:
+        if op.function in ("silu", "hard_swish") and op.inputs[0] in self._maxima:
+            # OpenVINO would move these ahead of the pooling, although they do not rise everywhere.
+            value = self._node("AveragePool", value, kernel_shape=(1, 1))
         if op.function == "hard_swish":
             return self._node("HardSwish", value)
         if op.function == "hard_sigmoid":
@@ -125,33 +145,32 @@ class _Graph:
             value = self._node("Sub", value, np.array(op.centre, np.float32).reshape(-1, 1, 1))
         # An int8 layer's weights hold its input's scales: either the input sheds them or the weights do.
         weights = op.weights
-        if op.inputs[0] in self._stored:
-            value = self._node(
-                "DequantizeLinear",
-                self._stored[op.inputs[0]],
-                *_per_axis(np.float32(1), encoding.zero_points),
-                axis=1,
-            )
+        if op.inputs[0] in self._steps:
+            value = self._steps[op.inputs[0]]
             value = value if dense else self._as_maps(op.inputs[0], value)
         elif not self._quantized:
             weights = weights / op.per_weight(encoding.scales)
+        scales = np.ones(len(weights), np.float32) if op.weight_scales is None else op.weight_scales
         weights = weights.transpose(0, 3, 1, 2)
         weights = weights.reshape(len(weights), -1) if dense else weights
-        scales = np.ones(len(weights), np.float32) if op.weight_scales is None else op.weight_scales
-        operands = [self._scaled(weights, scales), self._scaled(op.bias, scales)]
-        if not dense:
-            return self._node("Conv", value, *operands, group=op.groups, **_window(op.window))
-        value = value if op.inputs[0] in self._flat else self._node("Flatten", value)
-        return self._node("Gemm", value, *operands, transB=1)
+        whole = self._quantized and not op.is_float
+        operands: list[str | Array] = (
+            [self._node("Cast", weights, to=TensorProto.FLOAT), op.bias.astype(np.float32)]
+            if whole
+            else [(array.T * scales).T.astype(np.float32) for array in (weights, op.bias)]
+        )
+        if dense:
+            value = value if op.inputs[0] in self._flat else self._node("Flatten", value)
+            value = self._node("Gemm", value, *operands, transB=1)
+        else:
+            value = self._node("Conv", value, *operands, group=op.groups, **_window(op.window))
+        return self._node("Mul", value, self._by_channel(op, scales)) if whole else value
+
+    def _by_channel(self, op: Op, values: Array) -> Array:
+        return values.astype(np.float32).reshape((-1,) if op.name in self._flat else (-1, 1, 1))
 
     def _as_maps(self, name: str, value: str) -> str:
         return self._node("Unsqueeze", value, np.array([2, 3])) if name in self._flat else value
-
-    def _scaled(self, array: Array, scales: Array) -> str | Array:
-        if self._quantized and array.dtype != np.float32:
-            return self._node("DequantizeLinear", array, scales, np.zeros(len(scales), array.dtype), axis=0)
-        real: Array = (array * scales.reshape(-1, *[1] * (array.ndim - 1))).astype(np.float32)
-        return real
 
     def _node(self, kind: str, *inputs: str | Array | np.generic, **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
@@ -165,11 +184,4 @@ class _Graph:
 
 
 def _window(window: Window) -> dict[str, Any]:
-    rounding = {"ceil_mode": 1} if window.ceil else {}
-    return {"kernel_shape": window.size, "strides": window.stride, "pads": window.padding, **rounding}
-
-
-def _per_axis(scales: Array | np.generic, zero_points: Array) -> list[Array]:
-    """As two scalars if all channels agree, otherwise as two arrays of one length."""
-    pair = np.broadcast_arrays(scales, zero_points)
-    return [np.asarray(array[0]) if all(np.ptp(each) == 0 for each in pair) else array for array in pair]
+    return {"kernel_shape": window.size, "strides": window.stride, "pads": window.padding}
