@@ -10,6 +10,7 @@ from edgesift.model import IMAGE, Activation, Add, Affine, Array, Multiply, Relu
 from edgesift.model.tensor import MAX_SCALE, require
 
 _TIMES_X = {"sigmoid": "silu", "hard_sigmoid": "hard_swish"}
+_WHOLE_NUMBERS = "arithmetic on whole numbers is not supported"
 
 
 def add(graph: Builder, a: View | Array, b: View | Array) -> View:
@@ -34,7 +35,7 @@ def multiply(graph: Builder, a: View | Array, b: View | Array) -> View:
 
 
 def divide(graph: Builder, x: View, divisor: Array) -> View:
-    require(divisor.dtype.kind == "f", "division of whole numbers is not supported")
+    require(divisor.dtype.kind == "f", _WHOLE_NUMBERS)
     return graph.scaled(x, 1 / divisor.astype(np.float64), 0.0)
 
 
@@ -91,10 +92,10 @@ def swish(graph: Builder, x: View, *, alpha: float = 1.0) -> View:
 
 
 def _view_first(a: View | Array, b: View | Array) -> tuple[View, View | Array]:
-    if isinstance(a, View):
-        return a, b
-    assert isinstance(b, View)
-    return b, a
+    view, other = (a, b) if isinstance(a, View) else (b, a)
+    assert isinstance(view, View)
+    require(isinstance(other, View) or other.dtype.kind == "f", _WHOLE_NUMBERS)
+    return view, other
 
 
 def _aligned(graph: Builder, a: View, b: View) -> tuple[str, str, Array]:
@@ -121,7 +122,8 @@ def _self_gated(graph: Builder, x: str, gate: str) -> str | None:
     """x × gate as one Activation, if the gate is a multiple of x's own sigmoid or hard sigmoid."""
     op, gain = graph.ops[gate], np.ones(1)
     while isinstance(op, Affine) and op.inputs != (IMAGE,) and not op.offset.any():
-        op, gain = graph.ops[op.inputs[0]], gain * op.gain
+        gain = gain * op.gain
+        op = graph.ops[op.inputs[0]]
     if isinstance(op, Activation) and op.inputs == (x,) and op.function in _TIMES_X:
         return graph.affine(graph.add(Activation, x, function=_TIMES_X[op.function]), gain, 0)
     return None

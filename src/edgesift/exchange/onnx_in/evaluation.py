@@ -1,7 +1,7 @@
 """Runs single ONNX nodes, in float32 and on a batch of one, with onnx's reference evaluator.
 
-That evaluator pools in Python loops, shares `ceil_mode`'s overhang between both ends, and lets `momentum` into
-an old batch norm, so those ops are written out here.
+That evaluator pools in Python loops, shares `ceil_mode`'s overhang between both ends, and lets `momentum`
+into an old batch norm, so those ops are written out here.
 """
 
 from collections.abc import Sequence
@@ -36,9 +36,12 @@ def widened(values: Array) -> Array:
 
 def run(network: Network, node: NodeProto, inputs: Sequence[Any]) -> list[Array]:
     feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
+    # Given a bare node, the evaluator would read it by the newest opset.
+    graph = helper.make_graph([node], "node", [], list(map(helper.make_empty_tensor_value_info, node.output)))
     try:
         with np.errstate(all="ignore"):
-            return list(ReferenceEvaluator(node, opsets={"": network.opset}).run(None, feeds))
+            evaluator = ReferenceEvaluator(graph, opsets={"": network.opset})
+            return [np.asarray(output) for output in evaluator.run(None, feeds)]
     except Exception as error:  # The evaluator lets NumPy's and its own errors of every type through.
         raise ModelError(f"it cannot run on this input: {first_line(error)}") from None
 
@@ -52,7 +55,7 @@ def run_on_image(network: Network, node: NodeProto, inputs: Sequence[Any]) -> li
             scale, bias, mean, variance = (x.reshape(-1, *[1] * (inputs[0].ndim - 2)) for x in inputs[1:])
             spread = np.sqrt(variance + np.float32(attributes(node).get("epsilon", 1e-5)))
             return [(inputs[0] - mean) / spread * scale + bias]
-        case "Cast" | "CastLike" | "Dropout":
+        case "Cast" | "Dropout":
             return [inputs[0]]
         case "Reshape" if len(inputs[1]) and inputs[1][0] == network.dimensions[0]:
             inputs = [inputs[0], np.array([1, *inputs[1][1:]])]

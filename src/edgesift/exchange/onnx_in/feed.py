@@ -85,7 +85,8 @@ def _normalisation(
     )
     require(
         ((means >= 0) & (means <= 1) & (stds >= 1e-6) & (stds <= 1)).all(),
-        f"the mean and std are on the 0 to 1 scale and no std is 0, unlike {means.tolist()} and {stds.tolist()}",
+        f"the mean and std are on the 0 to 1 scale and no std is 0, "
+        f"unlike {means.tolist()} and {stds.tolist()}",
     )
     return 1 / (255 * stds), -means / stds
 

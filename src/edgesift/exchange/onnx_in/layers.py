@@ -1,11 +1,13 @@
 """Rules for convolutions, matrix products and pooling. Keyword arguments are the nodes' attributes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from edgesift.errors import ModelError
 from edgesift.exchange.onnx_in.evaluation import padding
-from edgesift.exchange.onnx_in.values import Builder, View
+from edgesift.exchange.onnx_in.values import Builder, View, cells_of
 from edgesift.model import Array, AveragePool, Conv, MaxPool, Relu, Window
 from edgesift.model.tensor import require
 from edgesift.model.window import MAX_STEP
@@ -107,20 +109,20 @@ def pool(
     require(not ceil_mode or auto_pad != "VALID", "runtimes disagree on ceil_mode=1 with auto_pad=VALID")
     own = padding(auto_pad, pads, x.cells.shape[2:], kernel_shape, strides)
     (rows, columns), (down, across) = kernel_shape, strides
-    window = Window((rows, columns), (down, across), _together(border, own), bool(ceil_mode))
-    if any(border):
-        alone = Window(window.size, window.stride, _together([0] * 4, own), window.ceil)
-        require(
-            alone.positions((x.cells.shape[2], x.cells.shape[3], 1))
-            == window.positions(graph.shapes[tensor]),
-            "its last window holds nothing but padding",
-        )
+    window = Window((rows, columns), (down, across), _together([0] * 4, own), bool(ceil_mode))
+    positions = window.positions((x.cells.shape[2], x.cells.shape[3], 1))
+    if kind is AveragePool and any(border) and any(own) and not count_include_pad:
+        # Padding that does not count, beyond padding that does, can only be an overhang.
+        require(not any(own[:2]), "it counts only a part of its padding")
+        window = replace(window, padding=_together(border, [0] * 4), ceil=True)
+    else:
+        window = replace(window, padding=_together(border, own))
+    require(window.positions(graph.shapes[tensor]) == positions, "its last window lies wholly on padding")
     if kind is MaxPool:
         never_wins = x.fill is None or x.fill < -6e4 or (x.fill <= 0 and _is_rectified(graph, tensor))
         require(never_wins, f"its input is padded with {x.fill}, which is supported only after a ReLU")
         return graph.maps(graph.add(MaxPool, tensor, window=window))
     require(not x.fill, f"its input is padded with {x.fill}, not 0")
-    require(count_include_pad or not (any(border) and any(own)), "it counts only a part of its padding")
     counts = bool(count_include_pad or any(border))
     return graph.maps(graph.add(AveragePool, tensor, window=window, count_padding=counts))
 
@@ -143,10 +145,16 @@ def reduce(
     over = tuple(axes if axes_input is None else axes_input.tolist())
     if not over and noop_with_empty_axes:
         return x
-    rows, columns, channels = graph.shapes[x.tensor]
-    low, high = (f(x.cells % channels, axis=over or None, keepdims=bool(keepdims)) for f in (np.min, np.max))
-    require(low.size == channels and (low == high).all(), "it must run over the height and width together")
-    return View(graph.add(kind, x.tensor, window=Window((rows, columns))), low, whole=True)
+    shape = graph.shapes[x.tensor]
+    first, last = (f(x.cells, axis=over or None, keepdims=bool(keepdims)) for f in (np.min, np.max))
+    # Each result must gather one channel's whole columns, whole rows or whole map.
+    cells = cells_of(shape)
+    for size in (shape[:2], (shape[0], 1), (1, shape[1]), (1, 1)):
+        corners, ends = cells[:: size[0], :: size[1]], cells[size[0] - 1 :: size[0], size[1] - 1 :: size[1]]
+        if np.array_equal(np.sort(first, None), corners.ravel()) and (last - first == ends.flat[0]).all():
+            tensor = graph.add(kind, x.tensor, window=Window(size))
+            return View(tensor, np.searchsorted(corners.ravel(), first), whole=True)
+    raise ModelError("it must run over the height, the width or both")
 
 
 def _together(first: Sequence[int], second: Sequence[int]) -> Sides:

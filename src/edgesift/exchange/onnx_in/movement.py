@@ -11,7 +11,18 @@ from edgesift.exchange.onnx_in.values import PADDING, Builder, View
 from edgesift.model import IMAGE, Array, Concat
 from edgesift.model.tensor import require
 
-REARRANGEMENTS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Gather", "Slice", "Split", "Tile", "Expand")  # fmt: skip
+REARRANGEMENTS = (
+    "Transpose",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Gather",
+    "Slice",
+    "Split",
+    "Tile",
+    "Expand",
+)
 
 
 def rearranged(x: View, move: Callable[[Array], list[Array]]) -> list[View]:

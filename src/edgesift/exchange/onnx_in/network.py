@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import NodeProto, external_data_helper, inliner, numpy_helper
 
 from edgesift.errors import ModelError
@@ -15,7 +15,7 @@ from edgesift.model.tensor import require
 
 OLDEST_OPSET = 11
 MAX_BYTES = 2**31
-_QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "MatMulNBits")
+_QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "MatMulNBits", "Round")
 _SQUASHES = ("Softmax", "LogSoftmax", "Sigmoid")
 _KEEP_ORDER = ("Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -96,7 +96,8 @@ def _damage(cause: str = "it is not valid ONNX") -> Iterator[None]:
 
 def _final_squash(graph: onnx.GraphProto) -> NodeProto | None:
     name = graph.output[0].name
-    for node in reversed(graph.node):
+    nodes: list[NodeProto] = list(graph.node)
+    for node in reversed(nodes):
         if name in node.output:
             if node.domain or node.op_type not in _KEEP_ORDER + _SQUASHES:
                 break

@@ -1,8 +1,8 @@
 """ONNX values as views of the model's tensors.
 
-A view records where each of its elements lies in an (H, W, C) tensor. Transposes, reshapes, slices and padding
-only rearrange that record, and each layer then checks that it gets the arrangement it needs. So no rule guesses
-at a layout.
+A view records where each of its elements lies in an (H, W, C) tensor. Transposes, reshapes, slices and
+padding only rearrange that record, and each layer then checks that it gets the arrangement it needs. So no
+rule guesses at a layout.
 """
 
 import math
@@ -84,9 +84,9 @@ class Builder:
             return view
         require(view.fill is None, "padding must lead straight into a convolution or pooling")
         rows, columns, channels = self.shapes[view.tensor]
-        pixels, cells = rows * columns, view.cells.ravel()
-        require(cells.size and cells.size % pixels == 0, "its input leaves out a part of the picture")
-        order = np.argsort(cells // channels, kind="stable")
+        pixels, count = rows * columns, view.cells.size
+        require(count and count % pixels == 0, "its input leaves out a part of the picture")
+        order = np.argsort(view.cells.ravel() // channels, kind="stable")
         cells, gain, offset = (each.ravel()[order].reshape(pixels, -1) for each in view.arrays())
         picks = cells - channels * np.arange(pixels)[:, None]
         require((picks == cells[0] % channels).all(), "its input leaves out or repeats a part of the picture")
@@ -94,8 +94,8 @@ class Builder:
         require(
             (gain == gain[0]).all() and (offset == offset[0]).all(), "a constant may vary only by channel"
         )
-        places = np.empty(len(order), np.int32)
-        places[order] = np.arange(len(order))
+        places = np.empty(count, np.int32)
+        places[order] = np.arange(count)
         tensor = self._picked(view.tensor, picks[0], gain[0], offset[0])
         return View(tensor, places.reshape(view.cells.shape), whole=True)
 

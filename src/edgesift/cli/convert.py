@@ -1,0 +1,127 @@
+"""edgesift convert"""
+
+import csv
+import re
+from dataclasses import asdict
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from edgesift.cli.options import AsJson
+from edgesift.cli.output import complain, print_json, print_table, printable, tell
+from edgesift.errors import EdgesiftError
+from edgesift.files import check_writable
+
+if TYPE_CHECKING:
+    from edgesift.exchange.onnx_in.conversion import Converted
+
+
+def command(
+    network: Annotated[
+        Path, typer.Argument(metavar="NET.onnx", help="A float classifier.", show_default=False)
+    ],
+    data: Annotated[
+        Path, typer.Option("--data", metavar="DATA", help="Labelled images like those it will see.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The .sift file to write.")],
+    mean: Annotated[
+        str | None, typer.Option(metavar="R,G,B", help="The mean it was trained with, on the 0 to 1 scale.")
+    ] = None,
+    std: Annotated[
+        str | None, typer.Option(metavar="R,G,B", help="Likewise the std; 1/255 if it takes 0 to 255.")
+    ] = None,
+    classes: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Its outputs in order; by default DATA's classes, sorted."),
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="PX|WxH", help="The input's size, if the network leaves it free.")
+    ] = None,
+    fit: Annotated[
+        Literal["stretch", "crop"], typer.Option(help="Keep the whole frame, or keep its proportions.")
+    ] = "stretch",
+    precision: Annotated[
+        Literal["auto", "int8", "float"], typer.Option(help="auto is int8, unless that loses accuracy.")
+    ] = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Import an ONNX classifier, then quantise, calibrate and save it."""
+    check_writable(output)
+    for source in (network, data):
+        if output.exists() and source.exists() and output.samefile(source):
+            raise EdgesiftError(f"cannot write {output}: it is the input {source}")
+    means, stds, sides = _numbers("--mean", mean), _numbers("--std", std), _sides(size)
+
+    from edgesift.exchange.onnx_in import from_onnx
+    from edgesift.exchange.onnx_in.conversion import convert
+    from edgesift.images import open_data
+
+    labelled = open_data(data)
+    model = from_onnx(
+        network, labelled.classes if classes is None else _names(classes), means, stds, sides, fit
+    )
+    converted = convert(model, labelled, precision, output, tell)
+    if as_json:
+        print_json(_summary(converted, output))
+    else:
+        _print_scores(converted, output)
+    if converted.doubt:
+        complain(converted.doubt)
+
+
+def _numbers(option: str, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        return [float(Fraction(part)) for part in re.split(r"\s*,\s*|\s+", text.strip(" ,[]()"))]
+    except (ValueError, ArithmeticError):
+        raise EdgesiftError(f"{option} takes numbers such as 0.5,0.5,0.5 or 1/255, not {text!r}") from None
+
+
+def _sides(text: str | None) -> tuple[int, int] | None:
+    """(height, width)."""
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,9})(?:[xX×](\d{1,9}))?", text.strip())):
+        raise EdgesiftError(
+            f"--size takes a side such as 224, or a width and height such as 320x240, not {text!r}"
+        )
+    return int(found[2] or found[1]), int(found[1])
+
+
+def _names(text: str) -> list[str]:
+    """Separated by commas or lines, with CSV's quotes around a name that holds a comma."""
+    from edgesift.images.index import class_name
+
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [class_name(name) for row in rows for name in row if name.strip()]
+
+
+def _summary(converted: "Converted", output: Path) -> dict[str, object]:
+    return {
+        "model": str(output),
+        "classes": converted.model.classes,
+        "input_shape": converted.model.preprocessing.shape,
+        "precision": converted.model.notes["precision"],
+        "accuracy": {split: asdict(score) for split, score in converted.scores.items()},
+        "skipped": converted.skipped,
+        "doubt": converted.doubt,
+    }
+
+
+def _print_scores(converted: "Converted", output: Path) -> None:
+    model = converted.model
+    print(
+        f"{printable(str(output))}: {len(model.classes)} classes, "
+        f"{model.preprocessing.width}×{model.preprocessing.height} px, {model.notes['precision']}, "
+        f"{output.stat().st_size / 1000:,.0f} kB\n"
+    )
+    print_table(
+        ("split", "images", "float network", "saved file"),
+        [
+            (split, f"{score.images:,}", f"{score.float_network:.1%}", f"{score.saved:.1%}")
+            for split, score in converted.scores.items()
+        ],
+    )
