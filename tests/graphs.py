@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgesift.images import LabelledImages, Splits
 from edgesift.model import (
     IMAGE,
     Activation,
@@ -21,6 +22,7 @@ from edgesift.model import (
     Threshold,
     Window,
 )
+from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
 from edgesift.model.tensor import PIXELS
 from edgesift.preprocessing import Preprocessing
@@ -221,3 +223,28 @@ def with_exits(thresholds=(0.6, 0.5)):
             graph.end_stage(stop=None if thresholds[index] is None else Threshold(thresholds[index]))
     model = graph.model()
     return quantize(model, random_pixels(model, 16))
+
+
+def with_a_sensitive_layer():
+    """A float model in which one layer takes a small difference of two large channels, and that layer's name."""
+    graph = Graph((4, 4, 3))
+    x = graph.op(Relu, graph.conv(graph.normalised(), 16, (1, 1)))
+    x = graph.conv(x, 32, (1, 1))
+    graph.ops[-1].weights[16:] = graph.ops[-1].weights[:16] + graph.normal(16, 1, 1, 16, scale=0.01)
+    graph.ops[-1].bias[:] = 0
+    sensitive = graph.conv(x, 16, (1, 1))
+    graph.ops[-1].weights[:, 0, 0] = 50 * np.hstack([np.eye(16), -np.eye(16)])
+    x = graph.op(Relu, graph.conv(graph.op(Relu, sensitive), 16, (1, 1)))
+    graph.dense(x, 4)
+    model = graph.model()
+    model.ops[-1].bias[:] -= interpret(model, random_pixels(model, 200))[0].mean(axis=0)
+    return model, sensitive
+
+
+def self_labelled(model, count=300):
+    """Four splits of noise images, labelled by the model's last exit."""
+    pixels = random_pixels(model, 4 * count + 2)[2:]
+    labels = interpret(model, pixels, "slow")[0].argmax(axis=1)
+    return Splits(
+        *(LabelledImages.from_arrays(pixels[k::4], labels[k::4], model.classes) for k in range(4)), []
+    )

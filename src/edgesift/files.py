@@ -36,9 +36,11 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def check_writable(path: Path) -> None:
-    """Refuse an output path now, before the long work that would fill it."""
+def check_writable(path: Path, *inputs: Path) -> None:
+    """Refuse an output path now, before the long work that would fill it. It must be none of the inputs."""
     try:
+        if any(path.exists() and source.exists() and path.samefile(source) for source in inputs):
+            raise EdgesiftError(f"cannot write {path}: it is one of the inputs")
         if path.exists() and not path.is_file():
             raise EdgesiftError(f"cannot write {path}: it is a folder or a device, not a file")
         probe = _temporary_beside(path.resolve())

@@ -1,4 +1,4 @@
-"""Runs a target's program on a CPU that lacks its instructions, by defining each x86 intrinsic in portable IR.
+"""Runs a target on a CPU that lacks its instructions, by defining each x86 intrinsic in portable IR.
 
 Tiles, packing, layouts and operand order are the target's own. The definitions follow Intel's manual.
 """

@@ -52,9 +52,9 @@ def test_the_page_has_the_images_of_eval_and_no_path_and_needs_no_torch(folder, 
     [
         ("missing/r.html", "its folder does not exist"),
         ("photos", "it is a folder"),
-        ("m.sift", "it is the model itself"),
-        ("link.html", "it is the model itself"),
-        ("labels.csv", "it is the data itself"),
+        ("m.sift", "it is one of the inputs"),
+        ("link.html", "it is one of the inputs"),
+        ("labels.csv", "it is one of the inputs"),
     ],
 )
 def test_a_bad_output_is_refused_before_the_data_is_read(folder, capsys, output, cause):

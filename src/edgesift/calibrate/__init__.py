@@ -26,7 +26,7 @@ def finish(model: Model, splits: Splits, precision: Precision, path: Path) -> No
 
 
 def calibrate(model: Model, validation: LabelledImages, calibration: LabelledImages) -> Model:
-    """Fit each stage's temperature on `validation`, then the stop rules of `--speed auto` on `calibration`."""
+    """Fit each stage's temperature on `validation`, then the stop rules on `calibration`."""
     classifier = load(model)
     labels = labels_for(classifier, validation)
     stages = [

@@ -1,22 +1,87 @@
 """Chooses between int8 and float, layer by layer, on validation data."""
 
+import math
+import time
+from collections import deque
 from typing import Literal, TypeAlias
 
+import numpy as np
+
+from edgesift.calibrate.temperature import fit_temperature
 from edgesift.images import Splits
-from edgesift.model import Conv, Model
+from edgesift.model import Array, Conv, Model
 from edgesift.model.quantize import Quantizer
+from edgesift.runtime import load
+from edgesift.runtime.evaluation import labels_for
 
 Precision: TypeAlias = Literal["auto", "int8", "float"]
 
 IMAGES_FOR_RANGES = 256
-_ALLOWED_LOSS = 0.005
+ALLOWED_LOSS = 0.005
+_FEWEST_JUDGING, _MOST_JUDGING = 256, 1000
+_MOST_TRIALS = 32
+
+
+class Fidelity:
+    """Estimates how much accuracy another form of a float model would lose, at its last exit.
+
+    Counting right answers on a few hundred images is noisier than the loss to be measured. So each changed
+    answer is charged the float model's own calibrated odds that the change is for the worse.
+    """
+
+    def __init__(self, model: Model, splits: Splits) -> None:
+        validation, classifier = splits.validation.spread(_MOST_JUDGING), load(model)
+        extra = splits.train.spread(max(0, _FEWEST_JUDGING - len(validation)))
+        self._pixels = np.concatenate([images.pixels(slice(None)) for images in (validation, extra)])
+        logits = classifier.run(self._pixels, "slow").logits
+        temperature = fit_temperature(logits[: len(validation)], labels_for(classifier, validation))
+        odds = np.exp((logits - logits.max(axis=1, keepdims=True)) / temperature)
+        self._regrets: Array = (1 - odds) / odds.sum(axis=1, keepdims=True)
+
+    def loss(self, model: Model) -> float:
+        answers = load(model).run(self._pixels, "slow").logits.argmax(axis=1)
+        return float(self._regrets[np.arange(len(answers)), answers].mean())
 
 
 def with_precision(model: Model, splits: Splits, precision: Precision) -> Model:
     """A float model at a precision. "auto" is int8, but for as many sensitive layers as accuracy needs."""
     if precision == "float":
         return model
-    return Quantizer(model, splits.train.pixels(slice(IMAGES_FOR_RANGES))).quantize()
+    quantizer = quantizer_for(model, splits)
+    int8 = quantizer.quantize()
+    if precision == "int8":
+        return int8
+    fidelity = Fidelity(model, splits)
+    return int8 if fidelity.loss(int8) <= ALLOWED_LOSS else sparing_sensitive_layers(quantizer, fidelity)
+
+
+def quantizer_for(model: Model, splits: Splits) -> Quantizer:
+    return Quantizer(model, splits.train.spread(IMAGES_FOR_RANGES).pixels(slice(None)))
+
+
+def sparing_sensitive_layers(quantizer: Quantizer, fidelity: Fidelity, deadline: float = math.inf) -> Model:
+    """Start from float, and move runs of layers to int8 while the loss stays allowed. A run that fails is halved.
+
+    Whatever is untried at `deadline`, a `time.monotonic()`, stays in float.
+    """
+    best = quantizer.model
+    layers = [op.name for op in best.ops if isinstance(op, Conv)]
+    in_float, runs = set(layers), deque(_halves(layers))
+    for _ in range(_MOST_TRIALS):
+        if not runs or time.monotonic() > deadline:
+            break
+        run = runs.popleft()
+        trial = quantizer.quantize(in_float - set(run))
+        if fidelity.loss(trial) <= ALLOWED_LOSS:
+            best, in_float = trial, in_float - set(run)
+        else:
+            runs.extend(_halves(run))
+    return best
+
+
+def _halves(layers: list[str]) -> list[list[str]]:
+    """The later half first, as the early layers of a network tend to be the sensitive ones."""
+    return [layers[len(layers) // 2 :], layers[: len(layers) // 2]] if len(layers) > 1 else []
 
 
 def precision_of(model: Model) -> str:

@@ -14,8 +14,8 @@ def boldest_safe_threshold(
 ) -> float | None:
     """The lowest threshold that loses at most `allowed_loss` of all images, but for a chance of `doubt`.
 
-    Both arrays are (stages, images). An image is lost if it stops early with a wrong answer that the last stage
-    would have got right. None means that these images can vouch for no threshold.
+    Both arrays are (stages, images). An image is lost if it stops early with a wrong answer that the last
+    stage would have got right. None means that these images can vouch for no threshold.
     """
     images = np.arange(confidences.shape[1])
     chosen = None

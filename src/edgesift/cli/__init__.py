@@ -55,7 +55,5 @@ def run(arguments: list[str]) -> int:
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
             raise
-        complain(
-            f"this command needs {error.name}: install the extra with pip install 'edgesift[{EXTRAS[error.name]}]'"
-        )
+        complain(f"this command needs {error.name}: install the extra edgesift[{EXTRAS[error.name]}]")
     return USER_MISTAKE

@@ -48,10 +48,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Import an ONNX classifier, then quantise, calibrate and save it."""
-    check_writable(output)
-    for source in (network, data):
-        if output.exists() and source.exists() and output.samefile(source):
-            raise EdgesiftError(f"cannot write {output}: it is the input {source}")
+    check_writable(output, network, data)
     means, stds, sides = _numbers("--mean", mean), _numbers("--std", std), _sides(size)
 
     from edgesift.exchange.onnx_in import from_onnx

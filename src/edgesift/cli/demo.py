@@ -74,8 +74,6 @@ async def _filter_frames(classifier: "Classifier", test: "LabelledImages", state
                 received_bytes += len(await client.fetch(delivery.id))
                 received.add(delivery.id)
             await client.acknowledge(_WANTED_NAME, [delivery.id for delivery in deliveries])
-    print(
-        f"The camera sent {len(test):,} frames, {len(wanted)} of them {_WANTED_NAME}; {len(received)} were forwarded."
-    )
+    print(f"{len(test):,} frames sent, {len(wanted)} of them {_WANTED_NAME}; {len(received)} forwarded")
     print(f"recall: {len(wanted & received) / len(wanted):.1%}")
     print(f"bytes saved: {1 - received_bytes / sent_bytes:.1%} ({sent_bytes:,} in, {received_bytes:,} out)")

@@ -37,7 +37,8 @@ def command(model: ModelPath, data: DataPath, speed: SpeedOption = "auto", as_js
         )
         return
     print(
-        f"{result.accuracy:.2%} of {result.images:,} images at speed {speed}, with {result.mean_macs / 1e6:.2f} million MACs on average"
+        f"{result.accuracy:.2%} of {result.images:,} images at speed {speed}, "
+        f"with {result.mean_macs / 1e6:.2f} million MACs on average"
     )
     for title, scores in (("class", by_class), ("exit", by_exit)):
         print()

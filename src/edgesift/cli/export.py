@@ -7,7 +7,6 @@ import typer
 
 from edgesift.cli.options import ModelPath
 from edgesift.cli.output import printable
-from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable, replacing
 
 
@@ -26,9 +25,7 @@ def command(
     from edgesift.model import exit_for, load_model
 
     loaded = load_model(model)
-    check_writable(output)
-    if output.exists() and output.samefile(model):
-        raise EdgesiftError(f"cannot write {output}: it is the model itself")
+    check_writable(output, model)
     network = to_onnx(loaded, exit_for(speed, len(loaded.stages)), quantized=not as_float)
     with replacing(output) as file:
         file.write(network.SerializeToString())

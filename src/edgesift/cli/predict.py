@@ -50,7 +50,11 @@ def command(
                     print_json({"path": str(path), **asdict(outcome)})
                 else:
                     print(
-                        f"{printable(str(path))}\t{printable(outcome.label)}\t{outcome.confidence:.1%}\texit {outcome.exit}"
+                        printable(str(path)),
+                        printable(outcome.label),
+                        f"{outcome.confidence:.1%}",
+                        f"exit {outcome.exit}",
+                        sep="\t",
                     )
     if failed:
         raise typer.Exit(2)

@@ -8,7 +8,6 @@ import typer
 from edgesift.cli.options import DataPath, ModelPath
 from edgesift.cli.output import printable, tell
 from edgesift.cli.unseen import unseen_images
-from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable, replacing
 
 
@@ -18,10 +17,7 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="The HTML file to write.")],
 ) -> None:
     """Write one web page on a model's accuracy, mistakes and speed, from images that it has not seen."""
-    check_writable(output)
-    for role, source in (("model", model), ("data", data)):
-        if output.exists() and source.exists() and output.samefile(source):
-            raise EdgesiftError(f"cannot write {output}: it is the {role} itself")
+    check_writable(output, model, data)
 
     from edgesift.report import Origin, render_report
     from edgesift.runtime import load

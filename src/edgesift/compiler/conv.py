@@ -105,7 +105,7 @@ class DirectPlan:
     def _spans_of_blocks(self) -> tuple[Array, Array]:
         """Weights as (outputs, spans, values that fill whole words), and each vector's first input channel.
 
-        With groups, a vector of outputs reads all of the channels that any of them needs, the rest with zeros.
+        With groups, a vector of outputs reads every channel that one of them needs, the rest with zeros.
         """
         op, lanes = self._op, self._target.lanes
         outputs, rows, columns, width = op.weights.shape
@@ -124,7 +124,7 @@ class DirectPlan:
         return padded(spans, self._channels), firsts
 
     def _biases(self) -> Array:
-        """Kernels multiply stored values, so the zero point of each tap that they compute comes off the bias."""
+        """Kernels multiply stored values, so the zero point of each computed tap comes off the bias."""
         op = self._op
         zero_points = op.zero_points(self._source)
         if not zero_points.any():

@@ -27,7 +27,7 @@ class ImageKernel:
 
 @dataclass(frozen=True)
 class HaloKernel:
-    """Its constants are `pixels(output)` pixels of padding. It runs every time, as other tensors reuse the room."""
+    """Its constants are `pixels(output)` pixels of padding. It runs every time: the room is shared."""
 
     output: Layout
 

@@ -17,6 +17,14 @@ from edgesift.model import AveragePool, Conv, MaxPool, Model, Op, Tensor
 Place = tuple[int, int, int]
 """Row, column and vector, from a tile's corner."""
 
+_ARITHMETIC: dict[str, Callable[[Code, Value, Value], Value]] = {
+    "add": lambda code, a, b: code.ir.fadd(a, b),
+    "multiply": lambda code, a, b: code.ir.fmul(a, b),
+    "divide": lambda code, a, b: code.ir.fdiv(a, b),
+    "maximum": Code.maximum,
+    "minimum": Code.minimum,
+}
+
 
 @dataclass(frozen=True)
 class Epilogue:
@@ -35,13 +43,6 @@ class Epilogue:
         """Finish a tile whose corner is at (row, column, channel), from the float sums or pooled values."""
         constants, output, *inputs = code.arguments
         lanes = self.lanes
-        arithmetic = {
-            "add": code.ir.fadd,
-            "multiply": code.ir.fmul,
-            "divide": code.ir.fdiv,
-            "maximum": code.maximum,
-            "minimum": code.minimum,
-        }
 
         @cache
         def corner(index: int) -> Value:
@@ -53,7 +54,7 @@ class Epilogue:
         def varies(index: int) -> bool:
             """Whether a step's value differs from pixel to pixel."""
             step = self.steps[index]
-            if step.opcode in arithmetic:
+            if step.opcode in _ARITHMETIC:
                 return varies(step.a) or varies(step.b)
             return step.opcode == "head" or (
                 step.opcode == "tensor" and self.inputs[step.a].shape[:2] != (1, 1)
@@ -81,24 +82,39 @@ class Epilogue:
                         vector(F32, lanes), code.at(constants, (channel, 4), step.a + 4 * lanes * place[2])
                     )
                 case opcode:
-                    return arithmetic[opcode](value(step.a, place), value(step.b, place))
+                    return _ARITHMETIC[opcode](code, value(step.a, place), value(step.b, place))
+
+        def results(group: Sequence[Place]) -> list[Value]:
+            # Step by step across the group, so that the CPU sees independent work side by side.
+            for index in self._live_steps:
+                for place in group:
+                    value(index, place)
+            return [value(self.result, place) for place in group]
 
         origin = self.output.address(code, output, row, column, channel)
-        self._store(code, origin, sorted(heads), lambda place: value(self.result, place))
+        self._store(code, origin, sorted(heads), results)
+
+    @property
+    def _live_steps(self) -> list[int]:
+        live = {self.result}
+        for index in reversed(range(self.result + 1)):
+            if index in live and self.steps[index].opcode in _ARITHMETIC:
+                live.update(self.steps[index][1:])
+        return sorted(live)
 
     def _store(
-        self, code: Code, origin: Value, places: Sequence[Place], result: Callable[[Place], Value]
+        self,
+        code: Code,
+        origin: Value,
+        places: Sequence[Place],
+        results: Callable[[Sequence[Place]], list[Value]],
     ) -> None:
         lanes = self.lanes
         while places:
             # Four vectors narrow to one of bytes in far fewer instructions than each would alone.
             count = 1 if self.output.is_float else min(4, 1 << (len(places).bit_length() - 1))
             group, places = places[:count], places[count:]
-            packed = (
-                result(group[0])
-                if self.output.is_float
-                else self.narrow(code, [result(place) for place in group])
-            )
+            packed = results(group)[0] if self.output.is_float else self.narrow(code, results(group))
             offsets = [self.output.offset(row, column, block * lanes) for row, column, block in group]
             piece = count
             while any(

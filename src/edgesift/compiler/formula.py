@@ -96,7 +96,7 @@ class Term:
         return ((self + encoding.zero_points).clip(0, 255) + ROUNDER + -ROUNDER).centred(encoding)
 
     def ready_to_narrow(self, encoding: Encoding) -> "Term":
-        """The value with its zero point, for a store that saturates to uint8 and so does most clipping for free."""
+        """The value with its zero point, for a store that saturates and so does most clipping for free."""
         result, zero_points = self, encoding.zero_points.astype(np.float32)
         if self.unclipped:
             before, low, high = self.unclipped

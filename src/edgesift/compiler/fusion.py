@@ -37,7 +37,7 @@ class Chain:
 
 
 def fuse(model: Model, stage: Stage) -> list[Chain]:
-    """The stage's chains in running order. Each runs in its last op's place, when all of its inputs are ready."""
+    """The stage's chains in running order. Each runs in its last op's place, when its inputs are ready."""
     chains: list[Chain] = []
     open_ended: dict[str, Chain] = {}
     for op in stage.ops:
@@ -64,7 +64,7 @@ def fuse(model: Model, stage: Stage) -> list[Chain]:
 
 def _can_follow(model: Model, chain: Chain, op: Op) -> bool:
     if isinstance(op, MaxPool):
-        # Pooling moves ahead of the ops before it, onto the accumulators, so those must keep the order of values.
+        # Pooling moves ahead onto the accumulators, so the ops before it must keep the order of values.
         size, shape = op.window.size, model.tensors[chain.output].shape
         return (
             isinstance(chain.head, Conv)

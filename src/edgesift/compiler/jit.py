@@ -17,10 +17,10 @@ from edgesift.compiler.schedule import Schedule
 from edgesift.model import Array
 
 BatchCall: TypeAlias = Callable[[Array, Array, Array, Array, Array, Array], None]
-"""(weights, scratch, plan, pixels, logits, exits): contiguous arrays, unchecked. One image for each of `exits`."""
+"""(weights, scratch, plan, pixels, logits, exits): contiguous and unchecked; an image for each exit."""
 
 _METH_FASTCALL = 0x80
-# NumPy's arrays begin with Python's object header, then `data`, `nd` and `dimensions`. That is part of its ABI.
+# NumPy's arrays begin with Python's object header, then `data`, `nd` and `dimensions`: part of its ABI.
 _DATA, _RANK, _DIMENSIONS = (
     object.__basicsize__ + field * ctypes.sizeof(ctypes.c_void_p) for field in range(3)
 )
@@ -37,10 +37,9 @@ class _MethodDef(ctypes.Structure):
 
 def compile_for_python(program: Program, schedule: Schedule) -> BatchCall:
     _add_entry(program, schedule)
-    machine, context = schedule.target.machine(), binding.create_context()
-    module = binding.parse_assembly(str(program.module), context)
+    module = binding.parse_assembly(str(program.module))
     module.verify()
-    engine = binding.create_mcjit_compiler(module, machine)
+    engine = binding.create_mcjit_compiler(module, schedule.target.machine())
     engine.finalize_object()
     method = _MethodDef(b"run", engine.get_function_address("run"), _METH_FASTCALL, None)
     new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(

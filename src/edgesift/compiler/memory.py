@@ -7,7 +7,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 def plan_memory(sizes: Mapping[Key, int], lives: Mapping[Key, range]) -> tuple[dict[Key, int], int]:
-    """Each buffer's offset and the bytes needed in all. The largest goes first, into the lowest gap that fits."""
+    """Each buffer's offset and the bytes in all. The largest goes first, into the lowest gap that fits."""
     offsets: dict[Key, int] = {}
     for key in sorted(sizes, key=lambda key: -sizes[key]):
         life = lives[key]

@@ -36,7 +36,7 @@ class ConvKernel:
     epilogue: Epilogue
     weights: int
     biases: int
-    """The offset of (row kinds, column kinds, channels): skipped padding changes a bias that holds a zero point."""
+    """The offset of (row kinds, column kinds, channels): skipping changes a bias that holds zero points."""
     bias_by_border: bool
     first_inputs: int | None
     """With groups: the offset of a table of each block's first input channel."""

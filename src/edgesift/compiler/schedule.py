@@ -179,7 +179,7 @@ def _plan_work(model: Model, target: Target) -> Iterator[_Work]:
 
 
 def _lay_out(model: Model, work: list[_Work], lanes: int) -> dict[Buffer, Layout]:
-    """Each buffer has room for the whole vectors that its writers store, and the halo that its readers need."""
+    """A buffer has room for the whole vectors that are stored in it, and the halo that its readers need."""
     layouts: dict[Buffer, Layout] = {}
     for item in work:
         for buffer in item.inputs:

@@ -71,7 +71,8 @@ def host_target(name: str | None = None) -> Target:
         )
     if missing := _missing(TARGETS[name]):
         raise EdgesiftError(
-            f"this CPU lacks {', '.join(missing)}, so it cannot run the target {name}; it can run {', '.join(host_targets())}"
+            f"this CPU lacks {', '.join(missing)}, so it cannot run the target {name}; "
+            f"it can run {', '.join(host_targets())}"
         )
     return TARGETS[name]
 

@@ -39,7 +39,7 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Axis:
-    """Tiles of `step` cover `length`. The last one overlaps its neighbour, and so needs no code of its own."""
+    """Tiles of `step` cover `length`. The last overlaps its neighbour, and so needs no code of its own."""
 
     length: int
     step: int

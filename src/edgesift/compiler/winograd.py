@@ -84,7 +84,7 @@ class WinogradPlan:
 
 @dataclass(frozen=True)
 class WinogradKernel:
-    """Takes a batch of patches at a time. Its workspace holds their transformed inputs, then one block's sums."""
+    """Takes patches in batches. Its workspace holds their transformed inputs, then one block's sums."""
 
     padding: tuple[int, int]
     pooling: tuple[int, int]

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+
 from edgesift.exchange.onnx_out import to_onnx
 from edgesift.model import Array, Model
 from edgesift.runtime.timing import Workload

@@ -68,6 +68,10 @@ class LabelledImages:
             self, labels=self.labels[which], fingerprints=self.fingerprints[which], _rows=self._rows[which]
         )
 
+    def spread(self, count: int) -> Self:
+        """At most `count` images from all over the set, the same ones every time."""
+        return self.subset(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
+
     def seen_in(self, fingerprints: NDArray[np.uint8] | None) -> NDArray[np.bool_]:
         """Which of the images are among `fingerprints`, such as a model's `seen`."""
         if fingerprints is None or len(fingerprints) == 0:

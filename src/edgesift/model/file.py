@@ -78,7 +78,7 @@ def _header(metadata: dict[str, str]) -> dict[str, Any]:
         raise ModelError("the description in the file is damaged") from None
     require(
         not newer,
-        f"the file has format version {header['version']}, newer than this edgesift's {FORMAT_VERSION}: upgrade edgesift",
+        f"the file has format version {header['version']}, newer than {FORMAT_VERSION}: upgrade edgesift",
     )
     require(
         header["version"] == FORMAT_VERSION, f"the file has the unknown format version {header['version']}"

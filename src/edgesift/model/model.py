@@ -84,7 +84,8 @@ class Model:
             case Conv() if op.groups == 1 and op.window.covers(source):
                 return "dense"
             case Conv():
-                return f"{'depthwise' if op.groups == source[2] > 1 else 'conv'} {op.window.size[0]}×{op.window.size[1]}"
+                rows, columns = op.window.size
+                return f"{'depthwise' if op.groups == source[2] > 1 else 'conv'} {rows}×{columns}"
             case Activation():
                 return op.function.replace("_", " ")
             case _:

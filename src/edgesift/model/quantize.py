@@ -11,7 +11,7 @@ from edgesift.model.ranges import observe
 from edgesift.model.runs import RUN_LIMIT, run_peaks, spans
 from edgesift.model.tensor import FLOAT, MIN_SCALE, PIXELS, Array, Encoding, require
 
-_OWN_RANGE_SHARE, _OWN_RANGE_SHARE_WHEN_MIXED = 0.8, 0.5
+_OWN_RANGE_SHARE, _OWN_RANGE_SHARE_WHEN_MIXED = 0.9, 0.6
 
 
 def quantize(model: Model, pixels: Array) -> Model:
@@ -25,12 +25,12 @@ class Quantizer:
     def __init__(self, model: Model, pixels: Array) -> None:
         require(all(op.encoding.is_plain_float for op in model.ops), "only a float model can be quantised")
         require(len(pixels), "quantising needs at least one image")
-        self._model = model
+        self.model = model
         self._observed = observe(model, pixels)
 
     def quantize(self, keep_float: Collection[str] = ()) -> Model:
         """A layer in `keep_float` reads floats, and so do the other layers that read the same tensor."""
-        model = self._model
+        model = self.model
         encodings = self._encodings(keep_float)
         folded = {
             op.name: op
@@ -55,8 +55,8 @@ class Quantizer:
         return replace(model, stages=tuple(stages))
 
     def _encodings(self, keep_float: Collection[str]) -> dict[str, Encoding]:
-        """uint8 between layers. A value that only feeds the next elementwise step stays float, in that one's units."""
-        model = self._model
+        """uint8 between layers. A value that only feeds an elementwise op stays float, in that op's units."""
+        model = self.model
         plain = {stage.logits for stage in model.stages} | {
             op.inputs[0] for op in model.ops if op.name in keep_float
         }

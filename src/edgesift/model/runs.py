@@ -1,8 +1,9 @@
 """The bound that lets CPUs without a byte dot product add up int8 products in 16 bits, exactly.
 
-Such a CPU multiplies a word of four input bytes by four weights and leaves two 16-bit sums, one for each half of
-the word. If the weights that meet in a sum are small enough, a run of several words can be added before anything
-is widened. The quantiser chooses scales that make it so; the compiler checks, and takes a slower way if not.
+Such a CPU multiplies a word of four input bytes by four weights and leaves two 16-bit sums, one for each half
+of the word. If the weights that meet in a sum are small enough, a run of several words can be added before
+anything is widened. The quantiser chooses scales that make it so; the compiler checks, and takes a slower way
+if not.
 """
 
 import numpy as np

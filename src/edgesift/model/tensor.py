@@ -57,7 +57,7 @@ def check_scales(what: str, scales: Array, shape: tuple[int, ...]) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """A stored number x stands for scale × (x − zero point). Each array has one entry, or one for each channel."""
+    """A stored number x stands for scale × (x − zero point). The arrays have one entry, or one a channel."""
 
     dtype: Literal["uint8", "float32"] = "float32"
     scales: StoredArray = field(default_factory=lambda: np.ones(1, np.float32))

@@ -1,5 +1,6 @@
 """Accuracy and cost on labelled images."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +47,9 @@ def evaluate(classifier: Classifier, images: LabelledImages, speed: Speed = "aut
     if not len(images):
         raise DataError("there are no images to evaluate")
     labels = labels_for(classifier, images)
-    step = max(1, _BATCH_BYTES // int(np.prod(classifier.model.preprocessing.shape)))
+    step = max(
+        1, _BATCH_BYTES // (math.prod(classifier.model.preprocessing.shape) + 4 * len(classifier.classes))
+    )
     answers, exits = np.empty(len(images), np.int64), np.empty(len(images), np.int64)
     for start in range(0, len(images), step):
         batch = slice(start, start + step)

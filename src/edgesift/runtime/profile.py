@@ -34,7 +34,7 @@ def time_layers(classifier: Classifier, pixels: Array) -> dict[str, float]:
     for _ in range(_RUNS):
         native.logits_at(pixels, range(len(model.stages)))
     gaps = np.median(np.diff(np.reshape(readings, (_RUNS, -1))), axis=0) / 1000
-    # Nothing runs between one kernel's last reading and the next one's first, which gives a reading's own cost.
+    # Nothing runs between one kernel's last reading and the next one's first: that is a reading's own cost.
     spent = np.maximum(gaps[::2] - np.median(gaps[1::2]), 0)
     times: dict[str, float] = {}
     for call, microseconds in zip(schedule.calls, spent.tolist(), strict=True):

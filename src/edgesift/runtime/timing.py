@@ -23,8 +23,8 @@ def latency_us(classifier: Classifier, pixels: Array, speed: Speed = "auto", sec
 def race(workloads: Mapping[str, Workload], seconds: float = 1.0) -> dict[str, float]:
     """Microseconds a call, with about `seconds` spent on each workload.
 
-    The workloads take turns, so that a busy moment hurts them alike, and each reports its median round. A round
-    goes through all of the inputs, since early exits make some images cheaper than others.
+    The workloads take turns, so that a busy moment hurts them alike, and each reports its median round. A
+    round goes through all of the inputs, since early exits make some images cheaper than others.
     """
     passes = {}
     for name, workload in workloads.items():

@@ -15,8 +15,8 @@ from edgesift.model.window import Window
 class Conv(BaseOp):
     """A convolution, or a dense layer where the window covers the input.
 
-    `weights` is (outputs, rows, columns, inputs per group). In a float layer everything is plain float32. In an
-    int8 layer the input is uint8, the bias is int32, and the input's scales are part of the weights, so that an
+    `weights` is (outputs, rows, columns, inputs per group). In a float layer everything is plain float32. In
+    an int8 layer the input is uint8, the bias is int32, and the input's scales are part of the weights: an
     output's real value is its weight scale × (bias + Σ weight × (input − zero point)).
     """
 
@@ -28,7 +28,7 @@ class Conv(BaseOp):
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
     groups: int = 1
     centre: tuple[int, ...] | None = None
-    """For an int8 layer on the image: each channel's pixel value that stands for zero, and so fills padding."""
+    """For an int8 layer on the image: each channel's pixel value that stands for zero and fills padding."""
 
     @property
     def is_float(self) -> bool:
