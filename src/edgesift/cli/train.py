@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from edgesift.cli.options import AsJson, DataPath
-from edgesift.cli.output import print_json, printable, tell
+from edgesift.cli.output import print_json, print_table, printable, tell
 
 if TYPE_CHECKING:
     from edgesift.learn import Trained
@@ -58,7 +58,7 @@ def command(
     if as_json:
         print_json(_summary(trained, output))
     else:
-        _print_table(trained, output)
+        _describe(trained, output)
 
 
 def _summary(trained: "Trained", output: Path) -> dict[str, object]:
@@ -77,15 +77,16 @@ def _summary(trained: "Trained", output: Path) -> dict[str, object]:
     }
 
 
-def _print_table(trained: "Trained", output: Path) -> None:
+def _describe(trained: "Trained", output: Path) -> None:
     model, splits = trained.model, trained.splits
     print(
         f"{printable(str(output))}: {len(model.classes)} classes, "
         f"{model.preprocessing.width}×{model.preprocessing.height} px, {model.notes['precision']}, "
         f"{output.stat().st_size / 1000:,.0f} kB, made in {trained.seconds:,.0f} s\n"
     )
-    row = "{:<8}{:>12}{:>10}{:>15}".format
-    print(row("speed", "validation", "test", "million MACs"))
-    for speed, score in trained.scores.items():
-        print(row(speed, f"{score.validation:.1%}", f"{score.test:.1%}", f"{score.mean_macs / 1e6:.2f}"))
-    print(row("images", f"{len(splits.validation):,}", f"{len(splits.test):,}", "").rstrip())
+    rows = [
+        (speed, f"{score.validation:.1%}", f"{score.test:.1%}", f"{score.mean_macs / 1e6:.2f}")
+        for speed, score in trained.scores.items()
+    ]
+    counts = ("images", f"{len(splits.validation):,}", f"{len(splits.test):,}", "")
+    print_table(("speed", "validation", "test", "million MACs"), [*rows, counts])

@@ -4,7 +4,7 @@ from edgesift.learn.batches import Batch, Batches
 from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst
 from edgesift.learn.checkpoint import Checkpoint, Resume
 from edgesift.learn.exits import Exit, WithExits, exit_heads
-from edgesift.learn.finishing import Score, finish
+from edgesift.learn.finishing import Score
 from edgesift.learn.loop import Callback, Epochs, Loss, Run, Seconds, fit
 from edgesift.learn.losses import CrossEntropy, Distillation
 from edgesift.learn.lowering import lower
@@ -39,7 +39,6 @@ __all__ = [
     "conv_block",
     "default_optimizers",
     "exit_heads",
-    "finish",
     "fit",
     "load_recipe",
     "lower",

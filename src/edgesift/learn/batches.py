@@ -79,14 +79,9 @@ class Batches:
         return images
 
 
-def spread(images: LabelledImages, count: int) -> LabelledImages:
-    """At most `count` images from all over a set, the same ones every time."""
-    return images.subset(np.sort(np.random.default_rng(0).permutation(len(images))[:count]))
-
-
 def _statistics(images: LabelledImages) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Each channel's mean and deviation, 0 to 1. A mean is a whole pixel value, so int8 can pad with it."""
-    pixels = spread(images, 1 + _SAMPLE_VALUES // images.pixels(slice(1)).size).pixels(slice(None))
+    pixels = images.spread(1 + _SAMPLE_VALUES // images.pixels(slice(1)).size).pixels(slice(None))
     mean, std = np.rint(pixels.mean(axis=(0, 1, 2))), np.maximum(pixels.std(axis=(0, 1, 2)), 1)
     return tuple((mean / 255).tolist()), tuple((std / 255).tolist())
 
@@ -97,4 +92,5 @@ def _shifted(pixels: Array, shift: float, random: np.random.Generator) -> Array:
     padded = np.pad(pixels, ((0, 0), (rows, rows), (columns, columns), (0, 0)), mode="reflect")
     views = sliding_window_view(padded, (1, *pixels.shape[1:]))
     tops, lefts = random.integers(2 * rows + 1, size=count), random.integers(2 * columns + 1, size=count)
-    return views[np.arange(count), tops, lefts, 0, 0]
+    shifted: Array = views[np.arange(count), tops, lefts, 0, 0]
+    return shifted

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from edgesift.images import LabelledImages
-from edgesift.learn.batches import spread
 from edgesift.learn.devices import evaluating
 from edgesift.learn.loop import Callback, Run
 from edgesift.model import Array
@@ -44,7 +43,7 @@ class MirrorIfHarmless(Callback):
     def before_step(self, run: Run) -> None:
         if "mirror" not in run.memory and run.progress >= self.after:
             # A short run cannot spare the time to look at many.
-            images = spread(self.held_out, min(2000, max(200, run.step * run.batches.size // 8)))
+            images = self.held_out.spread(min(2000, max(200, run.step * run.batches.size // 8)))
             plain, mirrored = (_belief_in_truth(run, images, direction) for direction in (1, -1))
             run.batches.mirror = run.memory["mirror"] = mirroring_is_harmless(plain, mirrored, images.labels)
 

@@ -1,5 +1,6 @@
 """The default recipe's layers and network, in shapes that both train and compile well."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -13,15 +14,13 @@ _SIDE_TO_HALVE = 8
 _FEWEST_GROUPS = 3
 
 
-def conv_block(
-    inputs: int, outputs: int, pool: tuple[int, int] = (1, 1), size: int = 3, stride: int = 1
-) -> nn.Sequential:
-    """Convolution, batch norm, ReLU and max pooling.
+def conv_block(inputs: int, outputs: int, pool: tuple[int, int] = (1, 1), stride: int = 1) -> nn.Sequential:
+    """A 3×3 convolution, batch norm, ReLU and max pooling.
 
     It pools before batch norm, which is then a quarter of the work. With the norm's gain fixed, and so
     positive, that is the same as pooling last, and `lower` puts it there.
     """
-    conv = nn.Conv2d(inputs, outputs, size, stride, padding=1, bias=False)
+    conv = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
     if 3 < inputs <= outputs:
         nn.init.dirac_(conv.weight[:inputs])  # Passing its input on lets a deep network learn from step one.
     norm = nn.BatchNorm2d(outputs, momentum=0.2)
@@ -41,16 +40,17 @@ def classifier_head(inputs: int, classes: int) -> nn.Sequential:
 def small_network(shape: Shape, classes: int, width: int) -> nn.Sequential:
     """Pairs of convolutions, each with half the map and twice the channels of the last, up to `width`."""
     height, columns, channels = shape
-    shorter = min(height, columns)
-    stride = 4 if shorter >= 48 else 2 if shorter >= 24 else 1
-    pools = list(halvings(height // stride, columns // stride, at_least=_FEWEST_GROUPS - 1))
+    # The first layer shrinks the image by pooling, which learns better than a stride, and then by both.
+    stride, pool = (2 if min(height, columns) >= least else 1 for least in (48, 24))
+    height, columns = (math.ceil(side / stride) // pool for side in (height, columns))
+    pools = list(halvings(height, columns, at_least=_FEWEST_GROUPS - 1))
     widths = [16 * max(1, round(width / 2**group / 16)) for group in range(len(pools), 0, -1)] + [width]
     blocks = [
-        conv_block(channels, widths[0], size=stride + 2, stride=stride),
+        conv_block(channels, widths[0], (pool, pool), stride),
         conv_block(widths[0], widths[0]),
     ]
-    for inputs, outputs, pool in zip(widths[:-1], widths[1:], pools, strict=True):
-        blocks += [conv_block(inputs, outputs, pool), conv_block(outputs, outputs)]
+    for inputs, outputs, window in zip(widths[:-1], widths[1:], pools, strict=True):
+        blocks += [conv_block(inputs, outputs, window), conv_block(outputs, outputs)]
     return nn.Sequential(*blocks, classifier_head(width, classes))
 
 

@@ -5,15 +5,17 @@ import os
 import time
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
+from edgesift.calibrate import Precision, finish
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
 from edgesift.images import LabelledData, Splits, open_data
 from edgesift.learn.batches import Batches
 from edgesift.learn.checkpoint import Checkpoint
-from edgesift.learn.finishing import Precision, Score, finish, score, seconds_to_finish
+from edgesift.learn.finishing import Score, score, seconds_to_finish
 from edgesift.learn.loop import Epochs, Seconds
 from edgesift.learn.lowering import lower
 from edgesift.learn.phases import make_phases, run_phases
@@ -150,7 +152,7 @@ def _time_to_train(available: float, spent: float, minutes: float) -> Seconds:
 
 def _checkpoint_path(output: Path, splits: Splits, *settings: object) -> Path:
     """Beside the output, and named for the job, so that no other job resumes from it or overwrites it."""
-    digest = hashlib.sha256(repr((output.name, splits.train.classes, settings)).encode())
+    digest = hashlib.sha256(repr((version("edgesift"), output.name, splits.train.classes, settings)).encode())
     for images in (splits.train, splits.validation):
         digest.update(images.fingerprints.tobytes() + images.labels.tobytes())
     return output.with_name(f"{output.name[:50]}.{digest.hexdigest()[:12]}.checkpoint")

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from edgesift.learn.devices import evaluating
-from edgesift.learn.lowering.folding import folded
 from edgesift.learn.lowering.tracing import trace
 from edgesift.model import IMAGE, Affine, Array, Model, Op, Stage
+from edgesift.model.folding import folded
 from edgesift.model.interpreter import evaluate
 from edgesift.model.tensor import require
 from edgesift.preprocessing import Preprocessing
