@@ -23,6 +23,7 @@ from edgesift.model import Shape
 # Against the student's time, and against its epochs. An exit's epoch costs about a fifth of the student's.
 _TEACHER_TIME, _EXIT_TIME = 0.8, 0.04
 _EXIT_EPOCHS = 0.2
+_SECONDS_FOR_AN_EXIT = 5
 _SMALLEST_SIDE_TO_SHRINK = 24
 
 
@@ -64,7 +65,9 @@ def run_phases(
 ) -> dict[str, float]:
     """Train the phases in turn, for the student's epochs or the seconds of all. Returns each one's epochs."""
     deadline = time.monotonic() + length.count
-    to_go = [phase.time * (1 - checkpoint.progress(phase.name)) for phase in phases]
+    # A head needs some hundreds of steps however short the run is, so there it gets a larger share.
+    least = min(0.15, _SECONDS_FOR_AN_EXIT / length.count)
+    to_go = [max(phase.time, least) * (1 - checkpoint.progress(phase.name)) for phase in phases]
     can_shrink = min(batches.images.pixels(slice(1)).shape[1:3]) >= _SMALLEST_SIDE_TO_SHRINK
     epochs = {}
     for index, phase in enumerate(phases):
