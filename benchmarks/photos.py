@@ -78,9 +78,8 @@ def main():
         times = race({name: (call, contents) for name, call in calls.items()}, seconds=2)
         peer = times.pop("peer")
         own = ", ".join(f"{speed} {time:,.0f} µs ({peer / time:.2f}×)" for speed, time in times.items())
-        print(
-            f"{size[0]}×{size[1]}, {np.mean([len(c) for c in contents]) / 1000:.0f} kB: {own}; Pillow and {best} {peer:,.0f} µs"
-        )
+        kilobytes = np.mean([len(content) for content in contents]) / 1000
+        print(f"{size[0]}×{size[1]}, {kilobytes:.0f} kB: {own}; Pillow and {best} {peer:,.0f} µs")
 
 
 if __name__ == "__main__":

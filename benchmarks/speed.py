@@ -45,9 +45,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target")
     target = parser.parse_args().target
-    print(
-        "| network | million MACs | edgesift | ORT float | ORT int8 | OpenVINO float | OpenVINO int8 | ratio |"
-    )
+    print("| network | million MACs | edgesift | ORT float | ORT int8 | OV float | OV int8 | ratio |")
     ratios = []
     for name, make in NETWORKS.items():
         model = int8(make())

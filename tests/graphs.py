@@ -226,7 +226,7 @@ def with_exits(thresholds=(0.6, 0.5)):
 
 
 def with_a_sensitive_layer():
-    """A float model in which one layer takes a small difference of two large channels, and that layer's name."""
+    """A float model and the name of its layer that takes a small difference of two large channels."""
     graph = Graph((4, 4, 3))
     x = graph.op(Relu, graph.conv(graph.normalised(), 16, (1, 1)))
     x = graph.conv(x, 32, (1, 1))

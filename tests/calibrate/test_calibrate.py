@@ -5,6 +5,7 @@ import pytest
 
 import edgesift
 from edgesift.calibrate import calibrate
+from edgesift.calibrate.stopping import Outcomes, with_stop_rules
 from edgesift.calibrate.temperature import fit_temperature
 from edgesift.calibrate.thresholds import binomial_cdf, boldest_safe_threshold
 from edgesift.images import LabelledImages
@@ -59,3 +60,19 @@ def test_exits_that_disagree_with_a_right_last_stage_rarely_answer():
     )
     assert before < 0.8
     assert after >= 0.98
+
+
+@pytest.mark.parametrize(
+    ("sure_shares", "asked"),
+    [
+        ((0.5, 0.9), [True, True]),
+        ((0.001, 0.9), [False, True]),
+        ((0.5, 0.5), [True, False]),
+        ((0.001, 0.001), [False, False]),
+    ],
+)
+def test_only_exits_that_save_work_are_asked(sure_shares, asked):
+    sure = np.arange(1000) < 1000 * np.array([*sure_shares, 1])[:, None]
+    outcomes = Outcomes(np.where(sure, 1, 0.25).astype(np.float32), sure)
+    model = with_stop_rules(with_exits((None, None)), outcomes, outcomes)
+    assert [stage.stop is not None for stage in model.stages[:-1]] == asked

@@ -15,7 +15,7 @@ def softmax(logits):
 def test_distillation_follows_its_formula_and_leaves_the_teacher_alone(temperature, alpha):
     torch.manual_seed(0)
     teacher = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))
-    batch = Batch(5 * torch.randn(6, 4), torch.arange(6) % 3)
+    batch = Batch(5 * torch.randn(6, 4), torch.arange(6) % 3, torch.arange(6))
     logits = torch.randn(6, 3, requires_grad=True)
 
     loss = Distillation(teacher, temperature, alpha)(logits, batch)

@@ -90,6 +90,20 @@ def test_functional_forms_give_the_modules_logits(wiring):
     assert "conv" in kinds(lowered(Wired(wiring, nn.Conv2d(3, 3, 3, padding=1))))
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(nn.SiLU(inplace=True), nn.Sigmoid(), nn.Hardswish(), nn.Hardsigmoid()),
+        *(nn.MaxPool2d(3, 2, ceil_mode=True), nn.AvgPool2d(3, 2, 1, ceil_mode=True)),
+        Wired(lambda x: 2 * (x - torch.tensor([1.0, 2, 3]).view(3, 1, 1)) / 3 + 1),
+        Wired(lambda x: x * x.mean((2, 3)).sigmoid().unsqueeze(2).unsqueeze(3).expand_as(x)),
+        Wired(lambda x, conv: torch.cat([conv(x), x], dim=1), nn.Conv2d(3, 5, 1)),
+    ],
+)
+def test_the_ops_of_mobile_networks(layer):
+    lowered(then_dense(nn.Conv2d(3, 3, 1), layer))
+
+
 def test_batch_norm_and_relu_move_ahead_of_pooling_and_fold():
     module = then_dense(nn.Conv2d(3, 8, 3), nn.MaxPool2d(2), nn.BatchNorm2d(8), nn.ReLU())
     assert kinds(lowered(module, gains=(0.1, 1))) == ["affine", "conv", "relu", "max_pool", "conv"]
@@ -130,8 +144,10 @@ def hooked_norm():
     ("layer", "message"),
     [
         (nn.GELU(), "GELU at node '_0_0' in '0.0'"),
-        (Wired(torch.sigmoid), "sigmoid at node 'sigmoid' in '0.0'"),
-        (Wired(lambda x: x + 1), "both terms"),
+        (Wired(torch.tanh), "tanh at node 'tanh' in '0.0'"),
+        (Wired(lambda x: x + torch.arange(10)), "one for each channel"),
+        (Wired(lambda x: 1 - x), "only a constant"),
+        (Wired(lambda x: torch.cat([x, x], 2)), "along the channels"),
         (Wired(lambda x: x.mean(1)), "rows and columns"),
         (Wired(lambda x: x.reshape(-1, 3, 10, 12)), "reshape"),
         (Wired(lambda x: x[:, :2]), "getitem"),
@@ -139,7 +155,6 @@ def hooked_norm():
         (Wired(fn.dropout), "dropout must be off"),
         (nn.Conv2d(3, 3, 3, dilation=2), "dilation"),
         (nn.Conv2d(3, 3, 3, padding=1, padding_mode="reflect"), "pad"),
-        (nn.MaxPool2d(3, 2, ceil_mode=True), "max_pool2d"),
         (nn.AdaptiveAvgPool2d(5), "must divide"),
         (nn.BatchNorm2d(3, track_running_stats=False), "running statistics"),
         (nn.Linear(10, 4), "flattened"),

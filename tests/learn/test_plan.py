@@ -29,11 +29,17 @@ def test_a_teacher_is_used_only_when_the_time_pays_for_one():
 
 @pytest.mark.parametrize(
     ("shape", "changes", "chosen"),
-    [((20, 9, 1), [], (20, 9, 1)), ((480, 640, 3), [], (56, 72, 3)), ((20, 9, 3), ["size=16"], (16, 16, 3))],
+    [
+        ((20, 9, 1), [], (20, 9, 1)),
+        ((480, 640, 3), ["student=scratch"], (56, 72, 3)),
+        ((480, 640, 1), [], (112, 144, 3)),
+        ((480, 640, 1), ["size=32"], (32, 32, 1)),
+        ((20, 9, 3), ["size=16"], (16, 16, 3)),
+    ],
 )
 def test_the_input_suits_the_images(tmp_path, shape, changes, chosen):
     data = open_data(write_folders(stripes([1, 1], shape), tmp_path))
-    assert choose_preprocessing(data, load_recipe(changes=changes)).shape == chosen
+    assert choose_preprocessing(data.typical_shape(), load_recipe(changes=changes)).shape == chosen
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (8, 8, 1), (3, 50, 3), (25, 24, 1), (56, 72, 3), (224, 224, 3)])

@@ -64,8 +64,8 @@ def test_a_run_stopped_in_every_phase_gives_the_same_file(data, tmp_path, monkey
                 steps.clear()
                 raise KeyboardInterrupt
 
-    def fit(module, batches, loss, length, callbacks, optimizers):
-        return real_fit(module, batches, loss, length, [*callbacks, StopAfterOnePhase()], optimizers)
+    def fit(module, batches, loss, length, callbacks, *settings):
+        return real_fit(module, batches, loss, length, [*callbacks, StopAfterOnePhase()], *settings)
 
     monkeypatch.setattr(phases, "fit", fit)
     for _ in ("teacher", "student", "exit 0", "exit 1"):

@@ -1,24 +1,34 @@
 """Temperatures, and stop rules with a statistical bound on what they lose."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from edgesift.calibrate.precision import Precision, precision_of, with_precision
+from edgesift.calibrate.precision import Precision, Tuner, precision_of, with_precision
+from edgesift.calibrate.stopping import Outcomes, with_stop_rules
 from edgesift.calibrate.temperature import fit_temperature
-from edgesift.calibrate.thresholds import boldest_safe_threshold
 from edgesift.images import LabelledImages, Splits
-from edgesift.model import Array, Model, Threshold, save_model
+from edgesift.model import Array, Model, save_model
 from edgesift.runtime import Classifier, load
 from edgesift.runtime.evaluation import labels_for
 
 __all__ = ["Precision", "calibrate", "finish"]
 
 
-def finish(model: Model, splits: Splits, precision: Precision, path: Path) -> None:
-    """Quantise a float model, calibrate it and save it. Its notes say which precision it got."""
-    model = calibrate(with_precision(model, splits, precision), splits.validation, splits.calibration)
+def finish(
+    model: Model,
+    splits: Splits,
+    precision: Precision,
+    path: Path,
+    tune: Tuner | None = None,
+    seconds: float = math.inf,
+) -> None:
+    """Bring a float model to a precision (see `with_precision`), calibrate it and save it."""
+    model = calibrate(
+        with_precision(model, splits, precision, tune, seconds), splits.validation, splits.calibration
+    )
     save_model(
         replace(model, seen=splits.fingerprints, notes={**model.notes, "precision": precision_of(model)}),
         path,
@@ -26,24 +36,18 @@ def finish(model: Model, splits: Splits, precision: Precision, path: Path) -> No
 
 
 def calibrate(model: Model, validation: LabelledImages, calibration: LabelledImages) -> Model:
-    """Fit each stage's temperature on `validation`, then the stop rules on `calibration`."""
+    """Fit temperatures and choose exits on `validation`; set their threshold on `calibration`."""
     classifier = load(model)
-    labels = labels_for(classifier, validation)
-    stages = [
-        replace(stage, stop=None, temperature=fit_temperature(logits, labels))
-        for stage, logits in zip(model.stages, _stage_logits(classifier, validation), strict=True)
-    ]
-    if len(stages) > 1:
-        logits = _stage_logits(classifier, calibration)
-        threshold = boldest_safe_threshold(
-            confidences=np.stack(
-                [stage.confidence(scores) for stage, scores in zip(stages, logits, strict=True)]
-            ),
-            correct=logits.argmax(axis=-1) == labels_for(classifier, calibration),
-        )
-        if threshold is not None:
-            stages[:-1] = [replace(stage, stop=Threshold(threshold)) for stage in stages[:-1]]
-    return replace(model, stages=tuple(stages))
+    logits, labels = _stage_logits(classifier, validation), labels_for(classifier, validation)
+    stages = (
+        replace(stage, stop=None, temperature=fit_temperature(scores, labels))
+        for stage, scores in zip(model.stages, logits, strict=True)
+    )
+    model = replace(model, stages=tuple(stages))
+    if len(model.stages) == 1:
+        return model
+    held_out = Outcomes.of(model, _stage_logits(classifier, calibration), labels_for(classifier, calibration))
+    return with_stop_rules(model, Outcomes.of(model, logits, labels), held_out)
 
 
 def _stage_logits(classifier: Classifier, images: LabelledImages) -> Array:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -15,9 +16,11 @@ from edgesift.runtime import load
 from edgesift.runtime.evaluation import labels_for
 
 Precision: TypeAlias = Literal["auto", "int8", "float"]
+Tuner: TypeAlias = Callable[[Model], Model]
 
 IMAGES_FOR_RANGES = 256
 ALLOWED_LOSS = 0.005
+_LOSS_WORTH_TUNING = 0.01
 _FEWEST_JUDGING, _MOST_JUDGING = 256, 1000
 _MOST_TRIALS = 32
 
@@ -43,16 +46,27 @@ class Fidelity:
         return float(self._regrets[np.arange(len(answers)), answers].mean())
 
 
-def with_precision(model: Model, splits: Splits, precision: Precision) -> Model:
-    """A float model at a precision. "auto" is int8, but for as many sensitive layers as accuracy needs."""
+def with_precision(
+    model: Model, splits: Splits, precision: Precision, tune: Tuner | None = None, seconds: float = math.inf
+) -> Model:
+    """A float model at a precision. "auto" is int8, but for as many sensitive layers as accuracy needs.
+
+    `tune` is tried on an int8 model that loses over a point. It and the search get `seconds` in all.
+    """
     if precision == "float":
         return model
     quantizer = quantizer_for(model, splits)
     int8 = quantizer.quantize()
-    if precision == "int8":
+    if precision == "int8" and tune is None:
         return int8
     fidelity = Fidelity(model, splits)
-    return int8 if fidelity.loss(int8) <= ALLOWED_LOSS else sparing_sensitive_layers(quantizer, fidelity)
+    loss, deadline = fidelity.loss(int8), time.monotonic() + seconds
+    if tune and loss > _LOSS_WORTH_TUNING:
+        tuned = tune(int8)
+        loss, int8 = min((loss, int8), (fidelity.loss(tuned), tuned), key=lambda choice: choice[0])
+    if precision == "int8" or loss <= ALLOWED_LOSS:
+        return int8
+    return sparing_sensitive_layers(quantizer, fidelity, deadline)
 
 
 def quantizer_for(model: Model, splits: Splits) -> Quantizer:
@@ -60,7 +74,7 @@ def quantizer_for(model: Model, splits: Splits) -> Quantizer:
 
 
 def sparing_sensitive_layers(quantizer: Quantizer, fidelity: Fidelity, deadline: float = math.inf) -> Model:
-    """Start from float, and move runs of layers to int8 while the loss stays allowed. A run that fails is halved.
+    """From float, move runs of layers to int8 while the loss stays allowed. A run that fails is halved.
 
     Whatever is untried at `deadline`, a `time.monotonic()`, stays in float.
     """

@@ -20,13 +20,19 @@ def boldest_safe_threshold(
     images = np.arange(confidences.shape[1])
     chosen = None
     for threshold in _CAREFUL_TO_BOLD:
-        stops = confidences >= threshold
-        stops[-1] = True
-        lost = int((correct[-1] & ~correct[stops.argmax(axis=0), images]).sum())
+        lost = int((correct[-1] & ~correct[first_stops(confidences, threshold), images]).sum())
         if binomial_cdf(lost, len(images), allowed_loss) > doubt:
             break
         chosen = float(threshold)
     return chosen
+
+
+def first_stops(confidences: Array, threshold: float | np.float32) -> Array:
+    """For each image, the first row of (stages, images) that reaches the threshold, or else the last."""
+    stops = confidences >= threshold
+    stops[-1] = True
+    rows: Array = stops.argmax(axis=0)
+    return rows
 
 
 def binomial_cdf(successes: int, trials: int, chance: float) -> float:

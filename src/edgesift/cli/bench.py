@@ -38,7 +38,7 @@ def command(
     else:
         pixels = np.random.default_rng(0).integers(256, size=(_NOISE_IMAGES, *shape), dtype=np.uint8)
     # Noise says nothing of how often real images stop early.
-    speeds = [speed for speed in SPEEDS if data or speed != "auto"] if stages > 1 else ["slow"]
+    speeds = [speed for speed in SPEEDS if speed == "slow" or (stages > 1 and (data or speed != "auto"))]
     workloads: dict[str, Workload] = {
         speed: (partial(classifier.run, speed=speed), list(pixels)) for speed in speeds
     }

@@ -16,7 +16,8 @@ def command(model: ModelPath, as_json: AsJson = False) -> None:
     from edgesift.compiler.targets import host_target
     from edgesift.model import load_model
 
-    facts = _facts(Schedule(load_model(model), host_target())) | {"file_bytes": model.stat().st_size}
+    facts = _facts(Schedule(load_model(model), host_target()))
+    facts["file_bytes"] = model.stat().st_size
     if as_json:
         print_json(facts)
         return

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def peer_workloads(model: Model, pixels: Array) -> dict[str, Workload]:
     )
     start = next((node.input[0] for node in network.graph.node if node.op_type in ("Conv", "Gemm")), "pixels")
     extractor = onnx.utils.Extractor(network)
-    prepare = ReferenceEvaluator(extractor.extract_model(["pixels"], [start]))
+    prepare: Any = ReferenceEvaluator(extractor.extract_model(["pixels"], [start]))
     inputs = np.ascontiguousarray(
         np.concatenate([prepare.run(None, {"pixels": image[None]})[0] for image in pixels])
     )

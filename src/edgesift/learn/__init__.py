@@ -5,6 +5,7 @@ from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst
 from edgesift.learn.checkpoint import Checkpoint, Resume
 from edgesift.learn.exits import Exit, WithExits, exit_heads
 from edgesift.learn.finishing import Score
+from edgesift.learn.hints import Guessing, Hints
 from edgesift.learn.loop import Callback, Epochs, Loss, Run, Seconds, fit
 from edgesift.learn.losses import CrossEntropy, Distillation
 from edgesift.learn.lowering import lower
@@ -12,6 +13,7 @@ from edgesift.learn.networks import classifier_head, conv_block, small_network
 from edgesift.learn.optimizers import Muon, default_optimizers
 from edgesift.learn.progress import ProgressBar
 from edgesift.learn.recipe import Recipe, load_recipe, recipe_text
+from edgesift.learn.rounding import tune_int8
 from edgesift.learn.training import Trained, train
 
 __all__ = [
@@ -23,6 +25,8 @@ __all__ = [
     "Distillation",
     "Epochs",
     "Exit",
+    "Guessing",
+    "Hints",
     "Loss",
     "MirrorIfHarmless",
     "Muon",
@@ -45,4 +49,5 @@ __all__ = [
     "recipe_text",
     "small_network",
     "train",
+    "tune_int8",
 ]

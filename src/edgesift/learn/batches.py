@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 from torch.nn import functional
 
 from edgesift.images import LabelledImages
+from edgesift.learn.augmentation import shifted, warped
 from edgesift.learn.devices import best_device
 from edgesift.model import Array
 
@@ -20,13 +20,17 @@ class Batch:
     images: Tensor
     """float32, (N, C, H, W), normalised."""
     labels: Tensor
+    rows: Tensor
+    """Each image's place in the set, for losses that keep something for every image."""
 
 
 class Batches:
     """Full batches in shuffled epochs. A batch depends only on the seed and its step, so a run can resume.
 
     Each image moves by up to `shift` of its side. With `mirror`, it is mirrored in every other epoch, which
-    repeats less than a coin toss would. Callbacks may change `mirror` and `scale` between steps.
+    repeats less than a coin toss would. `warp` is the strength of random zoom, tilt and lighting. The
+    `normalisation`, a mean and a deviation on the 0 to 1 scale, is by default the images' own. Callbacks may
+    change `mirror` and `scale` between steps.
     """
 
     def __init__(
@@ -37,15 +41,18 @@ class Batches:
         mirror: bool = False,
         seed: int = 0,
         device: torch.device | None = None,
+        warp: float = 0.0,
+        normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None,
     ) -> None:
         self.images = images
         self.size = min(size, len(images))
         self.shift = shift
+        self.warp = warp
         self.mirror = mirror
         self.scale = 1.0
         self.seed = seed
         self.device = device or best_device()
-        self.mean, self.std = _statistics(images)
+        self.mean, self.std = normalisation or _statistics(images)
         self._mean, self._std = (
             torch.tensor(values, device=self.device) * 255 for values in (self.mean, self.std)
         )
@@ -63,11 +70,15 @@ class Batches:
             self._epoch = epoch
             self._order = np.random.default_rng([self.seed, 1, epoch]).permutation(len(self.images))
         chosen = np.sort(self._order[position * self.size : (position + 1) * self.size])
-        pixels = _shifted(self.images.pixels(chosen), self.shift, np.random.default_rng([self.seed, 2, step]))
+        random = np.random.default_rng([self.seed, 2, step])
+        pixels = shifted(self.images.pixels(chosen), self.shift, random)
         if self.mirror:
             flipped = (self._starts_mirrored[chosen] + epoch) % 2 == 1
             pixels[flipped] = pixels[flipped, :, ::-1]
-        return Batch(self.inputs(pixels), torch.tensor(self.images.labels[chosen], device=self.device))
+        images = warped(self.inputs(pixels), self.warp, random) if self.warp else self.inputs(pixels)
+        return Batch(
+            images, torch.tensor(self.images.labels[chosen], device=self.device), torch.tensor(chosen)
+        )
 
     def inputs(self, pixels: Array) -> Tensor:
         """uint8 pixels (N, H, W, C) as the network takes them, with no augmentation."""
@@ -84,13 +95,3 @@ def _statistics(images: LabelledImages) -> tuple[tuple[float, ...], tuple[float,
     pixels = images.spread(1 + _SAMPLE_VALUES // images.pixels(slice(1)).size).pixels(slice(None))
     mean, std = np.rint(pixels.mean(axis=(0, 1, 2))), np.maximum(pixels.std(axis=(0, 1, 2)), 1)
     return tuple((mean / 255).tolist()), tuple((std / 255).tolist())
-
-
-def _shifted(pixels: Array, shift: float, random: np.random.Generator) -> Array:
-    count, height, width, _ = pixels.shape
-    rows, columns = round(shift * height), round(shift * width)
-    padded = np.pad(pixels, ((0, 0), (rows, rows), (columns, columns), (0, 0)), mode="reflect")
-    views = sliding_window_view(padded, (1, *pixels.shape[1:]))
-    tops, lefts = random.integers(2 * rows + 1, size=count), random.integers(2 * columns + 1, size=count)
-    shifted: Array = views[np.arange(count), tops, lefts, 0, 0]
-    return shifted

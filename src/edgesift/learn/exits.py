@@ -6,12 +6,12 @@ from itertools import accumulate
 from torch import Tensor, nn
 
 from edgesift.learn.devices import evaluating
-from edgesift.learn.networks import block_costs, classifier_head, conv_block, halvings
+from edgesift.learn.networks import block_costs, classifier_head, conv_block, halvings, nearest_gap
 from edgesift.model import Shape
 
 
 class Exit(nn.Module):
-    """What `fit` trains for one exit: a head on a frozen trunk, whose batch-norm statistics stay too."""
+    """A head on a frozen trunk, whose batch-norm statistics stay too: what `fit` trains for one exit."""
 
     def __init__(self, trunk: nn.Module, head: nn.Module) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ def exit_heads(
     macs, shapes = zip(*block_costs(network, shape), strict=True)
     spent = [0, *accumulate(macs)]
     gaps = range(1, len(network) - 1)
-    positions = {min(gaps, key=lambda gap: abs(spent[gap] - share * spent[-1])) for share in shares}
+    positions = {nearest_gap(macs, share, gaps) for share in shares if gaps}
     heads: dict[int, nn.Module] = {}
     next_cost = spent[-1]
     for position in sorted(positions, reverse=True):

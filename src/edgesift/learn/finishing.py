@@ -49,7 +49,7 @@ def seconds_to_finish(model: Model, splits: Splits, precision: Precision) -> flo
     # The four speeds together cost about three runs of the whole network.
     runs = 4 * len(splits.validation) + len(splits.calibration) + 3 * len(splits.test)
     compilations = 2
-    if precision == "auto":
+    if precision != "float":
         runs, compilations = runs + (1 + _FLOAT_SLOWDOWN) * len(splits.validation), 4
     return quantising + compilations * compiling + runs * running / len(images)
 

@@ -71,10 +71,11 @@ def fit(
     length: Epochs | Seconds,
     callbacks: Sequence[Callback] = (),
     optimizers: Sequence[Optimizer] | None = None,
+    warm_up: float = 0.0,
 ) -> Run:
     """Train `module` in place, and leave it in evaluation mode.
 
-    Each learning rate holds for the first fifth of the run, then falls in a straight line to zero.
+    Each learning rate rises over the `warm_up` share of the run, holds until a fifth, then falls to zero.
     """
     started = time.monotonic()
     place(module, batches.device)
@@ -84,7 +85,7 @@ def fit(
             callback.on_start(run)
         resumed_at = run.progress
         while run.progress < 1:
-            _step(run, loss, callbacks)
+            _step(run, loss, callbacks, warm_up)
             if isinstance(length, Epochs):
                 reached = run.step / (length.count * batches.per_epoch)
             else:
@@ -99,7 +100,7 @@ def fit(
     return run
 
 
-def _step(run: Run, loss: Loss, callbacks: Sequence[Callback]) -> None:
+def _step(run: Run, loss: Loss, callbacks: Sequence[Callback], warm_up: float) -> None:
     for callback in callbacks:
         callback.before_step(run)
     batch = run.batches.at(run.step)
@@ -111,10 +112,11 @@ def _step(run: Run, loss: Loss, callbacks: Sequence[Callback]) -> None:
     value.backward()  # type: ignore[no-untyped-call]
     for callback in callbacks:
         callback.after_backward(run)
+    rising = run.progress / warm_up + 0.01 if warm_up else 1.0
     for optimizer in run.optimizers:
         for group in optimizer.param_groups:
             peak = group.setdefault("initial_lr", group["lr"])
-            group["lr"] = peak * min(1.0, (1 - run.progress) / (1 - _STEADY_SHARE))
+            group["lr"] = peak * min(1.0, rising, (1 - run.progress) / (1 - _STEADY_SHARE))
         optimizer.step()
         optimizer.zero_grad()
     run.step += 1

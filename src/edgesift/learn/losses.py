@@ -33,7 +33,13 @@ class Distillation:
     def __call__(self, logits: Tensor, batch: Batch) -> Tensor:
         with evaluating(self.teacher):
             taught = self.teacher(batch.images)
-        student, teacher = ((scores.float() / self.temperature).log_softmax(1) for scores in (logits, taught))
-        divergence = functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
+        soft = divergence(logits.float() / self.temperature, taught.float() / self.temperature)
         hard = CrossEntropy(self.smoothing)(logits, batch)
-        return self.alpha * self.temperature**2 * divergence + (1 - self.alpha) * hard
+        return self.alpha * self.temperature**2 * soft + (1 - self.alpha) * hard
+
+
+def divergence(logits: Tensor, taught: Tensor) -> Tensor:
+    """The mean over a batch of KL(softmax(taught) ‖ softmax(logits))."""
+    return functional.kl_div(
+        logits.log_softmax(1), taught.log_softmax(1), reduction="batchmean", log_target=True
+    )

@@ -1,7 +1,7 @@
 """The default recipe's layers and network, in shapes that both train and compile well."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import nn
@@ -60,6 +60,11 @@ def halvings(height: int, width: int, at_least: int) -> Iterator[tuple[int, int]
         window = (2 if height >= 4 else 1, 2 if width >= 4 else 1)
         yield window
         height, width, at_least = height // window[0], width // window[1], at_least - 1
+
+
+def nearest_gap(macs: Sequence[int], share: float, gaps: Iterable[int]) -> int:
+    """Of some gaps between blocks that cost `macs`, the one with nearest this share of the cost before it."""
+    return min(gaps, key=lambda gap: abs(sum(macs[:gap]) - share * sum(macs)))
 
 
 def block_costs(network: nn.Sequential, shape: Shape) -> list[tuple[int, Shape]]:

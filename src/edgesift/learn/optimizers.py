@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam, Optimizer
+from torch.optim import Adam, AdamW, Optimizer
 
 _MOMENTUM = 0.7
 # A polynomial that lifts small singular values as fast as it can while keeping all of them near 1.
@@ -64,3 +64,8 @@ def default_optimizers(module: nn.Module, rate: float = 0.05) -> list[Optimizer]
         ]
         optimizers.append(Adam(groups, betas=(0.8, 0.99)))
     return optimizers
+
+
+def fine_tuning_optimizers(module: nn.Module, rate: float) -> list[Optimizer]:
+    """AdamW, which keeps the scale of pretrained weights as Muon does not."""
+    return [AdamW([weights for weights in module.parameters() if weights.requires_grad], rate, fused=True)]

@@ -1,21 +1,27 @@
 """The default recipe's phases, each one call of `fit`: the teacher, the student, then the exits in turn."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from edgesift.images import Splits
 from edgesift.learn.batches import Batches
 from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst
 from edgesift.learn.checkpoint import Checkpoint, Resume
+from edgesift.learn.devices import place
 from edgesift.learn.exits import Exit, WithExits, exit_heads
+from edgesift.learn.hints import Guessing, Hints
 from edgesift.learn.loop import Callback, Epochs, Loss, Seconds, fit
 from edgesift.learn.losses import CrossEntropy, Distillation
-from edgesift.learn.networks import small_network
-from edgesift.learn.optimizers import default_optimizers
-from edgesift.learn.plan import TEACHER_WIDENING, Plan
+from edgesift.learn.networks import block_costs, nearest_gap, small_network
+from edgesift.learn.optimizers import default_optimizers, fine_tuning_optimizers
+from edgesift.learn.plan import TWIN, Plan
+from edgesift.learn.pretrained import Student
 from edgesift.learn.progress import ProgressBar
 from edgesift.learn.recipe import Recipe
 from edgesift.model import Shape
@@ -25,6 +31,9 @@ _TEACHER_TIME, _EXIT_TIME = 0.8, 0.04
 _EXIT_EPOCHS = 0.2
 _SECONDS_FOR_AN_EXIT = 5
 _SMALLEST_SIDE_TO_SHRINK = 24
+_WARM_UP = 0.05
+# A pretrained network spends its first half on large maps, and knows little by then.
+_EXITS, _PRETRAINED_EXITS = (0.2, 0.55), (0.5, 0.7)
 
 
 @dataclass(frozen=True)
@@ -32,26 +41,49 @@ class Phase:
     name: str
     module: nn.Module
     loss: Loss
+    optimizers: Callable[[nn.Module], Sequence[Optimizer]]
     time: float = 1.0
     epochs: float = 1.0
+    warm_up: float = 0.0
+    is_exit: bool = False
 
 
 def make_phases(
-    recipe: Recipe, plan: Plan, shape: Shape, classes: int, seed: int
+    recipe: Recipe,
+    plan: Plan,
+    shape: Shape,
+    classes: int,
+    seed: int,
+    pretrained: Student | None,
+    features: Tensor | None,
 ) -> tuple[WithExits, list[Phase]]:
-    """The untrained network with its exits, and the phases that will train it in place."""
+    """The network with its exits, and the phases that train it in place. `features` are a teacher's."""
     torch.manual_seed(seed)
-    student = small_network(shape, classes, plan.width)
     labels = CrossEntropy(recipe.smoothing)
-    phases = [Phase("student", student, labels)]
-    if plan.teacher:
-        teacher = small_network(shape, classes, TEACHER_WIDENING * plan.width)
+    anew = partial(default_optimizers, rate=recipe.learning_rate)
+    if pretrained:
+        student, classifier = pretrained.blocks, pretrained.classifier
+        gap = nearest_gap([macs for macs, _ in block_costs(student, shape)], plan.frozen, range(len(student)))
+        tuning = partial(fine_tuning_optimizers, rate=recipe.fine_tuning_rate)
+        phases = [Phase("student", Exit(student[:gap], student[gap:]), labels, tuning, warm_up=_WARM_UP)]
+    else:
+        student = small_network(shape, classes, plan.width)
+        classifier = list(student.modules())[-1]
+        phases = [Phase("student", student, labels, anew)]
+
+    if features is not None:
+        guessing = Guessing(phases[0].module, classifier, features.shape[1])
+        phases = [replace(phases[0], module=guessing, loss=Hints(labels, features))]
+    elif plan.teacher == TWIN:
+        teacher = small_network(shape, classes, 2 * plan.width)
         taught = Distillation(teacher, recipe.temperature, recipe.alpha, recipe.smoothing)
-        phases = [Phase("teacher", teacher, labels, time=_TEACHER_TIME), Phase("student", student, taught)]
-    heads = exit_heads(student, shape, classes, recipe.exits)
+        phases = [Phase("teacher", teacher, labels, anew, _TEACHER_TIME), replace(phases[0], loss=taught)]
+
+    shares = recipe.exits if recipe.exits != "auto" else _PRETRAINED_EXITS if pretrained else _EXITS
+    heads = exit_heads(student, shape, classes, shares)
     for index, (position, head) in enumerate(heads.items()):
         module = Exit(nn.Sequential(*list(student)[:position]), head)
-        phases.append(Phase(f"exit {index}", module, labels, _EXIT_TIME, _EXIT_EPOCHS))
+        phases.append(Phase(f"exit {index}", module, labels, anew, _EXIT_TIME, _EXIT_EPOCHS, is_exit=True))
     return WithExits(student, heads), phases
 
 
@@ -72,7 +104,7 @@ def run_phases(
     epochs = {}
     for index, phase in enumerate(phases):
         callbacks: list[Callback] = [Resume(checkpoint, phase.name), ProgressBar(phase.name)]
-        if can_shrink and not isinstance(phase.module, Exit):
+        if can_shrink and not phase.is_exit:
             callbacks.append(SmallImagesFirst(recipe.small_images_first))
         if index == 0 and recipe.mirror == "auto":
             callbacks.append(MirrorIfHarmless(splits.validation))
@@ -82,7 +114,9 @@ def run_phases(
             share = to_go[index] and to_go[index] / sum(to_go[index:])
             fair = to_go[index] and length.count * to_go[index] / sum(to_go) / 2
             own = Seconds(max(share * (deadline - time.monotonic()), fair))
-        optimizers = default_optimizers(phase.module, recipe.learning_rate)
-        run = fit(phase.module, batches, phase.loss, own, callbacks, optimizers)
+        place(phase.module, batches.device)  # Before a fused optimiser looks at where the weights lie.
+        run = fit(
+            phase.module, batches, phase.loss, own, callbacks, phase.optimizers(phase.module), phase.warm_up
+        )
         epochs[phase.name] = round(run.step / batches.per_epoch, 1)
     return epochs

@@ -7,63 +7,107 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from edgesift.images import LabelledData
 from edgesift.learn.devices import autocast, place
 from edgesift.learn.networks import block_costs, small_network
+from edgesift.learn.pretrained import STUDENT, TEACHER
 from edgesift.learn.recipe import MAX_SIZE, Recipe
 from edgesift.model import Shape
 from edgesift.preprocessing import Preprocessing
 
-TEACHER_WIDENING = 2
+TWIN = "twin"
+"""A teacher of the student's own kind at twice its width, trained first."""
 _WIDTHS = (32, 48, 64, 96, 128, 160, 192, 256)
 # A network that starts from nothing gains little from more pixels, and pays for each.
-_LARGEST_AUTO_AREA = 64 * 64
-# With less, a student learns more from training alone for the whole time.
-_EPOCHS_THAT_PAY_FOR_A_TEACHER = 200
+_SCRATCH_AREA, _PRETRAINED_AREA = 64 * 64, 128 * 128
+# In epochs that the time would give a lone student. With fewer, it learns more from training alone.
+_EPOCHS_THAT_PAY_FOR_A_TWIN, _EPOCHS_THAT_PAY_FOR_FEATURES = 200, 40
+_EPOCHS_TO_TUNE_DEEPER = 40
+_FROZEN, _FROZEN_WHEN_SHORT = 0.35, 0.65
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The choices that depend on measured speed, which a checkpoint must therefore keep."""
+
     width: int
-    teacher: bool
+    """Of a student trained from nothing."""
+    frozen: float
+    teacher: str
+    """A timm network's name, TWIN or nothing."""
 
 
-def choose_preprocessing(data: LabelledData, recipe: Recipe) -> Preprocessing:
+def pretrained_name(recipe: Recipe, typical: Shape) -> str:
+    """The timm network to start from, or nothing. They learned on photos, and are no use on icons."""
+    if recipe.student != "auto":
+        return "" if recipe.student == "scratch" else recipe.student
+    area = min(typical[0] * typical[1], math.inf if recipe.size == "auto" else recipe.size**2)
+    return STUDENT if recipe.weights or area > _SCRATCH_AREA else ""
+
+
+def choose_preprocessing(typical: Shape, recipe: Recipe) -> Preprocessing:
     """Small images stay as they are; larger ones shrink, in about their own proportions."""
-    height, width, channels = data.typical_shape()
+    height, width, channels = typical
+    area, step = _SCRATCH_AREA, 8
+    if pretrained_name(recipe, typical):
+        area, step, channels = _PRETRAINED_AREA, 16, 3
     if recipe.size != "auto":
         height = width = recipe.size
-    elif height * width > _LARGEST_AUTO_AREA:
-        shrink = math.sqrt(_LARGEST_AUTO_AREA / (height * width))
-        height, width = (8 * max(1, round(side * shrink / 8)) for side in (height, width))
-    return Preprocessing(min(height, MAX_SIZE), min(width, MAX_SIZE), channels, recipe.fit)
+    elif height * width > area:
+        shrink = math.sqrt(area / (height * width))
+        height, width = (step * max(1, round(side * shrink / step)) for side in (height, width))
+    return Preprocessing(min(height, MAX_SIZE), min(width, MAX_SIZE), 1 if channels == 1 else 3, recipe.fit)
 
 
-def default_minutes(images: int) -> float:
-    return min(15.0, max(0.5, round(math.sqrt(images) / 15, 1)))
+def default_minutes(images: int, pretrained: bool) -> float:
+    """Up to 14, which leaves a minute for reading."""
+    return min(14.0, max(0.5, round(math.sqrt(images) / (5 if pretrained else 15), 1)))
 
 
-def batch_size(recipe: Recipe, images: int, shape: Shape) -> int:
+def batch_size(recipe: Recipe, images: int, shape: Shape, pretrained: bool) -> int:
     """Small enough for several steps an epoch, and for memory."""
-    return min(recipe.batch_size, max(32, images // 8), max(8, 2**21 // (shape[0] * shape[1])))
+    for_steps = 32 if pretrained else max(32, images // 8)
+    return min(recipe.batch_size, for_steps, max(8, 2**21 // (shape[0] * shape[1])))
 
 
-def make_plan(recipe: Recipe, shape: Shape, classes: int, images: int, work: float | None) -> Plan:
-    """`work` is the multiply-adds that there is time to train through, or None if epochs set the length."""
+def make_plan(
+    recipe: Recipe,
+    shape: Shape,
+    classes: int,
+    images: int,
+    work: float | None,
+    student: nn.Sequential | None = None,
+) -> Plan:
+    """`work` is the multiply-adds that there is time to train through, or None if epochs set the length.
+
+    `student` is the pretrained one, if there is one.
+    """
+    width = 0 if student else _width(recipe, shape, classes, images, work)
+    macs = _macs(student or small_network(shape, classes, width), shape)
+    epochs = None if work is None else work / (macs * images)
+    frozen = 0.0
+    if student:
+        short = epochs is not None and epochs < _EPOCHS_TO_TUNE_DEEPER
+        frozen = recipe.frozen if recipe.frozen != "auto" else _FROZEN_WHEN_SHORT if short else _FROZEN
+    teacher = recipe.teacher
+    if teacher == "auto":
+        enough = _EPOCHS_THAT_PAY_FOR_FEATURES if student else _EPOCHS_THAT_PAY_FOR_A_TWIN
+        teacher = bool(recipe.teacher_weights) or (epochs is not None and epochs >= enough)
+    if teacher is True:
+        teacher = TEACHER if student or recipe.teacher_weights else TWIN
+    return Plan(width, frozen, teacher or "")
+
+
+def _width(recipe: Recipe, shape: Shape, classes: int, images: int, work: float | None) -> int:
+    """More data supports a wider network. More time is best shared evenly between its size and its epochs."""
 
     def macs(width: int) -> int:
         return _macs(small_network(shape, classes, width), shape)
 
     if recipe.width != "auto":
-        width = recipe.width
-    else:
-        # More data supports a wider network. More time is best shared evenly between its size and its epochs.
-        widest = max(_WIDTHS[0], 160 * (images / 40_000) ** 0.25)
-        affordable = math.inf if work is None else max(5 * math.sqrt(work), 2 * macs(_WIDTHS[0]))
-        width = max(width for width in _WIDTHS if width <= widest and macs(width) <= affordable)
-    if recipe.teacher != "auto":
-        return Plan(width, recipe.teacher)
-    return Plan(width, work is not None and work / (macs(width) * images) >= _EPOCHS_THAT_PAY_FOR_A_TEACHER)
+        return recipe.width
+    widest = max(_WIDTHS[0], 160 * (images / 40_000) ** 0.25)
+    affordable = math.inf if work is None else max(5 * math.sqrt(work), 2 * macs(_WIDTHS[0]))
+    return max(width for width in _WIDTHS if width <= widest and macs(width) <= affordable)
 
 
 def training_speed(shape: Shape, classes: int, device: torch.device) -> float:

@@ -24,16 +24,22 @@ class Recipe(BaseModel):
 
     size: Annotated[int, Field(ge=1, le=MAX_SIZE)] | Auto
     fit: Literal["stretch", "crop"]
+    student: str
+    weights: str
     width: Annotated[int, Field(ge=16, le=1024)] | Auto
-    exits: Annotated[list[Share], Field(max_length=5)]
-    teacher: bool | Auto
+    exits: Annotated[list[Share], Field(max_length=5)] | Auto
+    teacher: bool | str
+    teacher_weights: str
     temperature: Annotated[float, Field(ge=0.1, le=100)]
     alpha: Share
     epochs: Annotated[float, Field(gt=0)] | Auto
     batch_size: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: Annotated[float, Field(gt=0, le=1)]
+    fine_tuning_rate: Annotated[float, Field(gt=0, le=1)]
+    frozen: Annotated[float, Field(ge=0, le=1)] | Auto
     smoothing: Annotated[float, Field(ge=0, lt=1)]
     shift: Annotated[float, Field(ge=0, le=0.5)]
+    warp: Annotated[float, Field(ge=0, le=3)] | Auto
     mirror: bool | Auto
     small_images_first: Annotated[float, Field(ge=0, le=0.9)]
 

@@ -1,13 +1,17 @@
 """Everything that `edgesift train` does, from labelled images to a saved, calibrated model."""
 
 import hashlib
+import math
 import os
 import time
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
+
+from torch import Tensor
 
 from edgesift.calibrate import Precision, finish
 from edgesift.errors import EdgesiftError
@@ -20,15 +24,19 @@ from edgesift.learn.loop import Epochs, Seconds
 from edgesift.learn.lowering import lower
 from edgesift.learn.phases import make_phases, run_phases
 from edgesift.learn.plan import (
+    TWIN,
     Plan,
     batch_size,
     choose_preprocessing,
     default_minutes,
     make_plan,
+    pretrained_name,
     training_speed,
 )
+from edgesift.learn.pretrained import Teacher, UnavailableError, pretrained_student
 from edgesift.learn.progress import ProgressBar, note
 from edgesift.learn.recipe import Recipe, load_recipe
+from edgesift.learn.rounding import tune_int8
 from edgesift.model import Model, Speed, load_model
 from edgesift.preprocessing import Preprocessing
 
@@ -37,6 +45,7 @@ MAX_SEED = 2**32 - 1
 _LEAST_SHARE_FOR_TRAINING = 0.2
 _SECONDS_TO_EXIT = 0.7  # Python is slow to shut PyTorch down.
 _SKIPPED_TO_NAME = 10
+_SHARE_FOR_REMEDIES = 0.07
 
 
 @dataclass(frozen=True)
@@ -68,12 +77,21 @@ def train(
     _check_options(minutes, precision, seed)
     check_writable(output)
     labelled = open_data(data)
-    preprocessing = choose_preprocessing(labelled, recipe)
+    typical, classes = labelled.typical_shape(), labelled.classes
+    preprocessing, name = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
+    shape = preprocessing.shape
+    student = pretrained_student(name, recipe.weights, shape, len(classes)) if name else None
     splits = _read(labelled, preprocessing, seed)
-    shape, classes, count = preprocessing.shape, splits.train.classes, len(splits.train)
+    count = len(splits.train)
     checkpoint = Checkpoint(_checkpoint_path(output, splits, preprocessing, recipe, minutes, precision, seed))
     batches = Batches(
-        splits.train, batch_size(recipe, count, shape), recipe.shift, recipe.mirror is True, seed
+        splits.train,
+        batch_size(recipe, count, shape, bool(student)),
+        recipe.shift,
+        recipe.mirror is True,
+        seed,
+        warp=float(bool(student)) if recipe.warp == "auto" else recipe.warp,
+        normalisation=(student.mean, student.std) if student else None,
     )
 
     deadline = None
@@ -81,7 +99,7 @@ def train(
         deadline = started + 60 * minutes
     elif recipe.epochs == "auto":
         # Nobody asked for this limit, so slow reading must not eat it.
-        minutes = default_minutes(count)
+        minutes = default_minutes(count, bool(student))
         deadline = time.monotonic() + 60 * minutes
         note(f"training for {minutes:g} minutes; --minutes sets another time")
 
@@ -91,9 +109,12 @@ def train(
         work = None
         if deadline is not None:
             work = training_speed(shape, len(classes), batches.device) * max(0, deadline - time.monotonic())
-        checkpoint.state["plan"] = asdict(make_plan(recipe, shape, len(classes), count, work))
+        checkpoint.state["plan"] = asdict(
+            make_plan(recipe, shape, len(classes), count, work, student.blocks if student else None)
+        )
     plan = Plan(**checkpoint.state["plan"])
-    network, phases = make_phases(recipe, plan, shape, len(classes), seed)
+    features = _teacher_features(recipe, plan, batches, checkpoint)
+    network, phases = make_phases(recipe, plan, shape, len(classes), seed, student, features)
 
     def lowered() -> Model:
         return lower(network, preprocessing, classes, batches.mean, batches.std)
@@ -111,11 +132,17 @@ def train(
     notes: dict[str, str | int | float] = {
         "seed": seed,
         "training images": count,
-        "width": plan.width,
+        "student": name or f"scratch, width {plan.width}",
+        "teacher": plan.teacher if plan.teacher == TWIN or features is not None else "none",
         "mirrored": "yes" if batches.mirror else "no",
         **{f"{name} epochs": value for name, value in epochs.items()},
     }
-    finish(replace(lowered(), notes=notes), splits, precision, output)
+    model = replace(lowered(), notes=notes)
+    # Few models need either remedy for int8, so their time comes out of the tenth by which a run may be late.
+    spare = math.inf if minutes is None else 60 * minutes * _SHARE_FOR_REMEDIES
+    tuning = Seconds(spare / 2) if minutes else Epochs(length.count * _SHARE_FOR_REMEDIES)
+    tune = partial(tune_int8, original=model, batches=batches, length=tuning, callbacks=[ProgressBar("int8")])
+    finish(model, splits, precision, output, tune, spare)
     scores = score(output, splits)
     checkpoint.remove()
     return Trained(load_model(output), splits, scores, time.monotonic() - started)
@@ -137,9 +164,34 @@ def _read(data: LabelledData, preprocessing: Preprocessing, seed: int) -> Splits
         )
     for reason in splits.skipped[:_SKIPPED_TO_NAME]:
         note(f"skipped {reason}")
-    if len(splits.skipped) > _SKIPPED_TO_NAME:
+    if splits.skipped:
         note(f"skipped {len(splits.skipped):,} in all")
+    for label in sorted(set(range(len(data.classes))) - set(splits.train.labels.tolist())):
+        note(f"the class {data.classes[label]!r} has no training images, so the model will not learn it")
     return splits
+
+
+def _teacher_features(recipe: Recipe, plan: Plan, batches: Batches, checkpoint: Checkpoint) -> Tensor | None:
+    """A timm teacher's, worked out once and kept in the checkpoint."""
+    if "features" not in checkpoint.state and plan.teacher not in ("", TWIN):
+        try:
+            teacher = Teacher(
+                plan.teacher,
+                recipe.teacher_weights,
+                batches.images.pixels(slice(1)).shape[1:],
+                batches.device,
+            )
+        except UnavailableError as error:
+            if recipe.teacher != "auto":
+                raise
+            note(f"training without a teacher: {error}")
+            checkpoint.state["features"] = None
+        else:
+            with closing(ProgressBar("teacher")) as bar:
+                checkpoint.state["features"] = teacher.features(
+                    batches.images, lambda share: bar.show(share, plan.teacher)
+                )
+    return checkpoint.state.get("features")
 
 
 def _time_to_train(available: float, spent: float, minutes: float) -> Seconds:

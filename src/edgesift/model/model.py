@@ -1,7 +1,7 @@
 """The one model type. Building a Model checks it, so compiled code can trust every shape in it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -99,8 +99,13 @@ class Model:
 
     def ops_for(self, exits: Iterable[int]) -> list[Op]:
         """The ops that these stages' logits depend on, in running order."""
-        needed = {self.stages[index].logits for index in exits}
-        for op in reversed(self.ops):
-            if op.name in needed:
-                needed.update(op.inputs)
-        return [op for op in self.ops if op.name in needed]
+        return needed_for(self.ops, (self.stages[index].logits for index in exits))
+
+
+def needed_for(ops: Sequence[Op], tensors: Iterable[str]) -> list[Op]:
+    """Those of the ops that the tensors depend on, in running order."""
+    needed = set(tensors)
+    for op in reversed(ops):
+        if op.name in needed:
+            needed.update(op.inputs)
+    return [op for op in ops if op.name in needed]

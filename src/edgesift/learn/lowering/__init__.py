@@ -11,6 +11,7 @@ from edgesift.learn.lowering.tracing import trace
 from edgesift.model import IMAGE, Affine, Array, Model, Op, Stage
 from edgesift.model.folding import folded
 from edgesift.model.interpreter import evaluate
+from edgesift.model.model import needed_for
 from edgesift.model.tensor import require
 from edgesift.preprocessing import Preprocessing
 
@@ -52,14 +53,10 @@ def lower(
 def _stages(ops: list[Op], logits: list[str]) -> tuple[Stage, ...]:
     stages = []
     for index, name in enumerate(logits):
-        needed = {name}
-        for op in reversed(ops):
-            if op.name in needed:
-                needed.update(op.inputs)
-        own = tuple(op for op in ops if op.name in needed)
+        own = tuple(needed_for(ops, [name]))
         require(own, f"output {index} is already part of an earlier output: return the earliest exit first")
         stages.append(Stage(own))
-        ops = [op for op in ops if op.name not in needed]
+        ops = [op for op in ops if op not in own]
     return tuple(stages)
 
 

@@ -9,10 +9,24 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor, as_tensor, nn
 
 from edgesift.errors import ModelError
-from edgesift.model import Add, Affine, Array, AveragePool, Conv, MaxPool, Op, Relu, Shape, Window
+from edgesift.model import (
+    Activation,
+    Add,
+    Affine,
+    Array,
+    AveragePool,
+    Concat,
+    Conv,
+    MaxPool,
+    Multiply,
+    Op,
+    Relu,
+    Shape,
+    Window,
+)
 from edgesift.model.tensor import require
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -63,7 +77,6 @@ def _linear(result: Tensor, input: Feature, weight: Tensor, bias: Tensor | None 
 
 
 def _batch_norm_layer(result: Tensor, layer: nn.BatchNorm2d, input: Feature) -> Op:
-    require(type(layer).forward is nn.BatchNorm2d.forward, "this batch norm has a forward of its own")
     statistics = layer.running_mean, layer.running_var
     return _batch_norm(result, input, *statistics, layer.weight, layer.bias, eps=layer.eps)
 
@@ -104,12 +117,52 @@ def _hardtanh(
     return Relu(name="", inputs=(input.name,), ceiling=float(max_val))
 
 
-def _add(_: Tensor, input: Feature, other: Feature, alpha: float = 1) -> Op:
+def _activation(function: Any) -> Callable[..., Op]:
+    def rule(_: Tensor, input: Feature, inplace: bool = False) -> Op:
+        return Activation(name="", inputs=(input.name,), function=function)
+
+    return rule
+
+
+def _add(_: Tensor, input: Any, other: Any, alpha: float = 1) -> Op:
+    require(alpha == 1, "alpha is not supported")
+    if isinstance(input, Feature) and isinstance(other, Feature):
+        return Add(name="", inputs=(input.name, other.name))
+    return _scaled(input, offset=other) if isinstance(input, Feature) else _scaled(other, offset=input)
+
+
+def _multiply(_: Tensor, input: Any, other: Any) -> Op:
+    if isinstance(input, Feature) and isinstance(other, Feature):
+        return Multiply(name="", inputs=(input.name, other.name))
+    return _scaled(input, gain=other) if isinstance(input, Feature) else _scaled(other, gain=input)
+
+
+def _subtract(result: Tensor, input: Feature, other: Any, alpha: float = 1) -> Op:
+    require(not isinstance(other, Feature), "only a constant can be subtracted")
+    return _add(result, input, -other, alpha)
+
+
+def _divide(_: Tensor, input: Feature, other: Any) -> Op:
+    require(not isinstance(other, Feature), "only a constant can divide")
+    return _scaled(input, gain=1 / other)
+
+
+def _scaled(input: Feature, gain: Tensor | float = 1, offset: Tensor | float = 0) -> Op:
+    channels = input.shape[2]
+    by_channel = (1, channels, 1, 1)[: input.ndim]
+    try:
+        gains, offsets = (_array(as_tensor(value).expand(by_channel).flatten()) for value in (gain, offset))
+    except RuntimeError:
+        raise ModelError("a constant must be one number, or one for each channel") from None
+    return Affine(name="", inputs=(input.name,), gain=gains, offset=offsets)
+
+
+def _concatenate(result: Tensor, tensors: Sequence[Feature], dim: int = 0) -> Op:
     require(
-        isinstance(input, Feature) and isinstance(other, Feature) and alpha == 1,
-        "both terms must come from the image, unscaled",
+        dim % result.ndim == 1 and all(isinstance(part, Feature) for part in tensors),
+        "it must join tensors that come from the image, along the channels",
     )
-    return Add(name="", inputs=(input.name, other.name))
+    return Concat(name="", inputs=tuple(part.name for part in tensors))
 
 
 def _max_pool(
@@ -123,7 +176,7 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Op:
     require(_pair(dilation) == (1, 1) and not return_indices, "dilation and indices are not supported")
-    window = Window(_pair(kernel_size), _pair(stride or kernel_size), _sides(padding))
+    window = Window(_pair(kernel_size), _pair(stride or kernel_size), _sides(padding), ceil_mode)
     return MaxPool(name="", inputs=(input.name,), window=window)
 
 
@@ -138,7 +191,7 @@ def _average_pool(
     divisor_override: int | None = None,
 ) -> Op:
     require(divisor_override is None, "divisor_override is not supported")
-    window = Window(_pair(kernel_size), _pair(stride or kernel_size), _sides(padding))
+    window = Window(_pair(kernel_size), _pair(stride or kernel_size), _sides(padding), ceil_mode)
     return AveragePool(name="", inputs=(input.name,), window=window, count_padding=count_include_pad)
 
 
@@ -193,7 +246,15 @@ RULES: dict[str, Callable[..., Op | Feature]] = {
     "relu": _relu,
     "relu6": _relu6,
     "hardtanh": _hardtanh,
+    "sigmoid": _activation("sigmoid"),
+    "silu": _activation("silu"),
+    "hardsigmoid": _activation("hard_sigmoid"),
+    "hardswish": _activation("hard_swish"),
     "add": _add,
+    "sub": _subtract,
+    "mul": _multiply,
+    **dict.fromkeys(("div", "truediv"), _divide),
+    **dict.fromkeys(("cat", "concat"), _concatenate),
     "max_pool2d": _max_pool,
     "avg_pool2d": _average_pool,
     "adaptive_max_pool2d": _adaptive(_max_pool),
@@ -201,13 +262,17 @@ RULES: dict[str, Callable[..., Op | Feature]] = {
     "amax": _global(_max_pool),
     "mean": _global(_average_pool),
     **dict.fromkeys(("dropout", "dropout2d"), _dropout),
-    **dict.fromkeys(("flatten", "view", "reshape", "squeeze", "contiguous", "clone"), _same_values),
+    **dict.fromkeys(
+        ("flatten", "view", "reshape", "squeeze", "unsqueeze", "expand_as", "contiguous", "clone"),
+        _same_values,
+    ),
 }
 """By the name of the function or method. An in-place form, such as `relu_`, shares the rule."""
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 SEEN_THROUGH = (
     *(nn.Conv2d, nn.Linear, nn.ReLU, nn.Hardtanh, nn.Flatten, nn.Identity, nn.Dropout, nn.Dropout2d),
+    *(nn.Sigmoid, nn.SiLU, nn.Hardsigmoid, nn.Hardswish),
     *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d),
 )
 """Layers that only call one of those functions."""

@@ -34,7 +34,8 @@ class _Tracer(fx.Tracer):
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         if isinstance(m, BATCH_NORMS):
-            return True
+            # PyTorch's own forward cannot be traced. A subclass's, which may add an activation, must be.
+            return type(m).forward is nn.BatchNorm2d.forward
         return not isinstance(m, SEEN_THROUGH) and super().is_leaf_module(m, module_qualified_name)
 
 
@@ -89,7 +90,8 @@ class _Walker(fx.Interpreter):
             self._stored[name] = Stored(shape, FLOAT)
         height, width, channels = self._stored[name].shape
         require(
-            value.shape[1:] in ((channels, height, width), (channels * height * width,)),
+            value.shape[1:] in ((channels, height, width), (channels * height * width,))
+            or (height == width == 1 and value.shape[1] == channels and isinstance(result, Feature)),
             f"it gives a shape of {tuple(value.shape[1:])} for each image, "
             f"where edgesift's op gives {(channels, height, width)} or that flattened",
         )

@@ -122,5 +122,5 @@ def _sigmoid(x: V, scales: Array) -> V:
     t = (x * (scales * _STRETCH).astype(np.float32)).clip(-_EDGE, _EDGE)
     square = t * t
     above: V = ((square + _P[0]) * square + _P[1]) * t
-    below = ((square + _Q[0]) * square + _Q[1]) * square + _Q[2]
+    below: V = ((square + _Q[0]) * square + _Q[1]) * square + _Q[2]
     return above / below + np.float32(0.5)

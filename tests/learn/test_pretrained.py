@@ -1,0 +1,132 @@
+"""timm networks with made-up weights in local files, so that nothing is downloaded."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+import edgesift
+from edgesift.cli import run
+from edgesift.learn import Batches, Guessing, Hints, WithExits, exit_heads, load_recipe, lower, small_network
+from edgesift.learn.plan import make_plan, pretrained_name
+from edgesift.learn.pretrained import STUDENT, TEACHER, as_blocks
+from edgesift.preprocessing import Preprocessing
+from tests.learn.made_up import stripes, write_folders
+
+SMALL = "mobilenetv3_small_050.lamb_in1k"
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_folders(stripes([30, 30], (72, 72, 3)), tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "model.safetensors"
+    save_file(timm.create_model(SMALL).state_dict(), path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenetv3_small_100", STUDENT, "efficientnet_b0"])
+def test_timm_networks_lower_with_exits_and_keep_their_logits(name):
+    torch.manual_seed(0)
+    network, settings = timm.create_model(name, num_classes=3), Preprocessing(64, 48)
+    pixels = np.random.default_rng(0).integers(256, size=(8, *settings.shape), dtype=np.uint8)
+    images = torch.tensor((pixels / 255 - 0.5) / 0.25).float().permute(0, 3, 1, 2)
+    with torch.no_grad():
+        for layer in network.modules():
+            layer.momentum = 1.0
+        network(images)  # Gives batch norm statistics that keep the signal alive.
+        expected = network.eval()(images).numpy()
+    blocks = as_blocks(network, settings.shape)
+    module = WithExits(blocks, exit_heads(blocks, settings.shape, 3, [0.5]))
+    model = lower(module, settings, "abc", [0.5] * 3, [0.25] * 3)
+    assert len(model.stages) == 2
+    logits = edgesift.load(model).run(pixels, "slow").logits
+    np.testing.assert_allclose(logits, expected, atol=0.01 * np.abs(expected).max())
+
+
+def test_photos_get_a_pretrained_student_and_with_time_a_teacher():
+    recipe = load_recipe()
+    assert [pretrained_name(recipe, shape) for shape in ((32, 32, 3), (480, 640, 3))] == ["", STUDENT]
+    student = small_network((128, 128, 3), 10, 64)
+    short, long = (make_plan(recipe, (128, 128, 3), 10, 3000, work, student) for work in (1e11, 1e14))
+    assert (short.teacher, long.teacher) == ("", TEACHER)
+    assert short.frozen >= long.frozen
+
+
+def test_the_guess_is_scored_against_each_images_own_features():
+    batches = Batches(stripes([8, 8]), size=4)
+    student = small_network(batches.images.pixels([0]).shape[1:], 2, 32)
+    features, batch = torch.arange(16.0).repeat(5, 1).T, batches.at(1)
+    outputs = Guessing(student, student[-1][-1], 5)(batch.images)
+    loss = Hints(lambda logits, batch: 1.0, features, weight=2.0)(outputs, batch)
+    assert loss.item() == pytest.approx(1 + 2 * batch.rows.float().square().mean().item())
+    assert batch.labels.tolist() == batches.images.labels[batch.rows].tolist()
+
+
+def test_local_weights_train_a_student_with_a_teacher(data, weights, tmp_path, capsys):
+    settings = [f"student={SMALL}", f"weights={weights}", f"teacher={SMALL}", f"teacher_weights={weights}"]
+    settings += ["epochs=40", "frozen=0", "warp=0.3", "small_images_first=0"]
+    arguments = [word for setting in settings for word in ("--set", setting)]
+    assert (
+        run(
+            [
+                "train",
+                str(data),
+                "-o",
+                str(tmp_path / "m.sift"),
+                "--size",
+                "48",
+                "--precision",
+                "float",
+                "--json",
+                *arguments,
+            ]
+        )
+        == 0
+    )
+    report = json.loads(capsys.readouterr().out)
+    assert (report["notes"]["student"], report["notes"]["teacher"]) == (SMALL, SMALL)
+    assert report["speeds"]["slow"]["test"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["student=resnet17"], "no network named 'resnet17'"),
+        (["student=resnet18.nonsense"], "nonsense"),
+        (["weights=missing.safetensors"], "does not exist"),
+        (["student=resnet18", "weights={weights}"], "does not hold the weights of resnet18"),
+    ],
+)
+def test_a_wrong_name_or_file_is_one_line(data, weights, tmp_path, capsys, settings, cause):
+    arguments = [word for setting in settings for word in ("--set", setting.format(weights=weights))]
+    assert run(["train", str(data), "-o", str(tmp_path / "m.sift"), *arguments]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_offline_it_says_so_and_names_the_ways_out(data, tmp_path):
+    command = [
+        sys.executable,
+        "-c",
+        "from edgesift.cli import main; main()",
+        "train",
+        data,
+        "-o",
+        tmp_path / "m.sift",
+    ]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    result = subprocess.run(command, env=offline, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 2
+    assert all(words in line for words in ("offline", "weights=FILE", "student=scratch"))
