@@ -1,77 +1,70 @@
-"""Time and memory to index, decode and split a made-up folder of JPEG files.
+"""The time to index a made-up folder of JPEG files, and the memory that training on it takes. Linux only.
 
-python benchmarks/data_scale.py 50000 --size 96
+python -m benchmarks.data_scale 500000 --minutes 6
 """
 
 import argparse
 import multiprocessing
+import subprocess
+import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from edgesift.images import open_data
-from edgesift.preprocessing import Preprocessing
 
 CLASSES = 10
-BATCH = 256
 
 
-def make_images(root: Path, count: int, size: int) -> None:
-    random = np.random.default_rng(0)
-    for label in range(CLASSES):
-        (root / str(label)).mkdir()
-    for number in range(count):
-        coarse = Image.fromarray(random.integers(0, 256, (6, 6, 3), np.uint8))
-        coarse.resize((size, size), Image.Resampling.BILINEAR).save(root / f"{number % CLASSES}/{number}.jpg")
+def make_image(root, size, number):
+    coarse = np.random.default_rng(number).integers(0, 256, (6, 6, 3), np.uint8)
+    coarse[number % CLASSES // 5, number % 5] = 255  # Something to learn.
+    image = Image.fromarray(coarse).resize((size, size), Image.Resampling.BILINEAR)
+    image.save(root / f"{number % CLASSES}/{number}.jpg")
 
 
-def own_megabytes() -> float:
-    """This process's anonymous memory, on Linux. Mapped pages are the kernel's to drop and do not count."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("RssAnon:")[2].split()[0]) * 1024 / 1e6
+def own_megabytes(process):
+    """The anonymous memory of a process and its children. Mapped pages are the kernel's to drop."""
+    total = 0
+    with suppress(OSError, IndexError):
+        total += int(Path(f"/proc/{process}/status").read_text().partition("RssAnon:")[2].split()[0]) / 1000
+        for children in Path(f"/proc/{process}/task").glob("*/children"):
+            total += sum(map(own_megabytes, children.read_text().split()))
+    return total
 
 
-@contextmanager
-def measured(step: str, count: int) -> Iterator[None]:
-    samples, done = [own_megabytes()], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.02):
-            samples.append(own_megabytes())
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
-    yield
-    seconds = time.perf_counter() - start
-    done.set()
-    peak = max(*samples, own_megabytes())
-    print(f"{step:<18}{seconds:8.2f} s{seconds / count * 1e6:8.0f} µs an image{peak:8.0f} MB at the peak")
-
-
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int, help="how many images to make")
     parser.add_argument("--size", type=int, default=96, help="their side in pixels")
+    parser.add_argument("--minutes", default="6")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        # In a process of its own, so that its memory is not counted.
-        maker = multiprocessing.Process(target=make_images, args=(Path(folder), options.count, options.size))
-        maker.start()
-        maker.join()
-        with measured("index", options.count):
-            data = open_data(folder)
-        with measured("decode and split", options.count):
-            train = data.split(Preprocessing(options.size, options.size)).train
-        with measured("read one epoch", len(train)):
-            order = np.random.default_rng(0).permutation(len(train))
-            for start in range(0, len(order), BATCH):
-                train.pixels(order[start : start + BATCH])
+        root, made = Path(folder, "images"), 0
+        for label in range(CLASSES):
+            (root / str(label)).mkdir(parents=True)
+        for count in (options.count // 100, options.count // 10, options.count):
+            with multiprocessing.Pool() as pool:
+                pool.map(partial(make_image, root, options.size), range(made, count), chunksize=500)
+            made, start = count, time.perf_counter()
+            open_data(root)
+            seconds = time.perf_counter() - start
+            print(f"index {count:,} images: {seconds:.2f} s, {seconds / count * 1e6:.1f} µs each", flush=True)
+
+        command = ["train", root, "-o", Path(folder, "model.sift"), "--minutes", options.minutes]
+        peak, start = 0, time.perf_counter()
+        with subprocess.Popen([Path(sys.executable).with_name("edgesift"), *command]) as training:
+            while training.poll() is None:
+                peak = max(peak, own_megabytes(training.pid))
+                time.sleep(0.1)
+        print(
+            f"train: status {training.returncode}, {time.perf_counter() - start:.0f} s, {peak:,.0f} MB at the peak"
+        )
 
 
 if __name__ == "__main__":

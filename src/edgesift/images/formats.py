@@ -53,7 +53,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
     try:
         read = getattr(importlib.import_module(module), reader)
     except ModuleNotFoundError:
-        raise ImageError("HEIC images need an extra: pip install 'edgesift[heic]'") from None
+        raise ImageError("HEIC images need the extra edgesift[heic]") from None
     file.seek(0)
     with decoding():
         image: Image.Image = read(file)
