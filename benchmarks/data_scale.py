@@ -62,9 +62,8 @@ def main():
             while training.poll() is None:
                 peak = max(peak, own_megabytes(training.pid))
                 time.sleep(0.1)
-        print(
-            f"train: status {training.returncode}, {time.perf_counter() - start:.0f} s, {peak:,.0f} MB at the peak"
-        )
+        seconds = time.perf_counter() - start
+        print(f"train: status {training.returncode}, {seconds:.0f} s, {peak:,.0f} MB at the peak")
 
 
 if __name__ == "__main__":

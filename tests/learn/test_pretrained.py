@@ -57,10 +57,10 @@ def test_timm_networks_lower_with_exits_and_keep_their_logits(name):
 def test_photos_get_a_pretrained_student_and_with_time_a_teacher():
     recipe = load_recipe()
     assert [pretrained_name(recipe, shape) for shape in ((32, 32, 3), (480, 640, 3))] == ["", STUDENT]
+    assert not pretrained_name(load_recipe(changes=["width=64"]), (480, 640, 3))
     student = small_network((128, 128, 3), 10, 64)
     short, long = (make_plan(recipe, (128, 128, 3), 10, 3000, work, student) for work in (1e11, 1e14))
     assert (short.teacher, long.teacher) == ("", TEACHER)
-    assert short.frozen >= long.frozen
 
 
 def test_the_guess_is_scored_against_each_images_own_features():

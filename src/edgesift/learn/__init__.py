@@ -1,7 +1,7 @@
 """All that needs PyTorch: networks, the training loop and what plugs into it, lowering, and recipes."""
 
 from edgesift.learn.batches import Batch, Batches
-from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst
+from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst, WarpUntil
 from edgesift.learn.checkpoint import Checkpoint, Resume
 from edgesift.learn.exits import Exit, WithExits, exit_heads
 from edgesift.learn.finishing import Score
@@ -38,6 +38,7 @@ __all__ = [
     "Seconds",
     "SmallImagesFirst",
     "Trained",
+    "WarpUntil",
     "WithExits",
     "classifier_head",
     "conv_block",

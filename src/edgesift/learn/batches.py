@@ -30,7 +30,7 @@ class Batches:
     Each image moves by up to `shift` of its side. With `mirror`, it is mirrored in every other epoch, which
     repeats less than a coin toss would. `warp` is the strength of random zoom, tilt and lighting. The
     `normalisation`, a mean and a deviation on the 0 to 1 scale, is by default the images' own. Callbacks may
-    change `mirror` and `scale` between steps.
+    change `mirror`, `warp` and `scale` between steps.
     """
 
     def __init__(
@@ -41,13 +41,12 @@ class Batches:
         mirror: bool = False,
         seed: int = 0,
         device: torch.device | None = None,
-        warp: float = 0.0,
         normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None,
     ) -> None:
         self.images = images
         self.size = min(size, len(images))
         self.shift = shift
-        self.warp = warp
+        self.warp = 0.0
         self.mirror = mirror
         self.scale = 1.0
         self.seed = seed

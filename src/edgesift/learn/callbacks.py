@@ -28,6 +28,20 @@ class SmallImagesFirst(Callback):
 
 
 @dataclass
+class WarpUntil(Callback):
+    """Warp images until `share` of the run. Warping also blurs, so the network must end on sharp ones."""
+
+    strength: float
+    share: float = 0.85
+
+    def before_step(self, run: Run) -> None:
+        run.batches.warp = self.strength if run.progress < self.share else 0.0
+
+    def on_end(self, run: Run) -> None:
+        run.batches.warp = 0.0
+
+
+@dataclass
 class MirrorIfHarmless(Callback):
     """Start without mirroring, and take it up if the young network already knows mirrored held-out images.
 

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from edgesift.images import Splits
 from edgesift.learn.batches import Batches
-from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst
+from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst, WarpUntil
 from edgesift.learn.checkpoint import Checkpoint, Resume
 from edgesift.learn.devices import place
 from edgesift.learn.exits import Exit, WithExits, exit_heads
@@ -20,7 +20,7 @@ from edgesift.learn.loop import Callback, Epochs, Loss, Seconds, fit
 from edgesift.learn.losses import CrossEntropy, Distillation
 from edgesift.learn.networks import block_costs, nearest_gap, small_network
 from edgesift.learn.optimizers import default_optimizers, fine_tuning_optimizers
-from edgesift.learn.plan import TWIN, Plan
+from edgesift.learn.plan import TWIN, Plan, choose_style
 from edgesift.learn.pretrained import Student
 from edgesift.learn.progress import ProgressBar
 from edgesift.learn.recipe import Recipe
@@ -32,8 +32,6 @@ _EXIT_EPOCHS = 0.2
 _SECONDS_FOR_AN_EXIT = 5
 _SMALLEST_SIDE_TO_SHRINK = 24
 _WARM_UP = 0.05
-# A pretrained network spends its first half on large maps, and knows little by then.
-_EXITS, _PRETRAINED_EXITS = (0.2, 0.55), (0.5, 0.7)
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,10 @@ class Phase:
     module: nn.Module
     loss: Loss
     optimizers: Callable[[nn.Module], Sequence[Optimizer]]
+    callbacks: Sequence[Callback] = ()
     time: float = 1.0
     epochs: float = 1.0
     warm_up: float = 0.0
-    is_exit: bool = False
 
 
 def make_phases(
@@ -59,31 +57,41 @@ def make_phases(
 ) -> tuple[WithExits, list[Phase]]:
     """The network with its exits, and the phases that train it in place. `features` are a teacher's."""
     torch.manual_seed(seed)
-    labels = CrossEntropy(recipe.smoothing)
+    style = choose_style(recipe, bool(pretrained))
+    labels = CrossEntropy(style.smoothing)
+    augmenting: list[Callback] = [WarpUntil(style.warp)]
+    if min(shape[:2]) >= _SMALLEST_SIDE_TO_SHRINK:
+        augmenting.append(SmallImagesFirst(style.small_images_first))
     anew = partial(default_optimizers, rate=recipe.learning_rate)
     if pretrained:
         student, classifier = pretrained.blocks, pretrained.classifier
-        gap = nearest_gap([macs for macs, _ in block_costs(student, shape)], plan.frozen, range(len(student)))
+        gap = nearest_gap(
+            [macs for macs, _ in block_costs(student, shape)], recipe.frozen, range(len(student))
+        )
         tuning = partial(fine_tuning_optimizers, rate=recipe.fine_tuning_rate)
-        phases = [Phase("student", Exit(student[:gap], student[gap:]), labels, tuning, warm_up=_WARM_UP)]
+        phases = [
+            Phase("student", Exit(student[:gap], student[gap:]), labels, tuning, augmenting, warm_up=_WARM_UP)
+        ]
     else:
         student = small_network(shape, classes, plan.width)
         classifier = list(student.modules())[-1]
-        phases = [Phase("student", student, labels, anew)]
+        phases = [Phase("student", student, labels, anew, augmenting)]
 
     if features is not None:
         guessing = Guessing(phases[0].module, classifier, features.shape[1])
         phases = [replace(phases[0], module=guessing, loss=Hints(labels, features))]
     elif plan.teacher == TWIN:
         teacher = small_network(shape, classes, 2 * plan.width)
-        taught = Distillation(teacher, recipe.temperature, recipe.alpha, recipe.smoothing)
-        phases = [Phase("teacher", teacher, labels, anew, _TEACHER_TIME), replace(phases[0], loss=taught)]
+        taught = Distillation(teacher, recipe.temperature, recipe.alpha, style.smoothing)
+        phases = [
+            Phase("teacher", teacher, labels, anew, augmenting, _TEACHER_TIME),
+            replace(phases[0], loss=taught),
+        ]
 
-    shares = recipe.exits if recipe.exits != "auto" else _PRETRAINED_EXITS if pretrained else _EXITS
-    heads = exit_heads(student, shape, classes, shares)
+    heads = exit_heads(student, shape, classes, style.exits)
     for index, (position, head) in enumerate(heads.items()):
         module = Exit(nn.Sequential(*list(student)[:position]), head)
-        phases.append(Phase(f"exit {index}", module, labels, anew, _EXIT_TIME, _EXIT_EPOCHS, is_exit=True))
+        phases.append(Phase(f"exit {index}", module, labels, anew, time=_EXIT_TIME, epochs=_EXIT_EPOCHS))
     return WithExits(student, heads), phases
 
 
@@ -100,12 +108,13 @@ def run_phases(
     # A head needs some hundreds of steps however short the run is, so there it gets a larger share.
     least = min(0.15, _SECONDS_FOR_AN_EXIT / length.count)
     to_go = [max(phase.time, least) * (1 - checkpoint.progress(phase.name)) for phase in phases]
-    can_shrink = min(batches.images.pixels(slice(1)).shape[1:3]) >= _SMALLEST_SIDE_TO_SHRINK
     epochs = {}
     for index, phase in enumerate(phases):
-        callbacks: list[Callback] = [Resume(checkpoint, phase.name), ProgressBar(phase.name)]
-        if can_shrink and not phase.is_exit:
-            callbacks.append(SmallImagesFirst(recipe.small_images_first))
+        callbacks: list[Callback] = [
+            Resume(checkpoint, phase.name),
+            ProgressBar(phase.name),
+            *phase.callbacks,
+        ]
         if index == 0 and recipe.mirror == "auto":
             callbacks.append(MirrorIfHarmless(splits.validation))
         own: Epochs | Seconds = Epochs(length.count * phase.epochs)

@@ -2,7 +2,8 @@
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
@@ -20,9 +21,7 @@ _WIDTHS = (32, 48, 64, 96, 128, 160, 192, 256)
 # A network that starts from nothing gains little from more pixels, and pays for each.
 _SCRATCH_AREA, _PRETRAINED_AREA = 64 * 64, 128 * 128
 # In epochs that the time would give a lone student. With fewer, it learns more from training alone.
-_EPOCHS_THAT_PAY_FOR_A_TWIN, _EPOCHS_THAT_PAY_FOR_FEATURES = 200, 40
-_EPOCHS_TO_TUNE_DEEPER = 40
-_FROZEN, _FROZEN_WHEN_SHORT = 0.35, 0.65
+_EPOCHS_THAT_PAY_FOR_A_TWIN, _EPOCHS_THAT_PAY_FOR_FEATURES = 200, 22
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,24 @@ class Plan:
 
     width: int
     """Of a student trained from nothing."""
-    frozen: float
     teacher: str
     """A timm network's name, TWIN or nothing."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """The settings whose "auto" depends only on whether the student is pretrained."""
+
+    exits: Sequence[float]
+    smoothing: float
+    warp: float
+    small_images_first: float
+
+
+def choose_style(recipe: Recipe, pretrained: bool) -> Style:
+    # A pretrained network spends its first half on large maps, and knows little by then.
+    usual = Style((0.5, 0.7), 0.1, 1.0, 0.0) if pretrained else Style((0.2, 0.55), 0.2, 0.0, 0.5)
+    return replace(usual, **{key: value for key in vars(usual) if (value := getattr(recipe, key)) != "auto"})
 
 
 def pretrained_name(recipe: Recipe, typical: Shape) -> str:
@@ -41,7 +55,7 @@ def pretrained_name(recipe: Recipe, typical: Shape) -> str:
     if recipe.student != "auto":
         return "" if recipe.student == "scratch" else recipe.student
     area = min(typical[0] * typical[1], math.inf if recipe.size == "auto" else recipe.size**2)
-    return STUDENT if recipe.weights or area > _SCRATCH_AREA else ""
+    return STUDENT if recipe.weights or (area > _SCRATCH_AREA and recipe.width == "auto") else ""
 
 
 def choose_preprocessing(typical: Shape, recipe: Recipe) -> Preprocessing:
@@ -60,7 +74,7 @@ def choose_preprocessing(typical: Shape, recipe: Recipe) -> Preprocessing:
 
 def default_minutes(images: int, pretrained: bool) -> float:
     """Up to 14, which leaves a minute for reading."""
-    return min(14.0, max(0.5, round(math.sqrt(images) / (5 if pretrained else 15), 1)))
+    return min(14.0, max(0.5, round(math.sqrt(images) / (7 if pretrained else 15), 1)))
 
 
 def batch_size(recipe: Recipe, images: int, shape: Shape, pretrained: bool) -> int:
@@ -84,17 +98,13 @@ def make_plan(
     width = 0 if student else _width(recipe, shape, classes, images, work)
     macs = _macs(student or small_network(shape, classes, width), shape)
     epochs = None if work is None else work / (macs * images)
-    frozen = 0.0
-    if student:
-        short = epochs is not None and epochs < _EPOCHS_TO_TUNE_DEEPER
-        frozen = recipe.frozen if recipe.frozen != "auto" else _FROZEN_WHEN_SHORT if short else _FROZEN
     teacher = recipe.teacher
     if teacher == "auto":
         enough = _EPOCHS_THAT_PAY_FOR_FEATURES if student else _EPOCHS_THAT_PAY_FOR_A_TWIN
         teacher = bool(recipe.teacher_weights) or (epochs is not None and epochs >= enough)
     if teacher is True:
         teacher = TEACHER if student or recipe.teacher_weights else TWIN
-    return Plan(width, frozen, teacher or "")
+    return Plan(width, teacher or "")
 
 
 def _width(recipe: Recipe, shape: Shape, classes: int, images: int, work: float | None) -> int:

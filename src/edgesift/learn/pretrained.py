@@ -20,7 +20,8 @@ STUDENT = "mobilenetv4_conv_small.e2400_r224_in1k"
 TEACHER = "vit_small_patch14_dinov2.lvd142m"
 
 _TEACHER_BATCH = 32
-_SMALLEST_TEACHER_SIDE = 112
+# A transformer sees more in a picture that is spread over more patches, even if it gains no detail.
+_TEACHER_AREA = 176 * 176
 
 
 class UnavailableError(EdgesiftError):
@@ -51,7 +52,7 @@ class Teacher:
     """A frozen network that describes each image by its last features."""
 
     def __init__(self, name: str, weights: str, shape: Shape, device: torch.device) -> None:
-        zoom = max(1.0, _SMALLEST_TEACHER_SIDE / min(shape[:2]))
+        zoom = max(1.0, (_TEACHER_AREA / (shape[0] * shape[1])) ** 0.5)
         self._size = round(zoom * shape[0]), round(zoom * shape[1])
         advice = "--set teacher_weights=FILE, or do without with --set teacher=false"
         self._network = _create(name, weights, advice, (*self._size, 3), num_classes=0).eval()
@@ -72,10 +73,16 @@ class Teacher:
                 ((pixels / 255 - mean) / std).permute(0, 3, 1, 2), self._size, mode="bilinear"
             )
             with torch.no_grad(), autocast(self._device):
-                parts.append(self._network(inputs).half().cpu())
+                parts.append(self._describe(inputs).half().cpu())
             progress(min(1, (start + _TEACHER_BATCH) / len(images)))
         features = torch.cat(parts)
         return features.sub_(features.mean(0)).div_(features.std(0, correction=0).clamp(min=1e-3))
+
+    def _describe(self, inputs: Tensor) -> Tensor:
+        maps = self._network.forward_features(inputs)
+        pooled: Tensor = self._network.forward_head(maps)
+        # A transformer's class token and the mean of its patches each know things that the other does not.
+        return torch.cat([pooled, maps[:, 1:].mean(1)], 1) if maps.ndim == 3 else pooled
 
 
 def as_blocks(network: Any, shape: Shape) -> nn.Sequential:

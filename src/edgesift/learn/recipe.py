@@ -36,12 +36,12 @@ class Recipe(BaseModel):
     batch_size: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: Annotated[float, Field(gt=0, le=1)]
     fine_tuning_rate: Annotated[float, Field(gt=0, le=1)]
-    frozen: Annotated[float, Field(ge=0, le=1)] | Auto
-    smoothing: Annotated[float, Field(ge=0, lt=1)]
+    frozen: Share
+    smoothing: Annotated[float, Field(ge=0, lt=1)] | Auto
     shift: Annotated[float, Field(ge=0, le=0.5)]
     warp: Annotated[float, Field(ge=0, le=3)] | Auto
     mirror: bool | Auto
-    small_images_first: Annotated[float, Field(ge=0, le=0.9)]
+    small_images_first: Annotated[float, Field(ge=0, le=0.9)] | Auto
 
 
 def load_recipe(source: str | Path = "default", changes: Iterable[str] = ()) -> Recipe:

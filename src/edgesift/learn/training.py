@@ -90,7 +90,6 @@ def train(
         recipe.shift,
         recipe.mirror is True,
         seed,
-        warp=float(bool(student)) if recipe.warp == "auto" else recipe.warp,
         normalisation=(student.mean, student.std) if student else None,
     )
 
