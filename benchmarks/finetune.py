@@ -60,8 +60,12 @@ def main():
     train = open_data(arguments.data).split(Preprocessing(SIZE, SIZE)).train
     for name in NETWORKS:
         network, path = finetune(name, train), arguments.folder / f"{name}.onnx"
-        torch.save(network.state_dict(), path.with_suffix(".pt"))
         torch.onnx.export(network, (torch.zeros(1, 3, SIZE, SIZE),), path, external_data=False)
+    # Only timed, so it needs no training.
+    small = timm.create_model(NETWORKS[1], num_classes=len(train.classes)).eval()
+    torch.onnx.export(
+        small, (torch.zeros(1, 3, 96, 96),), arguments.folder / "small-96.onnx", external_data=False
+    )
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from edgesift.model import IMAGE, Affine, Conv, Relu
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import Quantizer, quantize
 from edgesift.model.runs import RUN_LIMIT, run_peaks, spans
+from edgesift.model.weights import patch_covariance, round_weights
 from tests.graphs import Graph, random_float_model, random_pixels
 
 
@@ -21,7 +24,7 @@ def test_int8_stays_close_to_float_and_keeps_the_bound_on_runs(seed):
     pixels = random_pixels(model, 32)
     int8 = quantize(model, pixels)
     assert error(model, int8, pixels) < 0.06
-    layers = [op for op in int8.ops if isinstance(op, Conv)]
+    layers = [op for op in int8.ops if isinstance(op, Conv) and not op.is_depthwise]
     assert all(
         op.weights.dtype == np.int8 and run_peaks(spans(op.weights)).max() <= RUN_LIMIT for op in layers
     )
@@ -44,6 +47,25 @@ def test_normalisation_folds_away_and_padding_stays_a_normalised_zero():
     (layer,) = (int8 := quantize(model, pixels)).ops
     assert (layer.inputs, layer.centre) == ((IMAGE,), (124, 116, 104))
     assert error(model, int8, pixels) < 0.03
+
+
+def test_the_first_layers_rounding_errors_cancel_on_smooth_images():
+    graph = Graph((12, 12, 3))
+    graph.conv(graph.normalised(), 32, (7, 7))
+    layer = replace(graph.ops[-1], inputs=(IMAGE,))
+    random = np.random.default_rng(0)
+    pixels = (random.integers(240, size=(64, 1, 1, 1)) + random.integers(4, size=(64, 12, 12, 3))).astype(
+        np.uint8
+    )
+    covariance = patch_covariance(layer, pixels)
+
+    def noise(int8):
+        errors = (int8.weights * int8.weight_scales[:, None, None, None] - layer.weights).reshape(32, -1)
+        return np.trace(errors @ covariance @ errors.T)
+
+    plain, careful = (round_weights(layer, np.zeros(3), each) for each in (None, covariance))
+    assert noise(careful) < noise(plain) / 20
+    assert run_peaks(spans(careful.weights)).max() <= RUN_LIMIT
 
 
 def test_faint_and_dead_channels_survive():

@@ -8,6 +8,9 @@ import numpy as np
 from edgesift.calibrate.thresholds import boldest_safe_threshold, first_stops
 from edgesift.model import Array, Model, Threshold, costs
 
+_LEAST_SAVING = 0.05
+"""Less could turn into a loss on other images."""
+
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
@@ -47,4 +50,5 @@ def with_stop_rules(model: Model, validation: Outcomes, calibration: Outcomes) -
             break
         early = best
     # Never stopping early loses nothing, so falling back to it keeps the promise.
-    return min(stopping([], calibration), stopping(early, calibration), key=lambda choice: choice[0])[1]
+    (whole, _), (spent, stopped) = stopping([], calibration), stopping(early, calibration)
+    return stopped if spent <= (1 - _LEAST_SAVING) * whole else model

@@ -33,9 +33,7 @@ class DirectPlan:
         self._model, self._chain, self._op, self._target = model, chain, op, target
         self._source = model.tensors[op.inputs[0]]
         self._channels = round_up(len(op.weights), target.lanes)
-        self._depthwise = op.groups == len(op.weights) == self._source.shape[2] > 1 and (
-            op.is_float or op.reach().max() < DepthwiseTaps.EXACT_BELOW
-        )
+        self._depthwise = op.is_depthwise and (op.is_float or op.reach().max() < DepthwiseTaps.EXACT_BELOW)
         # The image's few channels lie packed, so a whole row of taps is read as one span.
         self._whole_rows = op.inputs[0] == IMAGE and not self._depthwise
         if self._depthwise:

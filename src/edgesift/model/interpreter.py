@@ -59,9 +59,9 @@ def _compute(op: Op, stored: Sequence[Array], sources: Sequence[Tensor]) -> Arra
         case Conv():
             values = [_accumulate(op, stored[0], sources[0]).astype(np.float32, copy=False)]
         case MaxPool():
-            values = [_windows(values[0], op.window, fill=-np.inf).max(axis=(3, 4))]
+            values = [windows(values[0], op.window, fill=-np.inf).max(axis=(3, 4))]
         case AveragePool():
-            sums = _windows(values[0], op.window).sum(axis=(3, 4), dtype=np.float64)
+            sums = windows(values[0], op.window).sum(axis=(3, 4), dtype=np.float64)
             values = [sums.astype(np.float32) * op.shares(sources[0].shape)[..., None]]
         case Concat():
             parts = zip(op.parts(sources).values(), values, sources, strict=True)
@@ -72,18 +72,18 @@ def _compute(op: Op, stored: Sequence[Array], sources: Sequence[Tensor]) -> Arra
 def _accumulate(op: Conv, stored: Array, source: Tensor) -> Array:
     """bias + Σ weight × (input − zero point). float64 holds every int32 exactly, and multiplies quickly."""
     values = stored if op.is_float else (stored - op.zero_points(source)).astype(np.float64)
-    windows = _windows(values, op.window)
+    patches = windows(values, op.window)
     weights = op.weights.astype(values.dtype, copy=False)
     if op.groups == 1:
-        sums = np.tensordot(windows, weights, axes=((3, 4, 5), (1, 2, 3)))
+        sums = np.tensordot(patches, weights, axes=((3, 4, 5), (1, 2, 3)))
     else:
         by_group = weights.reshape(op.groups, -1, *weights.shape[1:]).transpose(2, 3, 0, 1, 4).copy()
-        sums = np.einsum("nyxrcgi,rcgoi->nyxgo", windows.reshape(*windows.shape[:5], op.groups, -1), by_group)
-    total: Array = sums.reshape(*windows.shape[:3], -1) + op.bias
+        sums = np.einsum("nyxrcgi,rcgoi->nyxgo", patches.reshape(*patches.shape[:5], op.groups, -1), by_group)
+    total: Array = sums.reshape(*patches.shape[:3], -1) + op.bias
     return total
 
 
-def _windows(values: Array, window: Window, fill: float = 0) -> Array:
+def windows(values: Array, window: Window, fill: float = 0) -> Array:
     """(N, H, W, C) as (N, rows, columns, window rows, window columns, C)."""
     rows, columns = window.positions(values.shape[1:])
     top, left, bottom, right = window.padding

@@ -85,7 +85,7 @@ class Model:
                 return "dense"
             case Conv():
                 rows, columns = op.window.size
-                return f"{'depthwise' if op.groups == source[2] > 1 else 'conv'} {rows}×{columns}"
+                return f"{'depthwise' if op.is_depthwise else 'conv'} {rows}×{columns}"
             case Activation():
                 return op.function.replace("_", " ")
             case _:

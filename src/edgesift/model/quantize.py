@@ -8,8 +8,8 @@ import numpy as np
 from edgesift.model.model import Model
 from edgesift.model.ops import IMAGE, Affine, Concat, Conv, Elementwise, MaxPool, Op
 from edgesift.model.ranges import observe
-from edgesift.model.runs import RUN_LIMIT, run_peaks, spans
-from edgesift.model.tensor import FLOAT, MIN_SCALE, PIXELS, Array, Encoding, require
+from edgesift.model.tensor import FLOAT, PIXELS, Array, Encoding, require
+from edgesift.model.weights import patch_covariance, round_weights
 
 _OWN_RANGE_SHARE, _OWN_RANGE_SHARE_WHEN_MIXED = 0.9, 0.6
 
@@ -26,6 +26,7 @@ class Quantizer:
         require(all(op.encoding.is_plain_float for op in model.ops), "only a float model can be quantised")
         require(len(pixels), "quantising needs at least one image")
         self.model = model
+        self._pixels = pixels
         self._observed = observe(model, pixels)
 
     def quantize(self, keep_float: Collection[str] = ()) -> Model:
@@ -46,7 +47,8 @@ class Quantizer:
                 op = _fold_normalisation(op, folded[op.inputs[0]])
             scales, means = encodings[op.inputs[0]].scales, self._observed[op.inputs[0]].means
             op = replace(op, weights=op.weights * op.per_weight(scales))
-            return _round_weights(op, means / scales - np.array(op.centre or 0))
+            covariance = patch_covariance(op, self._pixels) if op.inputs == (IMAGE,) else None
+            return round_weights(op, means / scales - np.array(op.centre or 0), covariance)
 
         stages = (
             replace(stage, ops=tuple(convert(op) for op in stage.ops if op.name not in folded))
@@ -107,28 +109,3 @@ def _fold_normalisation(conv: Conv, normalisation: Affine) -> Conv:
     return replace(
         conv, inputs=(IMAGE,), weights=weights, bias=bias, centre=tuple(int(value) for value in centre)
     )
-
-
-def _round_weights(conv: Conv, input_means: Array) -> Conv:
-    magnitudes = np.abs(conv.weights).reshape(len(conv.weights), -1)
-    # A channel whose weights all but vanished must not blow up its bias, nor a very wide one its sum.
-    needed = np.maximum(np.abs(conv.bias) / 2**22, 255 * magnitudes.sum(axis=1) / 2**30)
-    scales = np.maximum.reduce([magnitudes.max(axis=1) / 127, needed, np.full(len(needed), MIN_SCALE)])
-    scales = _bound_runs(conv.weights, scales.astype(np.float32))
-    weights = np.rint(conv.weights / scales[:, None, None, None])
-    # Rounding shifts each channel's mean output; the bias shifts it back.
-    drift = ((weights * scales[:, None, None, None] - conv.weights) * conv.per_weight(input_means)).sum(
-        axis=(1, 2, 3)
-    )
-    bias = np.rint((conv.bias - drift) / scales.astype(np.float64))
-    return replace(conv, weights=weights.astype(np.int8), bias=bias.astype(np.int32), weight_scales=scales)
-
-
-def _bound_runs(weights: Array, scales: Array) -> Array:
-    """Raise each scale until the rounded weights keep the bound of `runs`."""
-    in_spans = spans(weights)
-    scales = np.maximum(scales, run_peaks(in_spans) / RUN_LIMIT)
-    over = np.arange(len(scales))
-    while len(over := over[run_peaks(np.rint(in_spans[over] / scales[over, None, None])) > RUN_LIMIT]):
-        scales[over] *= np.float32(1.01)
-    return scales

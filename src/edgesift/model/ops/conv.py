@@ -35,6 +35,10 @@ class Conv(BaseOp):
         return self.weight_scales is None
 
     @property
+    def is_depthwise(self) -> bool:
+        return self.groups == len(self.weights) > 1 and self.weights.shape[3] == 1
+
+    @property
     def window(self) -> Window:
         return Window((self.weights.shape[1], self.weights.shape[2]), self.stride, self.padding)
 
