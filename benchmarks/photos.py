@@ -6,6 +6,7 @@ python -m benchmarks.photos MODEL DATA [NETWORK.onnx ...]
 import argparse
 import io
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,13 @@ from edgesift.runtime import evaluate
 from edgesift.runtime.timing import race
 
 
-def frames(photos, size):
-    """Camera frames, tiled from photos at their own scale so that they hold as much detail as real ones."""
+def frames(photos, size, detailed):
+    """JPEGs of one photo scaled to fit, or many at their own scale, which gives more detail to decode."""
     random = np.random.default_rng(0)
     for _ in range(8):
-        frame, content = Image.new("RGB", size), io.BytesIO()
-        for left in range(0, size[0], 400):
-            for top in range(0, size[1], 400):
-                frame.paste(Image.open(photos[random.integers(len(photos))]), (left, top))
+        frame, content = Image.open(photos[random.integers(len(photos))]).resize(size), io.BytesIO()
+        for corner in product(range(0, size[0], 400), range(0, size[1], 400)) if detailed else ():
+            frame.paste(Image.open(photos[random.integers(len(photos))]), corner)
         frame.save(content, "JPEG", quality=85)
         yield content.getvalue()
 
@@ -71,11 +71,11 @@ def main():
 
     best = min(own_network, key=times.get)
     photos = list(image_files([arguments.data]))
-    for size in ((640, 480), (1920, 1080)):
-        contents = list(frames(photos, size))
+    for size, detailed in product(((640, 480), (1920, 1080)), (False, True)):
+        contents = list(frames(photos, size, detailed))
         calls = {speed: partial(classifier.predict, speed=speed) for speed in ("auto", "slow")}
         calls["peer"] = partial(by_hand, own_network[best][0], settings)
-        times = race({name: (call, contents) for name, call in calls.items()}, seconds=2)
+        times = race({name: (call, contents) for name, call in calls.items()}, seconds=1)
         peer = times.pop("peer")
         own = ", ".join(f"{speed} {time:,.0f} µs ({peer / time:.2f}×)" for speed, time in times.items())
         kilobytes = np.mean([len(content) for content in contents]) / 1000

@@ -11,6 +11,7 @@ from PIL import Image, ImageFile, ImageOps
 
 from edgesift.errors import ImageError
 from edgesift.images import preprocess
+from edgesift.images.pixels import _smallest_decode
 from edgesift.preprocessing import Preprocessing
 from tests.images.samples import SMALL, difference, encode, noisy, scene
 
@@ -208,3 +209,15 @@ def test_importing_leaves_the_training_side_unloaded():
     code = "import sys; from edgesift.images import preprocess; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"PIL.Image"} == {"PIL.Image", "edgesift.images.workers", "torch", "csv"} & set(loaded.split())
+
+
+@pytest.mark.parametrize(
+    ("size", "fit", "smallest"),
+    [
+        ((640, 480), "stretch", (90, 116)),
+        ((640, 480), "crop", (112, 144)),
+        ((448, 576), "stretch", (112, 144)),
+    ],
+)
+def test_a_stretched_jpeg_may_be_decoded_a_little_short_on_one_side(size, fit, smallest):
+    assert _smallest_decode(Image.new("RGB", size), Preprocessing(144, 112, fit=fit)) == smallest

@@ -42,8 +42,10 @@ class Fidelity:
         self._regrets: Array = (1 - odds) / odds.sum(axis=1, keepdims=True)
 
     def loss(self, model: Model) -> float:
+        """With one standard error added, so that a lucky sample does not pass a poor model."""
         answers = load(model).run(self._pixels, "slow").logits.argmax(axis=1)
-        return float(self._regrets[np.arange(len(answers)), answers].mean())
+        regrets = self._regrets[np.arange(len(answers)), answers]
+        return float(regrets.mean() + regrets.std() / math.sqrt(len(regrets)))
 
 
 def with_precision(

@@ -1,6 +1,7 @@
 """The one preprocessing: any image to a model's input, for training and serving alike."""
 
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ _TURNS = {
 _SIDEWAYS = (5, 6, 7, 8)
 # Average whole blocks first, until the image is within this factor of its final size.
 _REDUCING_GAP = 3.0
+_SHORTEST_SIDE = 0.8
 
 
 def preprocess(image: ImageLike, settings: Preprocessing) -> Pixels:
@@ -53,7 +55,7 @@ def preprocess_file(file: IO[bytes], settings: Preprocessing) -> Pixels:
     extent = None
     if image.format == "JPEG":
         # The decoder can scale by 1/2, 1/4 or 1/8, and skip colour, for far less than a full decode.
-        draft = image.draft(_mode(settings), _stored_size(settings, _orientation(image)))
+        draft = image.draft(_mode(settings), _smallest_decode(image, settings))
         extent = draft[1][2:] if draft else None
     return _fit(image, settings, extent)
 
@@ -126,6 +128,16 @@ def _stored_size(settings: Preprocessing, orientation: int) -> tuple[int, int]:
     """The input's width and height before turning, which is cheapest done last."""
     size = settings.width, settings.height
     return size[::-1] if orientation in _SIDEWAYS else size
+
+
+def _smallest_decode(image: Image.Image, settings: Preprocessing) -> tuple[int, int]:
+    """The input's size. Stretching may trade a little of one side for the other, keeping as many pixels."""
+    width, height = _stored_size(settings, _orientation(image))
+    across, down = image.width / width, image.height / height
+    share = (
+        max(_SHORTEST_SIDE, math.sqrt(min(across / down, down / across))) if settings.fit == "stretch" else 1
+    )
+    return math.ceil(share * width), math.ceil(share * height)
 
 
 def _central_box(width: float, height: float, size: tuple[int, int]) -> tuple[float, float, float, float]:
