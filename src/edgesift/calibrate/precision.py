@@ -88,7 +88,8 @@ def sparing_sensitive_layers(quantizer: Quantizer, fidelity: Fidelity, deadline:
             break
         run = runs.popleft()
         trial = quantizer.quantize(in_float - set(run))
-        if fidelity.loss(trial) <= ALLOWED_LOSS:
+        # Half, because the best of many trials looks better on these images than it is.
+        if fidelity.loss(trial) <= ALLOWED_LOSS / 2:
             best, in_float = trial, in_float - set(run)
         else:
             runs.extend(_halves(run))
