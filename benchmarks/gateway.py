@@ -1,6 +1,6 @@
 """Frames a second and reply times through a real `edgesift serve`, while a subscriber collects its frames.
 
-    python benchmarks/gateway.py MODEL.sift PHOTOS --size 640x480
+python -m benchmarks.gateway MODEL.sift PHOTOS --size 640x480
 
 The senders write prepared requests to plain sockets, so that they take little of the machine.
 """

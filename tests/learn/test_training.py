@@ -137,6 +137,7 @@ def test_a_printed_recipe_can_be_read_back(tmp_path, capsys):
 def test_the_sample_is_balanced_and_small():
     folder = files("edgesift") / "sample"
     data = open_data(folder)
-    assert len(data) == 6500
+    assert len(data) == 6487
+    assert not data.split(Preprocessing(28, 28, 1)).skipped
     assert np.bincount(data.for_evaluation(Preprocessing(28, 28, 1))[0].labels).tolist() == [100] * 10
     assert sum(path.stat().st_size for path in folder.iterdir()) <= 3_000_000
