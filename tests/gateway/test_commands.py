@@ -192,9 +192,10 @@ def test_receive_rides_out_a_gateway_restart(model_file, tmp_path):
                 with Served(model_file, state, served.listen) as restarted:
                     restarted.call("POST", "/v1/frames", images[1])
                     eventually(lambda: subscriptions(restarted)[0]["backlog"] == 0)
+                    assert receiver.stderr.readline() == "the gateway is back\n"
                     receiver.terminate()
                     assert receiver.wait(30) == 0
-                assert receiver.stderr.read() == "the gateway is back\n"
+                assert receiver.stderr.read() == ""
             finally:
                 receiver.kill()
     assert contents(inbox) == images
