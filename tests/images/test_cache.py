@@ -28,7 +28,7 @@ def started(monkeypatch):
         return processes[-1]
 
     monkeypatch.setattr(workers, "_FILES_FOR_PROCESSES", 1)
-    monkeypatch.setattr(workers, "_cores", lambda: 2)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     monkeypatch.setattr(subprocess, "Popen", record)
     return processes
 
@@ -81,7 +81,7 @@ def test_a_script_needs_no_main_guard(tmp_path):
     (tmp_path / "script.py").write_text(
         "from edgesift.images import open_data, workers\n"
         "from edgesift.preprocessing import Preprocessing\n"
-        "workers._FILES_FOR_PROCESSES, workers._cores = 1, lambda: 2\n"
+        "workers._FILES_FOR_PROCESSES, workers.usable_cores = 1, lambda: 2\n"
         "print(len(open_data('data').split(Preprocessing(8, 8)).train))\n"
     )
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)

@@ -30,7 +30,7 @@ _MAX_BATCH_BYTES = 2**22
 def decode_in_order(sources: list[str | Pixels], settings: Preprocessing) -> Generator[Decoded, None, None]:
     """Batch after batch, with only a few in memory at a time."""
     files = isinstance(sources[0], str)
-    workers = min(_cores(), _MAX_WORKERS) if files else 1
+    workers = min(usable_cores(), _MAX_WORKERS) if files else 1
     fitting = _MAX_BATCH_BYTES // (settings.height * settings.width * settings.channels)
     size = max(1, min(_MAX_BATCH, fitting, len(sources) // (32 * workers)))
     with ExitStack() as stack:
@@ -51,7 +51,7 @@ def decode_in_order(sources: list[str | Pixels], settings: Preprocessing) -> Gen
             yield pending.popleft().result()
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -11,6 +11,7 @@ from edgesift import images
 from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.targets import host_target
 from edgesift.errors import EdgesiftError, ImageError
+from edgesift.images.workers import usable_cores
 from edgesift.model import SPEEDS, Array, Model, Speed, costs, load_model
 from edgesift.model.stage import unknown_speed
 from edgesift.runtime.native import Native
@@ -51,7 +52,7 @@ class Classifier:
             raise EdgesiftError(f"threads must be at least 1, not {threads}")
         self.model = model
         self.classes = list(model.classes)
-        self.threads = threads or _cores()
+        self.threads = threads or usable_cores()
         self._engine: Native | Reference
         if target == "reference":
             self.target, self._engine = target, Reference(model)
@@ -143,7 +144,3 @@ class Classifier:
         return ImageError(
             f"pixels must be a uint8 array of shape {wanted}, not {given}; preprocess() makes one"
         )
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
