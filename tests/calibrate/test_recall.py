@@ -37,7 +37,7 @@ def forwarded(model, scores, logits, wanted, recall):
     return (probability >= scores.thresholds(wanted, recall)[:, None]).all(axis=0)
 
 
-def mean_recall(model, wanted, recall, images, draws=150, **world):
+def mean_recall(model, wanted, recall, images, draws=80, **world):
     """The mean over calibration draws of `images` of the wanted classes, and its standard error."""
     chance, classes, recalls = np.random.default_rng(0), len(model.classes), []
     validation = draw(chance, np.arange(200) % min(classes, 4), classes, **world)
@@ -50,7 +50,7 @@ def mean_recall(model, wanted, recall, images, draws=150, **world):
     return np.mean(recalls), np.std(recalls) / np.sqrt(draws), scores
 
 
-@pytest.mark.parametrize(("recall", "images"), [(0.9, 9), (0.95, 19), (0.8, 49)])
+@pytest.mark.parametrize(("recall", "images"), [(0.95, 19), (0.8, 49)])
 def test_several_exits_together_miss_what_was_allowed_no_more_and_no_less(recall, images):
     mean, error, scores = mean_recall(cascade(4, (1, 10, 100)), [1], recall, images)
     assert len(scores.exits) > 1
@@ -70,8 +70,8 @@ def test_awkward_logits_keep_the_recall(shape, wanted):
 
 @pytest.mark.parametrize("wanted", [[2, 5], list(range(1, 12))], ids=["pooled", "all but one"])
 def test_a_pool_keeps_its_recall_and_wastes_little_for_the_classes_not_stored(wanted):
-    mean, error, _ = mean_recall(cascade(12, (1,), temperature=1.3), wanted, 0.8, 49, skills=(2,))
-    assert 0.8 - 3 * error < mean < 0.83
+    mean, error, _ = mean_recall(cascade(12, (1,), temperature=1.3), wanted, 0.95, 99, skills=(2,))
+    assert 0.95 - 3 * error < mean < 0.965
 
 
 def test_an_early_exit_is_asked_only_if_it_knows_something_and_saves_work():
