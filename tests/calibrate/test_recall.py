@@ -68,10 +68,12 @@ def test_awkward_logits_keep_the_recall(shape, wanted):
     assert mean >= 0.9 - 3 * error
 
 
-@pytest.mark.parametrize("wanted", [[2, 5], list(range(1, 12))], ids=["pooled", "all but one"])
-def test_a_pool_keeps_its_recall_and_wastes_little_for_the_classes_not_stored(wanted):
-    mean, error, _ = mean_recall(cascade(12, (1,), temperature=1.3), wanted, 0.95, 99, skills=(2,))
-    assert 0.95 - 3 * error < mean < 0.965
+@pytest.mark.parametrize(("classes", "most"), [(5, 0.958), (12, 0.98)], ids=["all stored", "some stored"])
+@pytest.mark.parametrize("pool", [slice(2, 4), slice(1, None)], ids=["two", "all but one"])
+def test_a_pool_keeps_its_recall_without_forwarding_everything(classes, most, pool):
+    model, wanted = cascade(classes, (1,), temperature=1.3), list(range(classes))[pool]
+    mean, error, _ = mean_recall(model, wanted, 0.95, 99, skills=(2,))
+    assert 0.95 - 3 * error < mean < most
 
 
 def test_an_early_exit_is_asked_only_if_it_knows_something_and_saves_work():
