@@ -1,0 +1,76 @@
+"""Where a subscription's frames are pushed: its `deliver` field."""
+
+import re
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import Field, SecretStr, StrictBool, field_validator, model_validator
+
+from edgesift.gateway.deliveries.endpoint import Endpoint
+
+MAX_TOPIC_LETTERS = 1000
+SLOWEST_BYTES_PER_SECOND = 4000
+TOPIC_FIELDS = re.compile(r"\{(subscription|source|label)\}")
+
+
+class _Destination(Endpoint):
+    def seconds_for(self, image: bytes) -> float:
+        """How long a delivery may take. A fixed time would never let a large photo over a thin link."""
+        return self.timeout + len(image) / SLOWEST_BYTES_PER_SECOND
+
+
+class WebhookDestination(_Destination):
+    SCHEMES = ("http", "https")
+
+    kind: Literal["webhook"] = "webhook"
+    headers: dict[str, SecretStr] = Field({}, max_length=32)
+
+    @field_validator("headers")
+    @classmethod
+    def _check_headers(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        for name, value in headers.items():
+            if not (
+                re.fullmatch(r"[A-Za-z0-9_-]+", name) and re.fullmatch(r"[ -~]*", value.get_secret_value())
+            ):
+                raise ValueError("a header needs a name of letters, digits and '-', and one line of ASCII")
+            if name.lower().startswith(("content-", "transfer-", "edgesift-")):
+                raise ValueError(f"the gateway sets {name} itself")
+        return headers
+
+    @model_validator(mode="after")
+    def _check_authorization(self) -> Self:
+        if self.login and "authorization" in map(str.lower, self.headers):
+            raise ValueError("give either a login or an Authorization header, not both")
+        return self
+
+    def stored(self) -> dict[str, Any]:
+        headers = {name: value.get_secret_value() for name, value in self.headers.items()}
+        return super().stored() | {"headers": headers}
+
+
+class BrokerEndpoint(Endpoint):
+    SCHEMES = ("mqtt", "mqtts")
+
+    @model_validator(mode="after")
+    def _check_no_path(self) -> Self:
+        if self.target.strip("/"):
+            raise ValueError("a broker's URL has no path: give the topic as `topic`")
+        return self
+
+
+class MqttDestination(_Destination, BrokerEndpoint):
+    kind: Literal["mqtt"] = "mqtt"
+    topic: str = Field("edgesift/{subscription}", min_length=1, max_length=MAX_TOPIC_LETTERS)
+    need_listener: StrictBool = True
+
+    @field_validator("topic")
+    @classmethod
+    def _check_topic(cls, topic: str) -> str:
+        if not topic.isprintable() or re.search(r"[#+{}]|^\$|/$", TOPIC_FIELDS.sub("x", topic)):
+            raise ValueError(
+                "a topic to publish on is printable text with no + or #, no $ first, no / last, "
+                "and braces only in {subscription}, {source} and {label}"
+            )
+        return topic
+
+
+Destination: TypeAlias = Annotated[WebhookDestination | MqttDestination, Field(discriminator="kind")]

@@ -1,0 +1,89 @@
+"""Delivery by HTTP POST: the image is the body, and what is known of it is in the headers."""
+
+import asyncio
+import base64
+import io
+from contextlib import suppress
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from edgesift.gateway.deliveries.endpoint import cause
+from edgesift.gateway.deliveries.settings import WebhookDestination
+from edgesift.gateway.messages import Delivery
+from edgesift.gateway.ports import DeliveryError
+from edgesift.images.formats import SIGNATURE_BYTES, format_of
+
+MAX_REPLY_BYTES = 65_536
+REPLY_SECONDS = 1
+
+
+class WebhookCourier:
+    def __init__(self, destination: WebhookDestination) -> None:
+        self._destination = destination
+        self._url = URL(f"{destination.origin}{destination.target}", encoded=True)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def send(self, delivery: Delivery, subscription: str, image: bytes) -> None:
+        webhook = f"the webhook at {self._destination.origin}"
+        try:
+            status = await self._post(_headers(delivery, subscription, image), image)
+        except (aiohttp.ClientError, OSError) as error:
+            raise DeliveryError(f"cannot reach {webhook}: {_cause(error)}") from None
+        # Only the number is told: a reply's text may repeat the secret path.
+        if status // 100 != 2:
+            hint = "; redirects are not followed, so give the final URL" if status // 100 == 3 else ""
+            raise DeliveryError(f"{webhook} answered {status}{hint}")
+
+    async def aclose(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _post(self, headers: dict[str, str], image: bytes) -> int:
+        self._session = self._session or self._open()
+        timeout = aiohttp.ClientTimeout(self._destination.seconds_for(image), self._destination.timeout)
+        async with self._session.post(
+            self._url, data=io.BytesIO(image), headers=headers, allow_redirects=False, timeout=timeout
+        ) as response:
+            # The status has said all. The body is read only so that the connection can be used again.
+            with suppress(asyncio.IncompleteReadError, aiohttp.ClientError, OSError):
+                await asyncio.wait_for(response.content.readexactly(MAX_REPLY_BYTES), REPLY_SECONDS)
+            return response.status
+
+    def _open(self) -> aiohttp.ClientSession:
+        destination = self._destination
+        headers = {name: value.get_secret_value() for name, value in destination.headers.items()}
+        if destination.login:
+            headers["Authorization"] = (
+                "Basic " + base64.b64encode(":".join(destination.login).encode()).decode()
+            )
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=destination.tls_context() if destination.uses_tls else True),
+            headers=headers,
+            skip_auto_headers=["Accept-Encoding"],
+            auto_decompress=False,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            trust_env=False,
+        )
+
+
+def _headers(delivery: Delivery, subscription: str, image: bytes) -> dict[str, str]:
+    facts = delivery.model_dump(mode="json", exclude_none=True) | {"subscription": subscription}
+    headers = {
+        f"Edgesift-{key.title().replace('_', '-')}": quote(
+            str(value).lower() if isinstance(value, bool) else str(value), safe=":"
+        )
+        for key, value in facts.items()
+    }
+    return headers | {"Content-Type": f"image/{format_of(image[:SIGNATURE_BYTES])}".lower()}
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        error = error.certificate_error
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error
+    if isinstance(error, OSError):
+        return cause(error)
+    return "it does not answer in HTTP" if isinstance(error, aiohttp.ClientResponseError) else "it hung up"

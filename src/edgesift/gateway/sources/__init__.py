@@ -1,0 +1,29 @@
+"""Fetching frames from brokers, cameras and folders. A protocol is a class of settings and a module."""
+
+from pathlib import Path
+
+from edgesift.gateway.ports import Source
+from edgesift.gateway.sources.settings import CameraSettings, FolderSettings, MqttSettings, SourceSettings
+
+
+def make_source(settings: SourceSettings, state: Path) -> Source:
+    """`state` is the gateway's state folder, where a watched folder's ledger goes, under `folders/`.
+
+    Raises EdgesiftError if this installation cannot run such a source.
+    """
+    match settings:
+        case MqttSettings():
+            from edgesift.gateway.sources.mqtt import MqttSource
+
+            return MqttSource(settings)
+        case CameraSettings():
+            from edgesift.gateway.sources.camera import CameraSource
+
+            return CameraSource(settings)
+        case FolderSettings():
+            from edgesift.gateway.sources.folder import FolderSource
+
+            return FolderSource(settings, state)
+
+
+__all__ = ["CameraSettings", "FolderSettings", "MqttSettings", "SourceSettings", "make_source"]

@@ -1,0 +1,113 @@
+"""Frames from an MQTT topic. The broker keeps each QoS 1 message until its frame is safe here."""
+
+import asyncio
+import hashlib
+import socket
+import time
+from contextlib import closing
+from datetime import datetime
+from typing import NoReturn
+
+from paho.mqtt.client import MQTTMessage
+
+from edgesift.gateway.limits import MAX_FRAME_BYTES, MAX_SOURCE_LETTERS, MIB
+from edgesift.gateway.mqtt import OWN_TAG, Connection
+from edgesift.gateway.ports import Intake
+from edgesift.gateway.sources.retrying import offer, reconnecting
+from edgesift.gateway.sources.settings import MqttSettings
+
+SESSION_SECONDS = 30 * 24 * 3600
+MAX_UNACKNOWLEDGED = 4
+MAX_WAITING_MESSAGES = 1000
+MAX_WAITING_BYTES = 32 * MIB
+
+
+class MqttSource:
+    def __init__(self, settings: MqttSettings) -> None:
+        self._settings = settings
+        # The same at each start, to resume the session; new for a new topic, to leave the old one behind.
+        identity = f"{socket.gethostname()}\0{settings.name}\0{settings.topic}"
+        self._client_id = (
+            settings.client_id or f"edgesift{hashlib.sha256(identity.encode()).hexdigest()[:15]}"
+        )
+
+    async def run(self, intake: Intake) -> None:
+        await reconnecting(intake, self._listen)
+
+    async def _listen(self, intake: Intake) -> NoReturn:
+        inbox = _Inbox(intake)
+        with closing(Connection(self._settings, self._client_id)) as connection:
+            await connection.open(
+                inbox.put,
+                SessionExpiryInterval=SESSION_SECONDS,
+                ReceiveMaximum=MAX_UNACKNOWLEDGED,
+                MaximumPacketSize=MAX_FRAME_BYTES + MIB,
+            )
+            await connection.subscribe(self._settings.topic)
+            intake.status(True)
+            connection.lost.add_done_callback(lambda _: inbox.end())
+            # What has arrived is taken even after a loss, since a broker may come back without it.
+            while arrival := await inbox.get():
+                message, arrived = arrival
+                await self._take(intake, message, arrived)
+                connection.acknowledge(message)
+            raise connection.lost.result()
+
+    async def _take(self, intake: Intake, message: MQTTMessage, arrived: float) -> None:
+        tags = getattr(message.properties, "UserProperty", [])
+        if OWN_TAG in tags:
+            return
+        has_wildcard = "+" in self._settings.topic or "#" in self._settings.topic
+        await offer(
+            intake,
+            message.payload,
+            captured=_stated_time(dict(tags).get("captured", "")) or arrived,
+            key=_key(message),
+            name=_name(message.topic) if has_wildcard else None,
+        )
+
+
+class _Inbox:
+    """Messages in order of arrival. The broker holds back those of QoS 1; those of QoS 0 can only be shed."""
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        self._queue: asyncio.Queue[tuple[MQTTMessage, float] | None] = asyncio.Queue()
+        self._bytes = 0
+
+    def put(self, message: MQTTMessage) -> None:
+        is_full = self._bytes >= MAX_WAITING_BYTES or self._queue.qsize() >= MAX_WAITING_MESSAGES
+        if is_full and message.qos == 0:
+            self._intake.skipped()
+        else:
+            self._bytes += len(message.payload)
+            self._queue.put_nowait((message, time.time()))
+
+    def end(self) -> None:
+        self._queue.put_nowait(None)
+
+    async def get(self) -> tuple[MQTTMessage, float] | None:
+        if arrival := await self._queue.get():
+            self._bytes -= len(arrival[0].payload)
+        return arrival
+
+
+def _key(message: MQTTMessage) -> str | None:
+    """The same when a message is sent again. Packet ids alone start over when a broker loses its sessions."""
+    subscription = getattr(message.properties, "SubscriptionIdentifier", [0])[0]
+    return f"mqtt-{subscription}-{message.mid}" if message.qos else None
+
+
+def _name(topic: str) -> str:
+    name = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in topic)
+    if len(name) <= MAX_SOURCE_LETTERS:
+        return name
+    return f"{name[: MAX_SOURCE_LETTERS - 9]}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _stated_time(text: str) -> float | None:
+    try:
+        stated = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return stated.timestamp() if stated.tzinfo and 1970 < stated.year < 9999 else None

@@ -1,0 +1,42 @@
+"""How a source waits: for its far end to come back, and for a full gateway to have room."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from edgesift.errors import EdgesiftError
+from edgesift.gateway.backoff import Backoff
+from edgesift.gateway.errors import GatewayError, UnavailableError
+from edgesift.gateway.ports import Intake
+
+STEADY_SECONDS = 60
+
+
+async def reconnecting(intake: Intake, feed: Callable[[Intake], Awaitable[NoReturn]]) -> NoReturn:
+    """Run `feed` again whenever it fails. Its errors are shown, so they must hold no secret."""
+    backoff = Backoff()
+    while True:
+        started = time.monotonic()
+        try:
+            await feed(intake)
+        except EdgesiftError as error:
+            intake.status(False, str(error))
+        # Not on connecting, or a peer that accepts and then fails would be hammered.
+        if time.monotonic() - started > STEADY_SECONDS:
+            backoff.reset()
+        await backoff.wait()
+
+
+async def offer(
+    intake: Intake, image: bytes, *, captured: float, key: str | None, name: str | None = None
+) -> GatewayError | None:
+    """Offer a frame until the gateway has room. Returns the reason if the frame itself is bad."""
+    backoff = Backoff(longest=5)
+    while True:
+        try:
+            await intake.accept(image, captured=captured, key=key, name=name)
+            return None
+        except UnavailableError:
+            await backoff.wait()
+        except GatewayError as error:
+            return error

@@ -1,0 +1,42 @@
+"""The `[[sources]]` tables of the gateway's TOML file."""
+
+import re
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field, StrictBool, field_validator
+
+from edgesift.gateway.deliveries.endpoint import ConfigPath, Endpoint
+from edgesift.gateway.deliveries.settings import MAX_TOPIC_LETTERS, BrokerEndpoint
+from edgesift.gateway.ports import CommonSourceSettings
+
+
+class MqttSettings(CommonSourceSettings, BrokerEndpoint):
+    kind: Literal["mqtt"] = "mqtt"
+    topic: str = Field(min_length=1, max_length=MAX_TOPIC_LETTERS)
+    client_id: str | None = Field(None, pattern=r"^[!-~]{1,128}$")
+
+    @field_validator("topic")
+    @classmethod
+    def _check_topic(cls, topic: str) -> str:
+        if not topic.isprintable() or re.search(r"[^/][+#]|\+[^/]|#.", topic):
+            raise ValueError("a topic is printable text, in which + fills a whole level and # the last one")
+        return topic
+
+
+class CameraSettings(CommonSourceSettings, Endpoint):
+    SCHEMES = ("rtsp", "rtsps", "http", "https")
+
+    kind: Literal["camera"] = "camera"
+    fps: float = Field(1, ge=0.0001, le=120, strict=True)
+
+
+class FolderSettings(CommonSourceSettings):
+    kind: Literal["folder"] = "folder"
+    path: ConfigPath
+    settle: float = Field(1, gt=0, le=3600, strict=True)
+    delete: StrictBool = False
+
+
+SourceSettings: TypeAlias = Annotated[
+    MqttSettings | CameraSettings | FolderSettings, Field(discriminator="kind")
+]
