@@ -89,6 +89,13 @@ class Delivery(BaseModel):
     source: str
     received: AwareDatetime
     size: int
+    captured: AwareDatetime | None = None
+    """When the picture was taken, if its source said."""
+    matched: str | None = None
+    """The wanted class that it was forwarded for. Under a recall, `label` may be another."""
+    audit: bool = False
+    """A frame that the rule dropped, drawn at random."""
+    reduced: bool = False
 
 
 class Page(BaseModel):
