@@ -5,9 +5,10 @@ Version 5 is needed because an older broker acknowledges a message that it refus
 
 import asyncio
 import secrets
+import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTv5
@@ -48,30 +49,19 @@ class Connection:
         self._keeps_session = bool(client_id)
         self._offers: Properties | None = None
         self._reply: asyncio.Future[ReasonCode] | None = None
-        self.lost: asyncio.Future[BrokerError] = self._loop.create_future()
+        self._is_publishing = False
+        self.lost: asyncio.Future[str] = self._loop.create_future()
+        """Done, with the cause, once the connection has closed."""
 
     @property
     def is_open(self) -> bool:
         return not self.lost.done()
 
-    async def open(self, on_message: Callable[[MQTTMessage], None] | None = None, **wishes: int) -> None:
+    async def open(self, on_message: Callable[[MQTTMessage], None] = lambda _: None, **wishes: int) -> None:
         """Connect, with `wishes` as the properties of CONNECT."""
-        client = self._client
         async with self._request("the connection", self._broker.timeout):
             await in_background(self._dial, _properties(PacketTypes.CONNECT, **wishes))
-            client.on_connect = self._on_connect
-            client.on_subscribe = lambda _, __, mid, reasons, ___: self._on_reply(reasons[0])
-            client.on_publish = lambda _, __, mid, reason, ___: self._on_reply(reason)
-            client.on_disconnect = self._on_disconnect
-            client.on_message = on_message and (lambda _, __, message: on_message(message))
-            client.on_socket_register_write = lambda _, __, sock: self._loop.add_writer(
-                sock, client.loop_write
-            )
-            client.on_socket_unregister_write = lambda _, __, sock: self._loop.remove_writer(sock)
-            client.on_socket_close = lambda _, __, sock: self._loop.remove_reader(sock)
-            if sock := client.socket():
-                self._loop.add_reader(sock, self._read)
-            self._keep_alive()
+            self._attach(on_message)
 
     async def subscribe(self, topic: str) -> None:
         """Ask for new messages, each marked with a number that is this request's own."""
@@ -79,24 +69,27 @@ class Connection:
         properties = _properties(PacketTypes.SUBSCRIBE)
         if getattr(self._offers, "SubscriptionIdentifierAvailable", True):
             properties.SubscriptionIdentifier = 1 + secrets.randbelow(MAX_SUBSCRIPTION_ID)
-        async with self._request(f"a subscription to {topic}", self._broker.timeout):
+        # No deadline: the reply may queue behind a session's backlog, and pings notice a dead broker.
+        async with self._request(f"a subscription to {topic}", None):
             self._client.subscribe(topic, options=options, properties=properties)
 
     async def publish(self, topic: str, payload: bytes, tags: dict[str, str], seconds: float) -> bool:
         """Return once the broker has the message: False if it says that nobody subscribes."""
         properties = _properties(PacketTypes.PUBLISH, UserProperty=[OWN_TAG, *tags.items()])
         async with self._request(f"{len(payload):,} bytes on {topic}", seconds) as reply:
+            self._is_publishing = True
             self._client.publish(topic, payload, qos=1, properties=properties)
+        self._is_publishing = False
         return reply.result().value != NO_MATCHING_SUBSCRIBERS
 
     def acknowledge(self, message: MQTTMessage) -> None:
         self._client.ack(message.mid, message.qos)
 
     def close(self) -> None:
-        self._fail("is no longer in use")
+        self._fail("it is no longer in use")
 
     @asynccontextmanager
-    async def _request(self, what: str, seconds: float) -> AsyncIterator[asyncio.Future[ReasonCode]]:
+    async def _request(self, what: str, seconds: float | None) -> AsyncIterator[asyncio.Future[ReasonCode]]:
         """Wait for the reply to what the block sends. Whatever goes wrong closes the connection."""
         self._reply = reply = self._loop.create_future()
         try:
@@ -104,18 +97,16 @@ class Connection:
                 yield reply
                 await asyncio.wait([reply, self.lost], return_when=asyncio.FIRST_COMPLETED)
         except OSError as error:
-            self._fail(f"cannot be reached: {cause(error)}")
+            self._fail(cause(error))
         except BaseException:
             self.close()
             raise
         finally:
             self._reply = None
-        if reply.done() and not reply.result().is_failure:
-            return
-        if reply.done():
+        if not reply.done() or reply.result().is_failure:
             self.close()
-            raise self._error(f"refused {what}: {reply.result()}")
-        raise self.lost.result()
+            problem = reply.result() if reply.done() else self.lost.result()
+            raise BrokerError(f"the broker at {self._broker.origin} did not take {what}: {problem}")
 
     def _dial(self, wishes: Properties) -> None:
         broker, client = self._broker, self._client
@@ -132,25 +123,40 @@ class Connection:
             properties=wishes,
         )
 
+    def _attach(self, on_message: Callable[[MQTTMessage], None]) -> None:
+        # paho's own loop uses select(), which fails once the process has 1,024 files open.
+        client: Any = self._client
+        client.on_connect = lambda _, __, flags, reason, offers: self._on_connect(reason, offers)
+        client.on_subscribe = lambda _, __, mid, reasons, properties: self._on_reply(reasons[0])
+        client.on_publish = lambda _, __, mid, reason, properties: self._on_reply(reason)
+        client.on_disconnect = lambda _, __, flags, reason, properties: self._on_disconnect(reason)
+        client.on_message = lambda _, __, message: on_message(message)
+        client.on_socket_register_write = lambda _, __, sock: self._loop.add_writer(sock, client.loop_write)
+        client.on_socket_unregister_write = lambda _, __, sock: self._loop.remove_writer(sock)
+        client.on_socket_close = lambda _, __, sock: self._loop.remove_reader(sock)
+        if client.socket():
+            self._loop.add_reader(client.socket(), self._read)
+            self._keep_alive()
+        else:
+            self._fail("it hung up")
+
     def _read(self) -> None:
         try:
             self._client.loop_read()
         except Exception:  # paho raises almost any type on bytes that it cannot parse.
-            self._fail("does not answer in MQTT 5")
+            self._fail("it does not answer in MQTT 5")
         # TLS may hold bytes that it has already taken from the socket.
         if isinstance(sock := self._client.socket(), ssl.SSLSocket) and self.is_open and sock.pending():
             self._loop.call_soon(self._read)
 
     def _keep_alive(self) -> None:
         if self.is_open:
-            # A ping would wait behind a large photo and time out. A request has a deadline of its own.
-            if not self._reply:
+            # A ping would wait behind a large photo and time out. Publishing has a deadline of its own.
+            if not self._is_publishing:
                 self._client.loop_misc()
             self._loop.call_later(min(1, self._broker.timeout / 4), self._keep_alive)
 
-    def _on_connect(
-        self, _: Client, __: Any, ___: Any, reason: ReasonCode, offers: Properties | None
-    ) -> None:
+    def _on_connect(self, reason: ReasonCode, offers: Properties) -> None:
         self._offers = offers
         self._on_reply(reason)
 
@@ -158,31 +164,26 @@ class Connection:
         if self._reply and not self._reply.done():
             self._reply.set_result(reason)
 
-    def _on_disconnect(self, _: Client, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
+    def _on_disconnect(self, reason: ReasonCode) -> None:
         is_telling = reason.is_failure and reason != "Unspecified error"
-        self._fail(f"was lost: {reason}" if is_telling else "closed the connection")
+        self._fail(str(reason) if is_telling else "it hung up")
 
     def _fail(self, problem: str) -> None:
         if not self.is_open:
             return
-        self.lost.set_result(self._error(problem))
-        # Until the callbacks are set, the socket belongs to the thread that dials.
-        if self._client.on_socket_close and (sock := self._client.socket()):
+        self.lost.set_result(problem)
+        # Until it is attached, the socket belongs to the thread that dials.
+        if self._client.on_socket_close and isinstance(sock := self._client.socket(), socket.socket):
             self._client.disconnect()
             self._client.loop_write()
-            if self._client.socket():
-                self._loop.remove_reader(sock)
-                self._loop.remove_writer(sock)
-                self._client.on_socket_close = self._client.on_socket_unregister_write = None
-                self._client.on_socket_register_write = None
-                sock.close()
-
-    def _error(self, problem: str) -> BrokerError:
-        return BrokerError(f"the broker at {self._broker.origin} {problem}")
+            # paho closes the socket once it has said goodbye, or when a write fails, but not while one waits.
+            with suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+            self._client.loop_write()
 
 
 def _properties(packet: int, **values: Any) -> Properties:
-    properties = Properties(packet)
+    properties = Properties(packet)  # type: ignore[no-untyped-call]
     for name, value in values.items():
         setattr(properties, name, value)
     return properties

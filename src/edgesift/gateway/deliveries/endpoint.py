@@ -37,6 +37,10 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
 ConfigPath = Annotated[Path, AfterValidator(_from_config_folder)]
 
 
+class _CaFileError(OSError):
+    pass
+
+
 class Endpoint(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
@@ -106,7 +110,7 @@ class Endpoint(BaseModel):
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:
-            raise OSError(f"cannot use the ca_file {str(self.ca_file)!r}: {error.strerror}") from None
+            raise _CaFileError(f"cannot use the ca_file {str(self.ca_file)!r}: {error.strerror}") from None
         if not self.verify_tls:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context
@@ -124,6 +128,8 @@ class Endpoint(BaseModel):
 
 def cause(error: OSError) -> str:
     """Why a connection failed. An error's own text may hold the whole URL."""
+    if isinstance(error, _CaFileError):
+        return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message}); name its issuer in ca_file"
     if isinstance(error, ssl.SSLError):

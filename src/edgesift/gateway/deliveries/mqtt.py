@@ -16,7 +16,8 @@ class MqttCourier:
 
     async def send(self, delivery: Delivery, subscription: str, image: bytes) -> None:
         facts = delivery.model_dump(mode="json") | {"subscription": subscription}
-        topic = TOPIC_FIELDS.sub(lambda field: _level(facts[field[1]]), self._destination.topic)
+        names = facts | {"class": delivery.matched or delivery.label}
+        topic = TOPIC_FIELDS.sub(lambda field: _level(names[field[1]]), self._destination.topic)
         tags = {key: facts[key] for key in ("id", "captured") if facts.get(key)}
         heard = False
         try:

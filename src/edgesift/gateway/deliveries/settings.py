@@ -9,7 +9,7 @@ from edgesift.gateway.deliveries.endpoint import Endpoint
 
 MAX_TOPIC_LETTERS = 1000
 SLOWEST_BYTES_PER_SECOND = 4000
-TOPIC_FIELDS = re.compile(r"\{(subscription|source|label)\}")
+TOPIC_FIELDS = re.compile(r"\{(subscription|source|class)\}")
 
 
 class _Destination(Endpoint):
@@ -68,7 +68,7 @@ class MqttDestination(_Destination, BrokerEndpoint):
         if not topic.isprintable() or re.search(r"[#+{}]|^\$|/$", TOPIC_FIELDS.sub("x", topic)):
             raise ValueError(
                 "a topic to publish on is printable text with no + or #, no $ first, no / last, "
-                "and braces only in {subscription}, {source} and {label}"
+                "and braces only in {subscription}, {source} and {class}"
             )
         return topic
 

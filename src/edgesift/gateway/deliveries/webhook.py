@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import json
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -71,9 +72,7 @@ class WebhookCourier:
 def _headers(delivery: Delivery, subscription: str, image: bytes) -> dict[str, str]:
     facts = delivery.model_dump(mode="json", exclude_none=True) | {"subscription": subscription}
     headers = {
-        f"Edgesift-{key.title().replace('_', '-')}": quote(
-            str(value).lower() if isinstance(value, bool) else str(value), safe=":"
-        )
+        f"Edgesift-{key.title()}": quote(value if isinstance(value, str) else json.dumps(value), safe=":")
         for key, value in facts.items()
     }
     return headers | {"Content-Type": f"image/{format_of(image[:SIGNATURE_BYTES])}".lower()}

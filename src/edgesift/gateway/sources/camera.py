@@ -1,6 +1,7 @@
 """Frames from an RTSP or MJPEG camera. Each is the newest there is, so a slow gateway never falls behind."""
 
 import asyncio
+import errno
 import importlib.util
 import io
 import json
@@ -65,19 +66,29 @@ class CameraSource:
 
     async def _newest(self, grabber: asyncio.subprocess.Process) -> _Frame:
         assert grabber.stdin and grabber.stdout
-        grabber.stdin.write(b"\n")
+        # If it has ended, its last words are still there to read.
+        if not grabber.stdin.is_closing():
+            grabber.stdin.write(b"\n")
         try:
             async with asyncio.timeout(self._settings.timeout):
                 facts = json.loads(await grabber.stdout.readuntil())
                 data = await grabber.stdout.readexactly(facts.pop("size"))
             if "problem" not in facts:
                 return _Frame(data, **facts)
-            problem = f"failed: {facts['problem']}"
+            problem = f"failed: {self._explained(facts['problem'])}"
         except TimeoutError:
             problem = f"sent no picture for {self._settings.timeout:g} s"
         except asyncio.IncompleteReadError:
             problem = f"lost its decoder, which ended with status {await grabber.wait()}"
         raise EdgesiftError(f"the camera at {self._settings.origin} {problem}")
+
+    def _explained(self, problem: str) -> str:
+        """FFmpeg's words for two common mistakes name neither."""
+        if problem == os.strerror(errno.EIO) and self._settings.uses_tls:
+            return f"{problem}; its certificate may not be trusted (see ca_file)"
+        if problem.startswith("Invalid data"):
+            return f"it sends no {'RTSP' if self._settings.is_rtsp else 'MJPEG'} stream at that address"
+        return problem
 
 
 async def _hand_over(intake: Intake, frame: _Frame) -> None:
@@ -132,8 +143,7 @@ def _open_arguments(settings: CameraSettings) -> dict[str, Any]:
     login = ":".join(quote(part, safe="") for part in settings.login) + "@" if settings.login else ""
     # Without these, FFmpeg studies the first seconds of a stream before it gives a frame.
     options = {"probesize": "32", "analyzeduration": "1", "fpsprobesize": "0"}
-    is_rtsp = origin.scheme.startswith("rtsp")
-    if is_rtsp:
+    if settings.is_rtsp:
         options |= {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
     if settings.uses_tls:
         options["tls_verify"] = str(int(settings.verify_tls))
@@ -141,6 +151,6 @@ def _open_arguments(settings: CameraSettings) -> dict[str, Any]:
             options["ca_file"] = str(ca_file)
     return {
         "file": f"{origin.scheme}://{login}{origin.raw_authority}{settings.target}",
-        "format": "rtsp" if is_rtsp else "mpjpeg",
+        "format": "rtsp" if settings.is_rtsp else "mpjpeg",
         "container_options": options,
     }

@@ -11,7 +11,7 @@ from typing import NoReturn
 from paho.mqtt.client import MQTTMessage
 
 from edgesift.gateway.limits import MAX_FRAME_BYTES, MAX_SOURCE_LETTERS, MIB
-from edgesift.gateway.mqtt import OWN_TAG, Connection
+from edgesift.gateway.mqtt import OWN_TAG, BrokerError, Connection
 from edgesift.gateway.ports import Intake
 from edgesift.gateway.sources.retrying import offer, reconnecting
 from edgesift.gateway.sources.settings import MqttSettings
@@ -37,11 +37,9 @@ class MqttSource:
     async def _listen(self, intake: Intake) -> NoReturn:
         inbox = _Inbox(intake)
         with closing(Connection(self._settings, self._client_id)) as connection:
+            # No MaximumPacketSize: Mosquitto 2.0 counts each message that it withholds as unacknowledged.
             await connection.open(
-                inbox.put,
-                SessionExpiryInterval=SESSION_SECONDS,
-                ReceiveMaximum=MAX_UNACKNOWLEDGED,
-                MaximumPacketSize=MAX_FRAME_BYTES + MIB,
+                inbox.put, SessionExpiryInterval=SESSION_SECONDS, ReceiveMaximum=MAX_UNACKNOWLEDGED
             )
             await connection.subscribe(self._settings.topic)
             intake.status(True)
@@ -51,7 +49,7 @@ class MqttSource:
                 message, arrived = arrival
                 await self._take(intake, message, arrived)
                 connection.acknowledge(message)
-            raise connection.lost.result()
+            raise BrokerError(f"lost the broker at {self._settings.origin}: {connection.lost.result()}")
 
     async def _take(self, intake: Intake, message: MQTTMessage, arrived: float) -> None:
         tags = getattr(message.properties, "UserProperty", [])
@@ -60,7 +58,7 @@ class MqttSource:
         has_wildcard = "+" in self._settings.topic or "#" in self._settings.topic
         await offer(
             intake,
-            message.payload,
+            bytes(message.payload),
             captured=_stated_time(dict(tags).get("captured", "")) or arrived,
             key=_key(message),
             name=_name(message.topic) if has_wildcard else None,
@@ -80,6 +78,8 @@ class _Inbox:
         if is_full and message.qos == 0:
             self._intake.skipped()
         else:
+            # One byte over the limit is enough to be refused for it.
+            message.payload = message.payload[: MAX_FRAME_BYTES + 1]
             self._bytes += len(message.payload)
             self._queue.put_nowait((message, time.time()))
 

@@ -29,6 +29,10 @@ class CameraSettings(CommonSourceSettings, Endpoint):
     kind: Literal["camera"] = "camera"
     fps: float = Field(1, ge=0.0001, le=120, strict=True)
 
+    @property
+    def is_rtsp(self) -> bool:
+        return self.origin.scheme.startswith("rtsp")
+
 
 class FolderSettings(CommonSourceSettings):
     kind: Literal["folder"] = "folder"

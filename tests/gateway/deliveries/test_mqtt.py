@@ -1,0 +1,146 @@
+"""Delivery by MQTT, against Mosquitto."""
+
+import asyncio
+import json
+import signal
+import time
+from contextlib import aclosing
+from urllib.parse import unquote
+
+import pytest
+
+from edgesift.gateway.deliveries import MqttDestination, make_courier
+from edgesift.gateway.limits import MIB
+from edgesift.gateway.ports import DeliveryError
+from tests.gateway.broker import Broker, Listener
+from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, in_loop, until
+from tests.gateway.support import padded, picture
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Broker(tmp_path) as broker:
+        yield broker
+
+
+def courier_to(url, **settings):
+    return aclosing(make_courier(MqttDestination(url=url, **settings)))
+
+
+@in_loop
+async def test_each_frame_is_its_image_and_then_its_event(broker):
+    images = [padded(300, seed) for seed in range(5)]
+    with Listener(broker, "#") as listener:
+        async with courier_to(broker.url) as courier:
+            for number, image in enumerate(images):
+                await courier.send(delivery(id=f"a-{number}"), "cats", image)
+        await until(lambda: len(listener.messages) == 10)
+    assert [message.topic for message in listener.messages] == [
+        "edgesift/cats/image",
+        "edgesift/cats/event",
+    ] * 5
+    assert {(message.qos, message.retain) for message in listener.messages} == {(1, False)}
+    assert [message.payload for message in listener.messages[::2]] == images
+    assert dict(listener.messages[8].properties.UserProperty)["id"] == "a-4"
+    event = json.loads(listener.messages[9].payload)
+    assert event == delivery(id="a-4").model_dump(mode="json") | {"subscription": "cats"}
+
+
+@in_loop
+async def test_a_name_stays_one_level_of_text(broker):
+    names = ["a/b", "#", "+", "$SYS", "two\nlines\0", "Möwe 鳥 <b>", "50%2F", "{source}", "\uffff\x85"]
+    with Listener(broker, "+/+/event") as listener:
+        async with courier_to(broker.url, topic="{class}/{source}") as courier:
+            for name in names:
+                await courier.send(delivery(matched=name, source=name), "cats", picture())
+        await until(lambda: len(listener.messages) == len(names))
+    for name, message in zip(names, listener.messages, strict=True):
+        assert [unquote(level) for level in message.topic.split("/")] == [name, name, "event"]
+        assert json.loads(message.payload)["matched"] == name
+    assert listener.messages[5].topic.startswith("Möwe 鳥 <b>/")
+
+
+@in_loop
+async def test_a_frame_that_nobody_would_get_is_not_given_up(broker):
+    async with courier_to(broker.url) as courier, courier_to(broker.url, need_listener=False) as careless:
+        with pytest.raises(DeliveryError, match="nobody subscribes to edgesift/cats/image"):
+            await courier.send(delivery(), "cats", picture())
+        await careless.send(delivery(), "cats", picture())
+        with Listener(broker, "edgesift/cats/image") as listener:
+            await courier.send(delivery(), "cats", picture())
+            await until(lambda: listener.messages)
+
+
+@in_loop
+async def test_it_fails_while_the_broker_is_away_and_works_when_it_is_back(broker):
+    async with courier_to(broker.url, need_listener=False, timeout=0.5) as courier:
+        await courier.send(delivery(), "cats", picture())
+        broker.stop()
+        for problem in "it hung up", "Connection refused":
+            with pytest.raises(DeliveryError, match=problem):
+                await courier.send(delivery(), "cats", picture())
+        broker.start()
+        await courier.send(delivery(), "cats", picture())
+        broker.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(DeliveryError, match="timed out"):
+            await courier.send(delivery(), "cats", picture())
+        broker.process.send_signal(signal.SIGCONT)
+        await courier.send(delivery(), "cats", picture())
+
+
+@in_loop
+async def test_a_send_that_is_cancelled_half_way_does_not_spoil_the_next(broker):
+    async with courier_to(broker.url, need_listener=False) as courier:
+        await courier.send(delivery(), "cats", picture())
+        broker.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(courier.send(delivery(), "cats", padded(20 * MIB)), 0.1)
+        broker.process.send_signal(signal.SIGCONT)
+        with Listener(broker, "+/+/image") as listener:
+            await courier.send(delivery(), "cats", picture("dog"))
+            await until(lambda: listener.messages)
+    assert [message.payload for message in listener.messages] == [picture("dog")]
+
+
+@in_loop
+async def test_a_large_photo_crosses_tls_and_a_forbidden_topic_is_a_failure(broker):
+    login = {"username": "edge", "password": PASSWORD, "ca_file": certificate().path}
+    photo = padded(20 * MIB)
+    with Listener(broker, "+/image") as listener:
+        async with courier_to(broker.guarded_url, topic="{subscription}", **login) as courier:
+            with pytest.raises(DeliveryError, match="on closed/image: Not authorized"):
+                await courier.send(delivery(), "closed", picture())
+            await courier.send(delivery(), "open", photo)
+        await until(lambda: listener.messages)
+    assert [message.payload for message in listener.messages] == [photo]
+
+
+@pytest.mark.parametrize("limit", ["message_size_limit", "max_packet_size"])
+@in_loop
+async def test_a_frame_over_the_brokers_limit_is_a_failure(tmp_path, limit):
+    with Broker(tmp_path, f"{limit} 1000") as broker:
+        async with courier_to(broker.url, need_listener=False) as courier:
+            with pytest.raises(DeliveryError, match="did not take 2,000 bytes"):
+                await courier.send(delivery(), "cats", padded(2000))
+
+
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [
+        (b"\x20\x02\x00\x01", "Unsupported protocol version"),
+        (b"HTTP/1.1 400 Bad\r\n\r\n" * 9, "the broker at"),
+    ],
+)
+@in_loop
+async def test_a_server_without_mqtt_5_is_a_failure(answer, problem):
+    async def serve(reader, writer):
+        writer.write(answer)
+        await reader.read()
+        writer.close()
+
+    port = free_port()
+    async with await asyncio.start_server(serve, "::1", port), courier_to(f"mqtt://[::1]:{port}") as courier:
+        started = time.monotonic()
+        with pytest.raises(DeliveryError, match=problem):
+            await courier.send(delivery(), "cats", picture())
+        assert time.monotonic() - started < 10

@@ -1,0 +1,140 @@
+"""What the tests of sources and deliveries share: a stand-in for the gateway, certificates and waiting."""
+
+import asyncio
+import functools
+import shutil
+import socket
+import ssl
+import subprocess
+import tempfile
+import time
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from pydantic import TypeAdapter
+
+from edgesift.gateway.errors import GatewayError, UnavailableError
+from edgesift.gateway.messages import Delivery
+from edgesift.gateway.process import new_loop
+from edgesift.gateway.sources import SourceSettings, make_source
+from edgesift.images.formats import format_of
+
+PASSWORD = "s3cret@/#?%41 é:+"
+
+
+def in_loop(test):
+    """Run an async test on the kind of event loop that `serve` uses."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            runner.run(asyncio.wait_for(test(**fixtures), 60))
+
+    return run
+
+
+def free_port():
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as listener:
+        return listener.getsockname()[1]
+
+
+async def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.01)
+
+
+class Certificate:
+    """A self-signed certificate for one address."""
+
+    def __init__(self, address):
+        if not shutil.which("openssl"):
+            pytest.skip("openssl is not installed")
+        self._folder = tempfile.TemporaryDirectory()
+        self.path, self.key = Path(self._folder.name, "cert.pem"), Path(self._folder.name, "key.pem")
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+        files = ["-addext", f"subjectAltName=IP:{address}", "-keyout", self.key, "-out", self.path]
+        subprocess.run([*request.split(), *files], check=True, capture_output=True)
+
+    def server_context(self):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.path, self.key)
+        return context
+
+
+@functools.cache
+def certificate(address="::1"):
+    return Certificate(address)
+
+
+@dataclass
+class Taken:
+    image: bytes
+    captured: float
+    key: str | None
+    name: str | None
+    at: float
+
+
+class Recorder:
+    """An Intake that keeps all that it is given, repeats included."""
+
+    def __init__(self, delay=0):
+        self.frames, self.statuses = [], []
+        self.refusals = self.bad = self.skips = 0
+        self.delay, self.is_full = delay, False
+
+    @property
+    def images(self):
+        return [frame.image for frame in self.frames]
+
+    @property
+    def connected(self):
+        return bool(self.statuses) and self.statuses[-1][0]
+
+    @property
+    def problems(self):
+        return "\n".join(problem for _, problem in self.statuses if problem)
+
+    async def accept(self, image, *, captured=None, key=None, name=None):
+        assert name is None or (name.isprintable() and len(name) <= 200)
+        if self.is_full:
+            self.refusals += 1
+            raise UnavailableError("full")
+        if not format_of(image[:32]):
+            self.bad += 1
+            raise GatewayError("not an image")
+        self.frames.append(Taken(image, captured, key, name, time.time()))
+        await asyncio.sleep(self.delay)
+
+    async def accept_picture(self, picture, encode, *, captured=None):
+        await self.accept(encode(), captured=captured)
+
+    def skipped(self, count=1):
+        self.skips += count
+
+    def status(self, connected, problem=""):
+        self.statuses.append((connected, problem))
+
+
+@asynccontextmanager
+async def running(intake=None, state=None, **table):
+    """Run the source that a `[[sources]]` table describes."""
+    intake = intake or Recorder()
+    source = make_source(TypeAdapter(SourceSettings).validate_python({"name": "yard"} | table), state)
+    task = asyncio.create_task(source.run(intake))
+    try:
+        yield intake
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+def delivery(**fields):
+    moment = "2026-05-01T06:30:00Z"
+    usual = {"id": "a-1", "label": "cat", "confidence": 0.5, "exit": 0, "source": "yard", "size": 1}
+    return Delivery.model_validate(usual | {"received": moment, "captured": moment} | fields)

@@ -1,0 +1,146 @@
+"""The camera source, against real streams."""
+
+import asyncio
+import importlib.util
+import statistics
+import time
+from contextlib import AsyncExitStack
+from itertools import pairwise
+from urllib.parse import quote
+
+import pytest
+
+from edgesift.errors import EdgesiftError
+from edgesift.gateway.sources import CameraSettings, make_source
+from tests.gateway.cameras import FRAMES, Camera, jpeg, number_of
+from tests.gateway.peers import PASSWORD, Recorder, certificate, free_port, in_loop, running, until
+
+both = pytest.mark.parametrize("scheme", ["rtsp", "http"])
+
+
+def ages(camera, frames):
+    """How long before its arrival each frame left the camera, whose film repeats."""
+    return [frame.at - camera.sent[number_of(frame.image)] for frame in frames]
+
+
+@both
+@in_loop
+async def test_frames_come_at_the_chosen_rate_with_their_time(scheme, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://[::1]:{free_port()}")
+    with Camera(login=("admin", PASSWORD)) as camera:
+        async with running(
+            kind="camera", url=camera.url(scheme), username="admin", password=PASSWORD, fps=10
+        ) as intake:
+            await until(lambda: len(intake.frames) >= 8)
+    numbers = [number_of(image) for image in intake.images]
+    assert 4 <= statistics.median((b - a) % FRAMES for a, b in pairwise(numbers)) <= 6
+    errors = [
+        frame.captured - camera.sent[number] for frame, number in zip(intake.frames, numbers, strict=True)
+    ]
+    assert 0 <= statistics.median(errors) < 0.1
+    assert (intake.statuses, camera.paths) == ([(True, "")], {"/live?key=hush"})
+    if scheme == "http":
+        assert intake.images == [jpeg(number) for number in numbers]
+
+
+@pytest.mark.parametrize(("scheme", "b_frames"), [("rtsp", 0), ("rtsp", 2), ("http", 0)])
+@in_loop
+async def test_a_slow_gateway_gets_fresh_frames_and_counts_the_rest(scheme, b_frames):
+    with Camera(b_frames=b_frames) as camera:
+        async with running(Recorder(delay=0.45), kind="camera", url=camera.url(scheme), fps=20) as intake:
+            await until(lambda: len(intake.frames) >= 4)
+    assert max(ages(camera, intake.frames[1:])) < 0.35
+    turns = 20 * (intake.frames[-1].at - intake.frames[0].at)
+    assert intake.skips + len(intake.frames) == pytest.approx(turns, abs=4)
+
+
+@in_loop
+async def test_frames_are_skipped_by_a_full_gateway_but_not_by_a_slow_camera():
+    with Camera() as camera:
+        async with running(kind="camera", url=camera.url("http"), fps=120) as intake:
+            await until(lambda: len(intake.frames) >= 20)
+            numbers = [number_of(image) for image in intake.images]
+            assert numbers == sorted(set(numbers))
+            assert intake.skips <= numbers[-1] - numbers[0] + 1 - len(numbers)
+            intake.is_full = True
+            await until(lambda: intake.refusals >= 10)
+            assert intake.skips >= intake.refusals
+
+
+@both
+@in_loop
+async def test_a_silent_or_lost_camera_is_noticed_and_taken_up_again(scheme):
+    with Camera() as camera:
+        async with running(kind="camera", url=camera.url(scheme), fps=20, timeout=1.5) as intake:
+            for mode, problem in ("silent", "sent no picture for 1.5 s"), ("gone", "failed"):
+                await until(lambda: intake.connected)
+                camera.mode = mode
+                await until(lambda: not intake.connected)
+                assert problem in intake.statuses[-1][1]
+                camera.mode = "live"
+            count = len(intake.frames)
+            await until(lambda: len(intake.frames) > count)
+
+
+@in_loop
+async def test_a_stop_is_prompt_and_hangs_up_while_the_camera_blocks():
+    with Camera() as camera:
+        camera.mode = "silent"
+        async with running(kind="camera", url=camera.url("rtsp")):
+            await until(lambda: camera.viewers)
+            stopped = time.monotonic()
+        await until(lambda: not camera.viewers)
+        assert time.monotonic() - stopped < 2
+
+
+@both
+@in_loop
+async def test_a_wrong_password_is_named_but_never_shown(scheme, capfd, caplog):
+    with Camera(login=("admin", "other")) as camera:
+        async with running(
+            kind="camera", url=camera.url(scheme, f"admin:{quote(PASSWORD, safe='')}@")
+        ) as intake:
+            await until(lambda: intake.problems)
+    assert "401 Unauthorized" in intake.problems
+    said = intake.problems + caplog.text + "".join(capfd.readouterr())
+    assert "s3cret" not in said and "hush" not in said
+
+
+@pytest.mark.parametrize("scheme", ["rtsps", "https"])
+@in_loop
+async def test_a_certificate_is_checked_unless_that_is_turned_off(scheme):
+    ours, other = certificate(), certificate("::2")
+    with Camera(certificate=ours) as camera, Camera(certificate=other) as impostor:
+        async with AsyncExitStack() as stack:
+            intakes = [
+                await stack.enter_async_context(running(kind="camera", url=server.url(scheme), **settings))
+                for server, settings in [
+                    (camera, {"ca_file": ours.path}),
+                    (camera, {"verify_tls": False}),
+                    (camera, {}),
+                    (impostor, {"ca_file": other.path}),
+                ]
+            ]
+            await until(lambda: all(intake.statuses for intake in intakes))
+    assert [intake.connected for intake in intakes] == [True, True, False, False]
+    assert "certificate" in intakes[2].problems
+
+
+@in_loop
+async def test_an_address_that_is_no_stream_is_named():
+    async def page(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: image/jpeg\r\n\r\n" + jpeg(0))
+        writer.close()
+
+    async with await asyncio.start_server(page, "::1", 0) as server:
+        url = f"http://[::1]:{server.sockets[0].getsockname()[1]}/snapshot.jpg"
+        async with running(kind="camera", url=url) as intake:
+            await until(lambda: intake.problems)
+    assert "no MJPEG stream" in intake.problems
+
+
+def test_a_missing_extra_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(EdgesiftError, match=r"'yard' needs the extra edgesift\[camera\]"):
+        make_source(CameraSettings(name="yard", url="rtsp://[::1]/"), tmp_path)

@@ -1,0 +1,181 @@
+"""The MQTT source, against Mosquitto."""
+
+import asyncio
+import signal
+import time
+from datetime import datetime
+
+import pytest
+
+from edgesift.gateway.deliveries import MqttDestination, make_courier
+from edgesift.gateway.limits import MIB
+from edgesift.gateway.sources import mqtt
+from tests.gateway.broker import Broker
+from tests.gateway.peers import PASSWORD, Recorder, certificate, delivery, in_loop, running, until
+from tests.gateway.support import padded, picture
+
+IMAGES = [padded(200, seed) for seed in range(30)]
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Broker(tmp_path) as broker:
+        yield broker
+
+
+def listening(broker, intake=None, **table):
+    return running(intake, **{"kind": "mqtt", "url": broker.url, "topic": "camera"} | table)
+
+
+@in_loop
+async def test_frames_come_in_order_and_each_is_acknowledged_even_if_it_is_no_image(broker):
+    broker.publish("camera", picture("dog"), retain=True)
+    async with listening(broker) as intake:
+        await until(lambda: intake.connected)
+        broker.publish("camera", *[b"online", b""] * 5, *IMAGES)
+        await until(lambda: len(intake.frames) == len(IMAGES))
+        await asyncio.sleep(0.05)
+    assert (intake.images, intake.bad) == (IMAGES, 10)
+    assert {frame.name for frame in intake.frames} == {None}
+
+    broker.publish("camera", picture("fox"))
+    async with listening(broker) as intake:
+        await until(lambda: intake.frames)
+    assert (intake.images, intake.bad) == ([picture("fox")], 0)
+
+
+@in_loop
+async def test_a_frame_that_was_not_yet_safe_comes_again_under_the_same_key(broker):
+    async with listening(broker, Recorder(delay=60)) as stuck:
+        await until(lambda: stuck.connected)
+        broker.publish("camera", *IMAGES)
+        await until(lambda: stuck.frames)
+    async with listening(broker) as intake:
+        await until(lambda: len(intake.frames) == len(IMAGES))
+    assert intake.images == IMAGES
+    assert intake.frames[0].key == stuck.frames[0].key
+    assert len({frame.key for frame in intake.frames}) == len(IMAGES)
+
+
+@in_loop
+async def test_a_full_gateway_leaves_frames_with_the_broker_and_stays_connected(broker, monkeypatch):
+    arrivals, put = [], mqtt._Inbox.put
+    monkeypatch.setattr(mqtt._Inbox, "put", lambda *arguments: arrivals.append(put(*arguments)))
+    async with listening(broker) as intake:
+        await until(lambda: intake.connected)
+        intake.is_full = True
+        broker.publish("camera", *IMAGES)
+        await until(lambda: intake.refusals >= 2)
+        assert len(arrivals) == mqtt.MAX_UNACKNOWLEDGED
+        intake.is_full = False
+        await until(lambda: len(intake.frames) == len(IMAGES))
+    assert (intake.images, intake.skips, intake.statuses) == (IMAGES, 0, [(True, "")])
+
+
+@in_loop
+async def test_frames_of_qos_0_are_shed_and_counted_past_the_limit(broker, monkeypatch):
+    monkeypatch.setattr(mqtt, "MAX_WAITING_BYTES", 1000)
+    async with listening(broker) as intake:
+        await until(lambda: intake.connected)
+        intake.is_full = True
+        broker.publish("camera", *IMAGES, qos=0)
+        await until(lambda: intake.skips >= 24)
+        intake.is_full = False
+        await until(lambda: len(intake.frames) + intake.skips == len(IMAGES))
+    assert 5 <= len(intake.frames) <= 6
+
+
+@in_loop
+async def test_oversized_messages_are_refused_and_hold_up_no_other(broker, monkeypatch):
+    monkeypatch.setattr(mqtt, "MAX_FRAME_BYTES", 1000)
+    async with listening(broker) as intake:
+        await until(lambda: intake.connected)
+        broker.publish("camera", *[bytes(2 * MIB)] * 5, picture())
+        await until(lambda: intake.frames)
+    assert (intake.images, intake.bad) == ([picture()], 5)
+
+
+@in_loop
+async def test_it_subscribes_again_to_a_broker_that_has_forgotten_it(broker):
+    async with listening(broker) as intake:
+        for count in 1, 2:
+            await until(lambda: intake.connected)
+            broker.publish("camera", picture())
+            await until(lambda count=count: len(intake.frames) == count)
+            broker.stop()
+            await until(lambda: not intake.connected)
+            broker.start()
+    assert intake.frames[0].key != intake.frames[1].key
+
+
+@in_loop
+async def test_a_broker_that_keeps_its_sessions_loses_nothing_in_a_restart(tmp_path):
+    with Broker(tmp_path, "persistence true") as broker:
+        async with listening(broker, Recorder(delay=0.01)) as intake:
+            await until(lambda: intake.connected)
+            broker.publish("camera", *IMAGES)
+            await until(lambda: len(intake.frames) >= 5)
+            broker.stop()
+            broker.start()
+            await until(lambda: IMAGES[-1] in intake.images)
+    assert len(intake.frames) > len(IMAGES)
+    assert list({frame.key: frame.image for frame in intake.frames}.values()) == IMAGES
+
+
+@in_loop
+async def test_a_frozen_broker_is_noticed(broker):
+    async with listening(broker, timeout=1) as intake:
+        await until(lambda: intake.connected)
+        broker.process.send_signal(signal.SIGSTOP)
+        await until(lambda: not intake.connected)
+        broker.process.send_signal(signal.SIGCONT)
+        await until(lambda: intake.connected)
+    assert "Keep alive timeout" in intake.problems
+
+
+@in_loop
+async def test_topics_under_a_wildcard_name_their_frames_and_a_sender_may_give_the_time(broker):
+    long, moment = "cameras/" + "x" * 300, "2026-05-01T06:30:00+02:00"
+    async with listening(broker, topic="cameras/#") as intake:
+        await until(lambda: intake.connected)
+        broker.publish("cameras/Tür <b>/jpeg", picture(), captured=moment)
+        for topic in "cameras/a\u2028b", f"{long}1", f"{long}2":
+            broker.publish(topic, picture(), captured="yesterday")
+        await until(lambda: len(intake.frames) == 4)
+    names = [frame.name for frame in intake.frames]
+    assert names[:2] == ["cameras/Tür <b>/jpeg", r"cameras/a\u2028b"] and names[2] != names[3]
+    assert intake.frames[0].captured == datetime.fromisoformat(moment).timestamp()
+    assert intake.frames[1].captured == pytest.approx(time.time(), abs=30)
+
+
+@in_loop
+async def test_it_does_not_feed_on_the_gateways_own_deliveries(broker):
+    async with listening(broker, topic="edgesift/#") as intake:
+        await until(lambda: intake.connected)
+        courier = make_courier(MqttDestination(url=broker.url))
+        await courier.send(delivery(), "cats", picture())
+        await courier.aclose()
+        broker.publish("edgesift/other", picture("dog"))
+        await until(lambda: intake.frames)
+    assert (intake.images, intake.bad) == ([picture("dog")], 0)
+
+
+@in_loop
+async def test_tls_and_passwords(broker, capfd):
+    right = {"url": broker.guarded_url, "topic": "open/a", "username": "edge", "password": PASSWORD}
+    trusting = right | {"ca_file": certificate().path}
+    async with listening(broker, **trusting) as intake:
+        await until(lambda: intake.connected)
+        images = [padded(MIB), *IMAGES]
+        broker.publish("open/a", *images)
+        await until(lambda: intake.images == images)
+    for table, problem in [
+        (trusting | {"password": "s3cret"}, "take the connection: Not authorized"),
+        (right, "certificate is not trusted"),
+        (right | {"ca_file": "/no/such.pem"}, "ca_file"),
+        (right | {"url": broker.guarded_url.replace("mqtts", "mqtt")}, "the broker at mqtt://[::1]"),
+    ]:
+        async with listening(broker, **table) as intake:
+            await until(lambda: intake.problems)
+        assert problem in intake.problems
+        assert "s3cret" not in intake.problems + "".join(capfd.readouterr())
