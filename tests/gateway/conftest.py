@@ -20,9 +20,11 @@ def shared_gateway(model_file, tmp_path_factory):
 
 @pytest.fixture
 def served(shared_gateway):
-    """A running `serve` with no subscriptions."""
+    """A running `serve` with no subscriptions and only the admin's token."""
     for subscription in shared_gateway.call("GET", "/v1/subscriptions").json["subscriptions"]:
         shared_gateway.call("DELETE", f"/v1/subscriptions/{subscription['name']}")
+    for holder in shared_gateway.call("GET", "/v1/tokens").json["tokens"]:
+        shared_gateway.call("DELETE", f"/v1/tokens/{holder['name']}")
     return shared_gateway
 
 

@@ -10,13 +10,15 @@ import subprocess
 import sys
 import time
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 import edgesift
+from edgesift.calibrate.recall import scores_for
 from edgesift.gateway import Client, serving
 from edgesift.model import IMAGE, Affine, Conv, Model, Stage
 from edgesift.preprocessing import Preprocessing
@@ -25,7 +27,7 @@ CLASSES = ("cat", "dog", "fox")
 EDGESIFT = (sys.executable, "-c", "from edgesift.cli import main; main()")
 
 
-def tiny_model(classes=CLASSES):
+def tiny_model(classes=CLASSES, images=39):
     """Exit k reads channel k alone, and names class 0, 1 or 2 for a level near 0, 128 or 255."""
     scaled = Affine(
         name="x", inputs=(IMAGE,), gain=np.full(3, 1 / 255, np.float32), offset=np.zeros(3, np.float32)
@@ -36,20 +38,40 @@ def tiny_model(classes=CLASSES):
         weights[..., stage] = np.reshape([0, 1, 2], (3, 1, 1))
         heads.append(Conv(name=f"exit{stage}", inputs=("x",), weights=weights, bias=np.float32([0, -4, -16])))
     stages = (Stage((scaled, heads[0])), Stage((heads[1],)), Stage((heads[2],)))
-    return Model(Preprocessing(4, 4), classes, stages)
+    model = Model(Preprocessing(4, 4), classes, stages)
+    if not images:
+        return model
+    # Calibration saw cats up to level 80, dogs from 48 to 208 and foxes from 176, past where top-1 changes.
+    levels = np.concatenate([np.linspace(*span, images) for span in ((0, 80), (48, 208), (176, 255))])
+    logits = np.float32([np.outer(levels, [0, 16, 32]) / 255 + [0, -4, -16]] * 3)
+    labels = np.repeat([0, 1, 2], images)
+    scores = scores_for(model, logits, labels, logits, labels)
+    # No exit here is cheaper than another, so the early ones have to be put in.
+    thrice = {name: np.repeat(getattr(scores, name), 3, axis=0) for name in ("odds", "rivals", "steps")}
+    return replace(
+        model, scores=replace(scores, exits=np.int32([0, 1, 2]), leeways=np.float32([3, 2, 0]), **thrice)
+    )
 
 
 @functools.cache
-def classifier(classes=CLASSES):
-    return edgesift.load(tiny_model(classes))
+def classifier(classes=CLASSES, images=39):
+    return edgesift.load(tiny_model(classes, images))
 
 
 @functools.cache
 def picture(fast="cat", medium=None, slow=None, kind="PNG"):
     """An image that gets these labels at the three speeds."""
     colour = tuple((0, 128, 255)[CLASSES.index(label or fast)] for label in (fast, medium, slow))
+    return encoded(Image.new("RGB", (8, 8), colour), kind)
+
+
+def grey(level):
+    return encoded(Image.new("L", (8, 8), level))
+
+
+def encoded(image, kind="PNG", **options):
     file = io.BytesIO()
-    Image.new("RGB", (8, 8), colour).save(file, kind)
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -70,9 +92,9 @@ def in_loop(test):
 
 
 @asynccontextmanager
-async def connected(state, model=None):
+async def connected(state, model=None, listen="localhost:0", **settings):
     async with (
-        serving(model or classifier(), "localhost:0", state) as gateway,
+        serving(model or classifier(), listen, state, **settings) as gateway,
         Client(gateway.url, gateway.token) as client,
     ):
         yield client
@@ -94,6 +116,12 @@ def eventually(condition):
         time.sleep(0.02)
 
 
+async def soon(condition):
+    """`eventually`, for a condition that must be awaited. The test's own deadline ends it."""
+    while not await condition():
+        await asyncio.sleep(0.02)
+
+
 @dataclass
 class Reply:
     status: int
@@ -112,10 +140,10 @@ class Reply:
 class Served:
     """An `edgesift serve` process, and plain HTTP calls to it that owe nothing to our own client."""
 
-    def __init__(self, model_file, state, listen="localhost:0"):
+    def __init__(self, model_file, state, listen="localhost:0", *more):
         self.state = state
         self.process = subprocess.Popen(
-            [*EDGESIFT, "serve", model_file, "--listen", listen, "--state", state],
+            [*EDGESIFT, "serve", model_file, "--listen", listen, "--state", state, *more],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -133,6 +161,10 @@ class Served:
     def __exit__(self, *_):
         self.process.kill()
         self.process.__exit__(None, None, None)
+
+    def metrics(self):
+        families = text_string_to_metric_families(self.call("GET", "/metrics").body.decode())
+        return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
     def call(self, method, path, body=None, **headers):
         connection = http.client.HTTPConnection(*self.address, timeout=30)

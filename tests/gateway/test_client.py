@@ -3,7 +3,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway import Client, GatewayError, UnavailableError
+from edgesift.gateway import Client, GatewayError, UnavailableError, sender
 from edgesift.gateway.sender import send_files
 from edgesift.gateway.state import find_gateway
 from tests.gateway.support import in_loop, picture
@@ -14,7 +14,7 @@ def answering(reply, seen=None):
 
     async def handle(request):
         if seen is not None:
-            seen.append(request.path)
+            seen.append(request.rel_url)
         return reply()
 
     return RawTestServer(handle)
@@ -65,22 +65,27 @@ async def test_a_reply_that_is_no_gateways_is_a_clear_error(status, text):
 
 
 @in_loop
-async def test_a_sender_tries_again_only_when_the_gateway_says_to(tmp_path):
+async def test_a_sender_tries_again_with_the_same_key_and_then_gives_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(sender, "PAUSES_SECONDS", (0, 0))
     (tmp_path / "cat.png").write_bytes(picture())
+    seen = []
     replies = [
         web.json_response({"error": "busy"}, status=503, headers={"Retry-After": "0"}),
+        web.json_response({"error": "unsure"}, status=500),
         web.json_response(
             {"id": "1", "label": "cat", "confidence": 1, "exit": 0, "forwarded_to": []}, status=202
         ),
-        web.json_response({"error": "unsure"}, status=500),
+        *(web.json_response({"error": "unsure"}, status=500) for _ in range(3)),
     ]
     async with (
-        answering(lambda: replies.pop(0)) as server,
+        answering(lambda: replies.pop(0), seen) as server,
         Client(str(server.make_url("/")), "token") as client,
     ):
         assert [receipt.id async for _, receipt in send_files(client, [tmp_path / "cat.png"], "a")] == ["1"]
         with pytest.raises(GatewayError, match=r"stopped at .*cat\.png: unsure"):
             await anext(send_files(client, [tmp_path / "cat.png"], "a"))
+    keys = [url.query["key"] for url in seen]
+    assert keys == [keys[0]] * 3 + [keys[3]] * 3 and keys[0] != keys[3]
 
 
 @pytest.mark.parametrize(

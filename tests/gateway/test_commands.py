@@ -8,13 +8,15 @@ import socket
 import stat
 import subprocess
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
 from edgesift.cli import run
+from edgesift.gateway import sender
 from edgesift.gateway.messages import Delivery
 from edgesift.gateway.receiver import save_frame
-from tests.gateway.support import EDGESIFT, Served, eventually, padded, picture
+from tests.gateway.support import EDGESIFT, Served, eventually, grey, padded, picture
 
 
 @pytest.fixture
@@ -64,6 +66,31 @@ def test_wanted_frames_go_from_one_folder_to_another(edgesift, served, tmp_path)
     assert [subscription["backlog"] for subscription in subscriptions(served)] == [0]
 
 
+def test_receive_keeps_a_recall_by_default_and_passes_on_every_term(edgesift, served, tmp_path):
+    receive = ("receive", "--into", tmp_path, "--once", "--audit", "1", "--want", "cat")
+    assert "cat, at a recall of 0.95" in edgesift(*receive)[2][0]
+    for level, captured in (72, 0), (200, 60):
+        served.call("POST", f"/v1/frames?captured={captured}", grey(level))
+    names = [Path(path).name.rsplit("_", 1)[0] for path in sorted(edgesift(*receive)[1])]
+    assert names == ["19700101T000000Z_default_dog", "19700101T000100Z_default_fox_audit"]
+
+    terms = {"recall": 0.9, "quiet_seconds": 2.5, "bytes_per_hour": 9000, "reduce_to": 64, "keep_newest": 7}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in terms.items()]
+    assert edgesift(*receive[:-2], "--replace", "--except", "dog", "--skip-unchanged", *flags)[0] == 0
+    expected = terms | {"except": ["dog"], "pooled": True, "skip_unchanged": True}
+    assert subscriptions(served)[0].items() >= expected.items()
+
+
+def test_a_token_is_added_listed_and_revoked(edgesift, served):
+    status, (token,), _ = edgesift("token", "--add", "porch", "--role", "sender")
+    assert status == 0
+    assert served.call("POST", "/v1/frames", picture(), Authorization=f"Bearer {token}").status == 202
+    assert [line.split() for line in edgesift("token")[1]] == [["name", "role"], ["porch", "sender"]]
+    assert edgesift("token", "--revoke", "porch")[0] == 0
+    assert served.call("POST", "/v1/frames", picture(), Authorization=f"Bearer {token}").status == 401
+    assert edgesift("token", "--revoke", "porch")[0] == edgesift("token", "--add", "porch")[0] == 2
+
+
 def test_send_finishes_the_good_files_and_then_fails(edgesift, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "words.jpg").write_text("words")
@@ -79,7 +106,8 @@ def test_send_finishes_the_good_files_and_then_fails(edgesift, tmp_path):
         assert name in line and cause in line
 
 
-def test_a_wrong_token_or_no_gateway_is_one_line(served, tmp_path, capsys):
+def test_a_wrong_token_or_no_gateway_is_one_line(served, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sender, "PAUSES_SECONDS", (0,))
     (tmp_path / "token").write_text("wrong")
     (tmp_path / "cat.png").write_bytes(picture())
     with socket.socket() as not_listening:
@@ -105,7 +133,9 @@ def test_the_local_token_is_found(served, local_state, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--want", "cat", "--recall", "0.95"], "use --speed"),
+        (["--want", "cat", "--recall", "0.99"], "the highest is 0.975, and 0.99 needs 60 more"),
+        (["--want", "cat", "--recall", "0.9", "--speed", "fast"], "do not go with"),
+        ([], "either --want or --except"),
         (["--want", 'cat,"owl, barn"'], "no class 'owl, barn'"),
         (["--want", " , "], "at least one class"),
         (["--want", "cat", "--name", "../up"], "name must be"),

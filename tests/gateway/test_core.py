@@ -9,9 +9,10 @@ import pytest
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway import Client, GatewayError, serving
-from tests.gateway.support import CLASSES, classifier, connected, drain, in_loop, picture
+from tests.gateway.support import CLASSES, classifier, connected, drain, in_loop, padded, picture
 
 SPEEDS = ("fast", "medium", "slow")
+LARGE_CAT = padded(20_000)
 
 
 class Watched:
@@ -32,9 +33,11 @@ class Watched:
         assert self.gate.wait(30)
         return classifier().preprocess(image)
 
-    def predict_at(self, pixels, exits):
-        self.passes.append(list(exits))
-        return classifier().predict_at(pixels, exits)
+    def stages(self, pixels, exits):
+        self.passes.append([])
+        for index, logits in classifier().stages(pixels, exits):
+            self.passes[-1].append(index)
+            yield index, logits
 
 
 @in_loop
@@ -78,17 +81,20 @@ async def test_with_no_subscription_the_label_is_that_of_predict(tmp_path):
 
 
 @in_loop
-async def test_a_frame_is_decoded_once_off_the_loop_and_runs_only_the_exits_in_use(tmp_path):
+async def test_a_frame_is_decoded_once_off_the_loop_and_runs_only_as_far_as_someone_needs(tmp_path):
     watched = Watched()
     async with connected(tmp_path, watched) as client:
+        watched.passes.clear()
         await client.subscribe("a", ["cat"], "fast")
         await client.subscribe("b", ["dog"], "fast")
-        await client.send(picture())
+        await client.send(LARGE_CAT)
         await client.subscribe("c", ["cat"], "slow")
-        await client.send(picture())
-        await client.unsubscribe("c")
-        await client.send(picture())
-    assert (watched.decoded, watched.passes) == (3, [[0], [0, 2], [0]])
+        await client.send(LARGE_CAT)
+        await client.subscribe("c", ["fox"], recall=0.9)
+        await client.send(LARGE_CAT)
+        await client.subscribe("c", ["cat"], recall=0.9)
+        await client.send(LARGE_CAT)
+    assert (watched.decoded, watched.passes) == (4, [[0], [0, 2], [0], [0, 1, 2]])
     assert threading.current_thread() not in watched.threads_used
 
 
@@ -99,7 +105,7 @@ async def test_subscriptions_that_go_or_change_while_a_frame_is_in_flight(tmp_pa
         for name in ("changed", "deleted", "untouched", "reborn"):
             await client.subscribe(name, ["cat"], "fast")
         watched.gate.clear()
-        sending = asyncio.create_task(client.send(picture("cat", "dog", "dog")))
+        sending = asyncio.create_task(client.send(picture("cat", "dog", "dog") + bytes(20_000)))
         await asyncio.to_thread(watched.entered.wait)
         await client.subscribe("changed", ["fox"], "slow")
         await client.unsubscribe("deleted")

@@ -14,7 +14,7 @@ from edgesift.cli import run
 from edgesift.errors import EdgesiftError
 from edgesift.gateway import Client, UnavailableError, addresses, serving
 from edgesift.gateway.limits import MIB
-from edgesift.gateway.settings import Settings, read_settings
+from edgesift.gateway.settings import Settings
 from tests.gateway.support import Served, classifier, connected, drain, in_loop, padded, picture
 
 
@@ -165,29 +165,3 @@ def test_the_default_falls_back_to_ipv4_only_where_ipv6_is_off(monkeypatch, code
     else:
         addresses.listen_on(Settings().listen, False).close()
         assert tried == [("::1", 8600), ("127.0.0.1", 8600)]
-
-
-def test_a_config_file_sets_what_the_flags_leave_out(served, model_file, tmp_path, capsys):
-    config = tmp_path / "gateway.toml"
-    config.write_text(f'listen = "{served.listen}"\r\nstate = "here"\r\n', encoding="utf-8-sig")
-    assert read_settings(config) == Settings(listen=served.listen, state=tmp_path / "here")
-    assert run(["serve", str(model_file), "--config", str(config)]) == 2
-    assert f"cannot listen on {served.listen}" in capsys.readouterr().err
-    assert run(["serve", str(model_file), "--config", str(config), "--listen", "flag"]) == 2
-    assert "cannot listen on 'flag'" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"port = 1", "port: Extra inputs"),
-        (b"listen = 8600", "listen: Input should be a valid string"),
-        (b'allow_plain_http = "no"', "allow_plain_http"),
-        (b"listen = [::1]:8600", "not TOML"),
-        (b"\xff\xfe", "not TOML"),
-    ],
-)
-def test_a_bad_config_file_names_the_cause(tmp_path, content, cause):
-    (tmp_path / "gateway.toml").write_bytes(content)
-    with pytest.raises(EdgesiftError, match=cause):
-        read_settings(tmp_path / "gateway.toml")

@@ -60,8 +60,8 @@ async def _filter_frames(classifier: "Classifier", test: "LabelledImages", state
         serving(classifier, "localhost:0", state) as gateway,
         Client(gateway.url, gateway.token) as client,
     ):
-        print(f"\nA gateway is listening on {gateway.url}, and a subscriber asks it for {_WANTED_NAME}.")
-        await client.subscribe(_WANTED_NAME, [_WANTED])
+        recall = (await client.subscribe(_WANTED_NAME, [_WANTED])).recall
+        print(f"\nA gateway listens on {gateway.url}. A subscriber wants {recall:.0%} of the {_WANTED_NAME}.")
         for pixels, label in zip(test.pixels(slice(None)), test.labels, strict=True):
             frame = io.BytesIO()
             Image.fromarray(pixels[..., 0]).save(frame, "PNG")

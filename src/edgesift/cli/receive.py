@@ -2,25 +2,53 @@
 
 import csv
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from edgesift.cli.options import AsJson
 from edgesift.cli.output import print_json, printable, tell
-from edgesift.cli.send import GatewayUrl, TokenFile
+from edgesift.cli.send import CaFile, GatewayUrl, TokenFile
 from edgesift.errors import EdgesiftError
 
 if TYPE_CHECKING:
-    from edgesift.gateway import Delivery
+    from edgesift.gateway import Delivery, SubscriptionStatus
 
 
 def command(
     url: GatewayUrl,
-    want: Annotated[list[str], typer.Option(metavar="A,B", help="The classes to receive.")],
     into: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames.")],
-    speed: Annotated[Literal["fast", "medium", "slow"], typer.Option(help="The exit that decides.")] = "slow",
-    recall: Annotated[float | None, typer.Option(hidden=True)] = None,
+    want: Annotated[list[str] | None, typer.Option(metavar="A,B", help="The classes to receive.")] = None,
+    excepted: Annotated[
+        list[str] | None, typer.Option("--except", metavar="A,B", help="Receive all classes but these.")
+    ] = None,
+    recall: Annotated[
+        float | None, typer.Option(help="The share of the wanted frames to get; by default 0.95.")
+    ] = None,
+    pooled: Annotated[
+        bool, typer.Option("--pooled", help="Keep the recall of the classes together, not of each.")
+    ] = False,
+    speed: Annotated[
+        Literal["fast", "medium", "slow"] | None,
+        typer.Option(help="In place of a recall, go by the top class at this exit."),
+    ] = None,
+    budget_us: Annotated[
+        float | None, typer.Option(help="The same, at the deepest exit that takes no longer than this.")
+    ] = None,
+    audit: Annotated[float | None, typer.Option(help="Also get this share of the dropped frames.")] = None,
+    quiet_seconds: Annotated[
+        float | None, typer.Option(help="After a frame, skip its source and class for this long.")
+    ] = None,
+    skip_unchanged: Annotated[
+        bool, typer.Option("--skip-unchanged", help="Skip a frame that looks like the last one.")
+    ] = False,
+    bytes_per_hour: Annotated[int | None, typer.Option(help="Skip frames beyond this.")] = None,
+    reduce_to: Annotated[
+        int | None, typer.Option(metavar="PX", help="Take copies of this longer side.")
+    ] = None,
+    keep_newest: Annotated[
+        int | None, typer.Option(metavar="N", help="Let the gateway drop all but the newest that wait.")
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="The subscription's name; by default made from this machine and DIR.")
     ] = None,
@@ -31,6 +59,7 @@ def command(
         bool, typer.Option("--once", help="Take the frames that are waiting, then stop.")
     ] = False,
     token_file: TokenFile = None,
+    ca_file: CaFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Subscribe to some classes and save their frames."""
@@ -40,11 +69,22 @@ def command(
     from edgesift.gateway.signals import run_until_stopped
     from edgesift.gateway.state import find_gateway, make_folder
 
-    if recall is not None:
-        raise EdgesiftError(
-            "the gateway cannot keep a recall: leave --recall out and use --speed fast, medium or slow"
-        )
-    classes = _class_names(want)
+    if bool(want) == bool(excepted):
+        raise EdgesiftError("give either --want or --except")
+    terms: dict[str, Any] = {
+        "classes": _class_names(want) if want else None,
+        "except": _class_names(excepted) if excepted else None,
+        "recall": recall,
+        "pooled": pooled or None,
+        "speed": speed,
+        "budget_us": budget_us,
+        "audit": audit,
+        "quiet_seconds": quiet_seconds,
+        "skip_unchanged": skip_unchanged,
+        "bytes_per_hour": bytes_per_hour,
+        "reduce_to": reduce_to,
+        "keep_newest": keep_newest,
+    }
     address, token = find_gateway(url, token_file)
     if into.exists() and not into.is_dir():
         raise EdgesiftError(f"cannot save frames in {into}: it is not a folder")
@@ -58,16 +98,16 @@ def command(
             print(printable(str(path)), flush=True)
 
     async def receive(name: str) -> None:
-        async with Client(address, token) as client:
+        async with Client(address, token, ca_file) as client:
             try:
-                status = await client.subscribe(name, classes, speed, replace=replace)
+                status = await client.subscribe(name, replace=replace, **terms)
             except GatewayError as error:
                 if error.status == 409:
                     raise EdgesiftError(
                         f"{error}: add --replace to change it, or choose another --name"
                     ) from None
                 raise
-            tell(f"subscribed as {name} to {', '.join(classes)}, top-1 at {speed}; {status.backlog} waiting")
+            tell(f"subscribed as {name} to {_in_words(status)}; {status.backlog} waiting")
             await Receiver(client, name, into, on_saved=show, on_trouble=tell).run(once)
 
     run_until_stopped(receive(default_name(into) if name is None else name))
@@ -78,5 +118,12 @@ def _class_names(lists: list[str]) -> list[str]:
     rows = csv.reader((line for text in lists for line in text.splitlines()), skipinitialspace=True)
     names = [name.strip() for row in rows for name in row if name.strip()]
     if not names:
-        raise EdgesiftError("--want needs at least one class")
+        raise EdgesiftError("--want and --except need at least one class")
     return names
+
+
+def _in_words(status: "SubscriptionStatus") -> str:
+    classes = ", ".join(status.classes) if status.classes else f"all but {', '.join(status.excepted or ())}"
+    if status.recall:
+        return f"{classes}, at a {'pooled ' if status.pooled else ''}recall of {status.recall}"
+    return f"{classes}, top-1 at {status.speed or f'exit {status.exit}'}"

@@ -17,6 +17,9 @@ TokenFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="The gateway's token; a local gateway's is found without it."),
 ]
+CaFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="For https: the gateway's certificate, or its issuer's.")
+]
 
 
 def command(
@@ -24,6 +27,7 @@ def command(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")],
     source: Annotated[str, typer.Option(metavar="NAME", help="The camera's name.")] = "default",
     token_file: TokenFile = None,
+    ca_file: CaFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Send images to a gateway, as a camera would."""
@@ -57,7 +61,7 @@ def command(
 
     async def send() -> None:
         files = [file for path in paths for file in files_under(path)]
-        async with Client(address, token) as client:
+        async with Client(address, token, ca_file) as client:
             async for path, outcome in send_files(client, files, source):
                 if isinstance(outcome, GatewayError):
                     report_bad(path, outcome)

@@ -18,34 +18,44 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="The folder for the token and the waiting frames.")
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="These settings as TOML; flags win over it.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Settings, sources and subscriptions as TOML; flags win over it."),
     ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")] = None,
     allow_plain_http: Annotated[
         bool, typer.Option("--allow-plain-http", help="Serve other machines, without encryption.")
     ] = False,
 ) -> None:
     """Run the gateway: classify each frame and keep it for those who want it."""
     import asyncio
+    from contextlib import suppress
 
-    from edgesift.gateway import serving
+    from edgesift.gateway import GatewayError, serving
+    from edgesift.gateway.process import logging_to, new_loop, settle_in
     from edgesift.gateway.settings import Settings, read_settings
-    from edgesift.gateway.signals import run_until_stopped
+    from edgesift.gateway.signals import on_signal, run_until_stopped
     from edgesift.gateway.state import TOKEN
-    from edgesift.runtime import load
 
-    settings = read_settings(config) if config else Settings()
-    folder = (state or settings.state).expanduser()
-    classifier = load(model)
+    settings = dict(read_settings(config) if config else Settings())
+    flags = {"listen": listen, "state": state, "tls_cert": tls_cert, "tls_key": tls_key}
+    settings |= {name: value for name, value in flags.items() if value is not None}
+    settings["allow_plain_http"] |= allow_plain_http
 
     async def serve() -> None:
-        async with serving(
-            classifier,
-            settings.listen if listen is None else listen,
-            folder,
-            allow_plain_http=allow_plain_http or settings.allow_plain_http,
-        ) as gateway:
-            tell(f"the token is in {folder / TOKEN}")
+        hung_up = asyncio.Event()
+        on_signal("SIGHUP", hung_up.set)
+        async with serving(model, **settings) as gateway:
+            settle_in()
+            tell(f"the token is in {settings['state'] / TOKEN}")
             print(f"listening on {gateway.listening}", flush=True)
-            await asyncio.Event().wait()
+            while await hung_up.wait():
+                hung_up.clear()
+                # The gateway has logged the refusal.
+                with suppress(GatewayError):
+                    await gateway.reload()
 
-    run_until_stopped(serve())
+    with logging_to(tell):
+        run_until_stopped(serve(), new_loop)

@@ -15,7 +15,7 @@ BACKLOG = 1024
 IPV6_IS_OFF = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 
 
-def listen_on(address: str, allow_plain_http: bool) -> socket.socket:
+def listen_on(address: str, may_be_public: bool) -> socket.socket:
     """A listening socket for HOST:PORT. The host "localhost" is [::1], or 127.0.0.1 where IPv6 is off."""
     host, port = _split(address)
     try:
@@ -26,10 +26,10 @@ def listen_on(address: str, allow_plain_http: bool) -> socket.socket:
                 if error.errno not in IPV6_IS_OFF:
                     raise
                 return _bind("127.0.0.1", port)
-        if not (allow_plain_http or ipaddress.ip_address(host).is_loopback):
+        if not (may_be_public or ipaddress.ip_address(host).is_loopback):
             raise EdgesiftError(
                 f"other machines can reach {address}, and the token and frames would travel unencrypted: "
-                "add --allow-plain-http if you trust the network"
+                "add --tls-cert and --tls-key, or --allow-plain-http if you trust the network"
             )
         return _bind(host, port)
     except OSError as error:
@@ -38,9 +38,9 @@ def listen_on(address: str, allow_plain_http: bool) -> socket.socket:
         raise EdgesiftError(f"cannot listen on {address}: {cause}{hint}") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, scheme: str) -> str:
     host, port = socket.getnameinfo(listener.getsockname(), socket.NI_NUMERICHOST | socket.NI_NUMERICSERV)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def local_urls(listening: str) -> list[URL]:
@@ -52,6 +52,7 @@ def local_urls(listening: str) -> list[URL]:
 
 def parse_url(text: str) -> URL:
     """A gateway's URL as a person types it, with or without http:// and a last slash."""
+    text = _plain_zone(text)
     try:
         url = URL(text if "://" in text else f"http://{text}")
         usable = url.scheme in ("http", "https") and url.host and url.port
@@ -65,8 +66,13 @@ def parse_url(text: str) -> URL:
     return url.with_path(url.path.rstrip("/"))
 
 
+def _plain_zone(text: str) -> str:
+    """A link-local address's zone may be typed as it is, [fe80::1%eth0], or escaped, [fe80::1%25eth0]."""
+    return re.sub(r"(\[[0-9A-Fa-f:]+)%25(?=[^\]])", r"\1%", text)
+
+
 def _split(address: str) -> tuple[str, int]:
-    if match := re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", address.strip()):
+    if match := re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", _plain_zone(address.strip())):
         host, port = match[1] or match[2], int(match[3])
         if port < 2**16 and (host == "localhost" or _is_ip(host)):
             return host, port

@@ -4,10 +4,12 @@ import io
 import json
 import os
 from collections.abc import Iterable
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import aiohttp
 
+from edgesift.errors import EdgesiftError
 from edgesift.gateway.addresses import parse_url
 from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.limits import MAX_FRAME_BYTES, MAX_SILENCE_SECONDS, MIB
@@ -15,14 +17,19 @@ from edgesift.gateway.messages import (
     DEFAULT_SOURCE,
     Acknowledged,
     Delivery,
+    Holder,
+    Holders,
     Message,
+    NewToken,
     Page,
     Receipt,
+    Role,
     SubscriptionStatus,
     Tier,
     check_name,
     parse,
 )
+from edgesift.gateway.tls import trusting
 
 CONNECT_SECONDS = 10
 LONGEST_RETRY_SECONDS = 60
@@ -34,9 +41,16 @@ class Client:
     A refusal raises GatewayError; a gateway that is full or out of reach raises UnavailableError.
     """
 
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
+        """With a `ca_file`, only the issuers in it are trusted."""
         self._url = parse_url(url)
+        if ca_file and self._url.scheme != "https":
+            raise EdgesiftError(f"a CA file needs a URL that starts with https://, not {self._url}")
+        # A certificate names an address without its zone.
+        address, _, zone = (self._url.raw_host or "").partition("%")
+        self._certified_name = address if zone and self._url.scheme == "https" else None
         self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=trusting(ca_file) if ca_file else True),
             headers={"Authorization": f"Bearer {token}"},
             skip_auto_headers=["Accept-Encoding"],
             auto_decompress=False,
@@ -50,10 +64,19 @@ class Client:
         await self._session.close()
 
     async def subscribe(
-        self, name: str, classes: Iterable[str], speed: Tier = "slow", *, replace: bool = True
+        self,
+        name: str,
+        classes: Iterable[str] | None = None,
+        speed: Tier | None = None,
+        *,
+        replace: bool = True,
+        **terms: Any,
     ) -> SubscriptionStatus:
-        """Ask for the frames whose top class is one of these. Unless `replace`, never change what exists."""
-        body = json.dumps({"classes": list(classes), "rule": "top1", "speed": speed}).encode()
+        """Ask for these classes, at a recall of 0.95 unless `speed` or other `terms` say otherwise.
+
+        Unless `replace`, never change what exists.
+        """
+        body = json.dumps({"classes": classes and list(classes), "speed": speed, **terms}).encode()
         reply = await self._call("PUT", _subscription(name), body, replace=json.dumps(replace))
         return self._parse(SubscriptionStatus, reply)
 
@@ -63,8 +86,18 @@ class Client:
     async def unsubscribe(self, name: str) -> None:
         await self._call("DELETE", _subscription(name))
 
-    async def send(self, image: bytes, source: str = DEFAULT_SOURCE) -> Receipt:
-        return self._parse(Receipt, await self._call("POST", "frames", image, source=source))
+    async def send(
+        self,
+        image: bytes,
+        source: str = DEFAULT_SOURCE,
+        *,
+        key: str | None = None,
+        captured: float | None = None,
+    ) -> Receipt:
+        """With a `key` of its own, a frame may be sent again without harm. `captured` is Unix time."""
+        query = {"source": source, "key": key, "captured": captured}
+        given = {name: value for name, value in query.items() if value is not None}
+        return self._parse(Receipt, await self._call("POST", "frames", image, **given))
 
     async def frames(self, name: str, limit: int = 100, wait: float = 0) -> list[Delivery]:
         """The oldest frames not yet acknowledged. With none, wait up to `wait` seconds for one."""
@@ -80,6 +113,16 @@ class Client:
         )
         return self._parse(Acknowledged, reply).acknowledged
 
+    async def add_token(self, name: str, role: Role) -> str:
+        body = json.dumps({"role": role}).encode()
+        return self._parse(NewToken, await self._call("PUT", _token(name), body)).token
+
+    async def revoke_token(self, name: str) -> None:
+        await self._call("DELETE", _token(name))
+
+    async def tokens(self) -> list[Holder]:
+        return self._parse(Holders, await self._call("GET", "tokens")).tokens
+
     async def _call(self, method: str, path: str, body: bytes | None = None, **query: str | float) -> bytes:
         # No limit on the whole: a large photo on a thin link may take as long as it keeps moving.
         silence = MAX_SILENCE_SECONDS + float(query.get("wait", 0))
@@ -91,9 +134,15 @@ class Client:
                 # aiohttp wants a body above 1 MiB as a file.
                 data=io.BytesIO(body) if body and len(body) > MIB else body,
                 allow_redirects=False,
+                server_hostname=self._certified_name,
                 timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence),
             ) as response:
                 reply = await self._read(response)
+        except aiohttp.ClientConnectorCertificateError as error:
+            why = getattr(error.certificate_error, "verify_message", "")
+            raise GatewayError(
+                f"the certificate of {self._url} is not trusted ({why}): give its issuer with --ca-file", 502
+            ) from None
         except aiohttp.ClientResponseError:
             raise GatewayError(f"{self._url} does not answer in HTTP", 502) from None
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -134,6 +183,10 @@ class Client:
 
 def _subscription(name: str) -> str:
     return f"subscriptions/{check_name(name)}"
+
+
+def _token(name: str) -> str:
+    return f"tokens/{check_name(name, 'token')}"
 
 
 def _cause(error: Exception) -> str:

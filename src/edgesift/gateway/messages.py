@@ -2,71 +2,96 @@
 
 import codecs
 import re
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from edgesift.errors import first_problem
 from edgesift.gateway.errors import GatewayError
-from edgesift.gateway.limits import MAX_LIST_LENGTH, MAX_NAME_LETTERS, MAX_SOURCE_LETTERS, MAX_WAIT_SECONDS
+from edgesift.gateway.limits import MAX_LIST_LENGTH, MAX_NAME_LETTERS, MAX_SOURCE_LETTERS
 
 Tier: TypeAlias = Literal["fast", "medium", "slow"]
+Role: TypeAlias = Literal["admin", "sender", "subscriber"]
 FrameId: TypeAlias = Annotated[str, Field(pattern=r"^[0-9A-Za-z-]{1,64}$")]
+Names: TypeAlias = Annotated[
+    tuple[str, ...],
+    Field(min_length=1, max_length=MAX_LIST_LENGTH),
+    AfterValidator(lambda names: tuple(sorted(set(names)))),
+]
+Number: TypeAlias = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+Count: TypeAlias = Annotated[int, Field(strict=True, gt=0, lt=2**53)]
 Message = TypeVar("Message", bound=BaseModel)
 
 DEFAULT_SOURCE = "default"
+DEFAULT_RECALL = 0.95
 
 
 class Rule(BaseModel):
-    """The frames that a subscriber wants: those whose top class at a speed is one of `classes`."""
+    """The frames that a subscriber wants. docs/subscriptions.md explains each field."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
 
-    classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_LIST_LENGTH)
-    rule: Literal["top1"] = "top1"
-    speed: Tier = "slow"
+    classes: Names | None = None
+    excepted: Names | None = Field(None, alias="except")
+    rule: Literal["recall", "top1"]
+    recall: Annotated[Number, Field(lt=1)] | None = None
+    pooled: bool | None = None
+    speed: Tier | None = None
+    budget_us: Number | None = None
+
+    audit: Annotated[Number, Field(le=1)] | None = None
+    quiet_seconds: Number | None = None
+    skip_unchanged: bool = False
+    bytes_per_hour: Count | None = None
+    reduce_to: Annotated[Count, Field(ge=16, le=4096)] | None = None
+    keep_newest: Count | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_recall(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and ("recall" in fields or fields.get("rule") == "recall"):
-            raise GatewayError(
-                'this gateway cannot keep a recall: leave it out and send "rule": "top1" '
-                'with a "speed" of "fast", "medium" or "slow"'
-            )
-        return fields
+    def _fill_in(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        # Null is the same as absent, and so is a zero that turns a setting off.
+        off = ("audit", 0), ("quiet_seconds", 0)
+        given = {key: value for key, value in fields.items() if value is not None and (key, value) not in off}
+        rule = given.setdefault("rule", "top1" if given.keys() & {"speed", "budget_us"} else "recall")
+        if rule == "recall":
+            return {"recall": DEFAULT_RECALL, "pooled": "except" in given, **given}
+        return given if "budget_us" in given else {"speed": "slow", **given}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.classes is None) == (self.excepted is None):
+            raise ValueError('give either "classes" or "except"')
+        if self.speed and self.budget_us:
+            raise ValueError('give either "speed" or "budget_us"')
+        for_recall, for_top1 = self.recall or self.pooled, self.speed or self.budget_us
+        if for_recall and for_top1:
+            raise ValueError('"recall" and "pooled" do not go with the rule "top1", a speed or a budget')
+        return self
 
 
-class Acknowledgement(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class SubscriptionStatus(Rule):
+    model_config = ConfigDict(extra="ignore")
 
-    ids: list[str] = Field(max_length=MAX_LIST_LENGTH)
-
-
-class Acknowledged(BaseModel):
-    acknowledged: int
-
-
-class SubscribeQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    replace: bool = True
-
-
-class PageQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    limit: int = Field(100, ge=1, le=MAX_LIST_LENGTH)
-    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)
-
-
-class SubscriptionStatus(BaseModel):
     name: str
-    classes: tuple[str, ...]
-    rule: str
-    speed: Tier
-    exit: int
+    exit: int | None = None
+    """The last exit that it asks."""
+    owner: str | None = None
+    deliver: dict[str, Any] | None = None
     backlog: int
+    forwarded: int
+    """This and `skipped` count from the gateway's start."""
+    skipped: dict[str, int]
+    problem: str | None = None
 
 
 class Receipt(BaseModel):
@@ -90,7 +115,7 @@ class Delivery(BaseModel):
     received: AwareDatetime
     size: int
     captured: AwareDatetime | None = None
-    """When the picture was taken, if its source said."""
+    """When the picture was taken, by its source's word; the gateway gives `received` if it had none."""
     matched: str | None = None
     """The wanted class that it was forwarded for. Under a recall, `label` may be another."""
     audit: bool = False
@@ -102,27 +127,52 @@ class Page(BaseModel):
     frames: list[Delivery]
 
 
+class Acknowledged(BaseModel):
+    acknowledged: int
+
+
+class Holder(BaseModel):
+    """Whom a token stands for."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    role: Role
+
+
+class Holders(BaseModel):
+    tokens: list[Holder]
+
+
+class NewToken(Holder):
+    token: str = Field(repr=False)
+
+
 def parse(kind: type[Message], content: bytes | dict[str, Any]) -> Message:
     try:
         if isinstance(content, bytes):
             return kind.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
         return kind.model_validate(content)
     except ValidationError as error:
-        raise GatewayError(first_problem(error)) from None
+        raise GatewayError(problem_in(error)) from None
 
 
-def check_name(name: str) -> str:
+def problem_in(error: ValidationError) -> str:
+    return first_problem(error).replace("Value error, ", "", 1)
+
+
+def check_name(name: str, of: str = "subscription") -> str:
     if len(name) > MAX_NAME_LETTERS or not re.fullmatch(r"\w[\w.-]*", name):
         raise GatewayError(
-            f"a subscription's name must be 1 to {MAX_NAME_LETTERS} letters, digits, '_', '-' or '.', "
+            f"a {of}'s name must be 1 to {MAX_NAME_LETTERS} letters, digits, '_', '-' or '.', "
             f"and not start with '-' or '.'; got {name[:80]!r}"
         )
     return name
 
 
-def check_source(source: str) -> str:
+def check_source(source: str, what: str = "a source's name") -> str:
     if not (1 <= len(source) <= MAX_SOURCE_LETTERS and source.isprintable()):
         raise GatewayError(
-            f"a source's name must be 1 to {MAX_SOURCE_LETTERS} printable characters; got {source[:80]!r}"
+            f"{what} must be 1 to {MAX_SOURCE_LETTERS} printable characters; got {source[:80]!r}"
         )
     return source

@@ -95,7 +95,8 @@ class Receiver:
 
 def save_frame(folder: Path, frame: Delivery, data: bytes) -> Path:
     """Write a frame durably. One that comes twice is kept once, and a different file is never replaced."""
-    stem = f"{frame.received:%Y%m%dT%H%M%S}Z_{_safe(frame.source, 60)}_{_safe(frame.label, 60)}_{frame.id}"
+    names = f"{_safe(frame.source, 60)}_{_safe(frame.label, 60)}{'_audit' if frame.audit else ''}"
+    stem = f"{frame.captured or frame.received:%Y%m%dT%H%M%S}Z_{names}_{frame.id}"
     kind = format_of(data[:SIGNATURE_BYTES]) or "bin"
     suffix = ".jpg" if kind == "JPEG" else f".{kind.lower()}"
     paths = (folder / f"{stem}{f'_{copy}' if copy else ''}{suffix}" for copy in itertools.count())

@@ -1,8 +1,10 @@
 """Sending files to a gateway, a few at a time."""
 
 import asyncio
+import secrets
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,7 +14,7 @@ from edgesift.gateway.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.messages import Receipt
 
 IN_FLIGHT = 4
-BUSY_RETRIES = 3
+PAUSES_SECONDS = (0.25, 1, 4)
 FAULTS_OF_THE_FILE = (400, 413)
 
 Outcome: TypeAlias = Receipt | GatewayError
@@ -49,16 +51,14 @@ async def send_files(
 
 async def _send(client: Client, path: Path, source: str) -> Outcome:
     try:
-        image = _read(path)
-        for _ in range(BUSY_RETRIES):
+        # The key makes a second try harmless, even if the first went through and only its reply was lost.
+        send = partial(client.send, _read(path), source, key=secrets.token_hex(8))
+        for pause in PAUSES_SECONDS:
             try:
-                return await client.send(image, source)
+                return await send()
             except UnavailableError as error:
-                # Without the gateway's word that it refused, a second try could deliver the frame twice.
-                if error.retry_after is None:
-                    raise
-                await asyncio.sleep(error.retry_after)
-        return await client.send(image, source)
+                await asyncio.sleep(pause if error.retry_after is None else error.retry_after)
+        return await send()
     except GatewayError as error:
         return error
 

@@ -1,28 +1,29 @@
-"""Starting and stopping a gateway."""
+"""Starting, reloading and stopping a gateway."""
 
-import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
-
-from edgesift.gateway.addresses import BACKLOG, listen_on, local_urls, url_of
-from edgesift.gateway.core import open_gateway
-from edgesift.gateway.limits import MAX_SILENCE_SECONDS
-from edgesift.gateway.routes import Routes
-from edgesift.gateway.state import DATABASE, ensure_token, make_private_folder, record_address
-from edgesift.runtime import Classifier
-
-GRACE_SECONDS = 2
-
-# aiohttp logs a malformed request with the line that broke it, and that line may hold the token.
-http_log = logging.getLogger("edgesift.gateway.http")
-http_log.addFilter(
-    lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-)
+from edgesift.errors import EdgesiftError
+from edgesift.gateway.activity import log
+from edgesift.gateway.addresses import listen_on, local_urls, url_of
+from edgesift.gateway.core import Gateway, open_gateway
+from edgesift.gateway.errors import GatewayError
+from edgesift.gateway.intake import SourceIntake
+from edgesift.gateway.messages import parse
+from edgesift.gateway.pumps import Pumps
+from edgesift.gateway.settings import SenderSettings, Settings
+from edgesift.gateway.sources import make_source
+from edgesift.gateway.state import ensure_token, make_private_folder, record_address
+from edgesift.gateway.tls import Certificate
+from edgesift.gateway.web.connections import answering
+from edgesift.gateway.web.dispatch import Dispatcher
+from edgesift.gateway.web.routes import Routes
+from edgesift.runtime import Classifier, load
 
 
 @dataclass(frozen=True)
@@ -32,30 +33,72 @@ class RunningGateway:
     token: str = field(repr=False)
     listening: str
     """The same as `url`, unless the gateway listens on every address."""
+    reload: Callable[[], Awaitable[None]] = field(repr=False)
+    """Read the token, the certificate and the model from their files again, or raise GatewayError."""
 
 
 @asynccontextmanager
 async def serving(
-    classifier: Classifier, listen: str, state: Path, *, allow_plain_http: bool = False
+    model: Classifier | Path, listen: str, state: Path, **more: Any
 ) -> AsyncIterator[RunningGateway]:
-    """Run a gateway for the length of the block. "localhost:0" takes a free port on loopback."""
-    with listen_on(listen, allow_plain_http) as listener:
-        make_private_folder(state)
-        async with open_gateway(classifier, state.absolute() / DATABASE) as gateway:
-            token, listening = ensure_token(state), url_of(listener)
-            record_address(state, listening)
-            runner = web.AppRunner(
-                Routes(gateway, token).application(),
-                logger=http_log,
-                access_log=None,
-                auto_decompress=False,
-                keepalive_timeout=MAX_SILENCE_SECONDS,
-                shutdown_timeout=GRACE_SECONDS,
+    """Run a gateway for the length of the block. "localhost:0" takes a free port on loopback.
+
+    `more` takes the other keys of the config file.
+    """
+    settings = parse(Settings, {"listen": listen, "state": state, **more})
+    if settings.tls_key and not settings.tls_cert:
+        raise EdgesiftError("a TLS key needs its certificate: add --tls-cert")
+    certificate = Certificate(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+    with listen_on(listen, settings.allow_plain_http or bool(certificate)) as listener:
+        make_private_folder(settings.state)
+        async with open_gateway(load(model) if isinstance(model, Path) else model, settings) as gateway:
+            listening = url_of(listener, "https" if certificate else "http")
+            record_address(settings.state, listening)
+            reload = partial(_reload, gateway, model, settings.state, certificate, asyncio.Lock())
+            dispatcher = Dispatcher(Routes(gateway, settings.state, reload).table(), gateway)
+            async with answering(dispatcher.handle, listener, certificate.context if certificate else None):
+                try:
+                    async with aclosing(Pumps(gateway)), _sources_running(gateway, settings):
+                        url = str(local_urls(listening)[0])
+                        yield RunningGateway(url, ensure_token(settings.state), listening, reload)
+                finally:
+                    gateway.end_waits()
+
+
+@asynccontextmanager
+async def _sources_running(gateway: Gateway, settings: Settings) -> AsyncIterator[None]:
+    tasks = []
+    try:
+        for each in settings.sources:
+            activity = gateway.activity.add_source(each.name, each.kind)
+            if not isinstance(each, SenderSettings):
+                source = make_source(each, settings.state)
+                tasks.append(asyncio.create_task(SourceIntake(gateway, activity).supervise(source)))
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _reload(
+    gateway: Gateway,
+    model: Classifier | Path,
+    state: Path,
+    certificate: Certificate | None,
+    turn: asyncio.Lock,
+) -> None:
+    async with turn:
+        try:
+            gateway.tokens.replace_local(ensure_token(state))
+            if certificate:
+                certificate.load()
+            if isinstance(model, Path):
+                await gateway.subscriptions.replace_model(await asyncio.to_thread(load, model))
+        except (EdgesiftError, OSError) as error:
+            refusal = (
+                f"the reload was refused, so the old model stays, and a restart would be refused too: {error}"
             )
-            await runner.setup()
-            try:
-                await web.SockSite(runner, listener, backlog=BACKLOG).start()
-                yield RunningGateway(str(local_urls(listening)[0]), token, listening)
-            finally:
-                gateway.end_waits()
-                await runner.cleanup()
+            log.warning("%s", refusal)
+            raise GatewayError(refusal, 409) from None
+        log.info("reloaded")

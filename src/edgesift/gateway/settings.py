@@ -1,30 +1,82 @@
 """The settings of `edgesift serve`, from a TOML file."""
 
 import tomllib
+from collections import Counter
 from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, field_validator
 
-from edgesift.errors import EdgesiftError, first_problem
+from edgesift.errors import EdgesiftError
 from edgesift.gateway.addresses import DEFAULT_LISTEN
+from edgesift.gateway.deliveries import Destination
+from edgesift.gateway.deliveries.endpoint import ConfigPath
+from edgesift.gateway.limits import MAX_SUBSCRIPTIONS
+from edgesift.gateway.messages import Number, Rule, check_name, problem_in
+from edgesift.gateway.ports import CommonSourceSettings
+from edgesift.gateway.sources import SourceSettings
 from edgesift.gateway.state import default_state
+
+
+class Terms(Rule):
+    """A whole subscription, as a request or the config file gives it."""
+
+    deliver: Destination | None = None
+    owner: str | None = None
+
+    @field_validator("owner")
+    @classmethod
+    def _check_owner(cls, owner: str) -> str:
+        return check_name(owner, "token")
+
+    def as_rule(self) -> Rule:
+        return Rule.model_validate(self.model_dump(exclude={"deliver", "owner"}))
+
+
+class SenderSettings(CommonSourceSettings):
+    """A source that posts its frames needs a table only for its region."""
+
+    kind: Literal["http"] = "http"
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     listen: str = DEFAULT_LISTEN
-    state: Path = Field(default_factory=default_state)
+    state: ConfigPath = Field(default_factory=default_state)
     allow_plain_http: StrictBool = False
+    tls_cert: ConfigPath | None = None
+    tls_key: ConfigPath | None = None
+    outbox_megabytes: Number | None = None
+    sources: list[Annotated[SenderSettings | SourceSettings, Field(discriminator="kind")]] = []
+    subscriptions: dict[str, Terms] = Field(default={}, max_length=MAX_SUBSCRIPTIONS)
+
+    @field_validator("sources")
+    @classmethod
+    def _check_sources(cls, sources: list[CommonSourceSettings]) -> list[CommonSourceSettings]:
+        for name, count in Counter(source.name for source in sources).items():
+            if count > 1:
+                raise ValueError(f"{count} sources have the name {name!r}")
+        return sources
+
+    @field_validator("subscriptions", mode="before")
+    @classmethod
+    def _check_subscriptions(cls, subscriptions: object) -> object:
+        if not isinstance(subscriptions, dict):
+            raise ValueError("begin each one with [subscriptions.NAME]")
+        return {check_name(name): terms for name, terms in subscriptions.items()}
 
 
 def read_settings(path: Path) -> Settings:
-    """A relative `state` starts at the file's folder, so the file means the same from anywhere."""
+    """Relative paths start at the file's folder, so the file means the same from anywhere."""
     try:
-        settings = Settings.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Settings.model_validate(content, context={"folder": path.parent})
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise EdgesiftError(f"{path} is not TOML in UTF-8: {error}") from None
     except ValidationError as error:
-        known = ", ".join(Settings.model_fields)
-        raise EdgesiftError(f"{path}: {first_problem(error)} (the settings are {known})") from None
-    return settings.model_copy(update={"state": path.parent / settings.state.expanduser()})
+        is_unknown = error.errors()[0]["loc"][0] not in Settings.model_fields
+        known = f" (the settings are {', '.join(Settings.model_fields)})" if is_unknown else ""
+        raise EdgesiftError(f"{path}: {problem_in(error)}{known}") from None
+    except EdgesiftError as error:
+        raise EdgesiftError(f"{path}: {error}") from None

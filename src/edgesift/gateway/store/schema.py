@@ -1,4 +1,4 @@
-"""The outbox's tables, and opening the file that holds them."""
+"""The tables, and opening the file that holds them."""
 
 import sqlite3
 from pathlib import Path
@@ -9,10 +9,19 @@ from edgesift.gateway.limits import MIB
 # Step n takes a file from version n to n + 1. Add steps; never edit one that has been released.
 MIGRATIONS = (
     """
+    CREATE TABLE tokens (
+        name TEXT PRIMARY KEY,
+        role TEXT NOT NULL,
+        digest BLOB NOT NULL
+    );
     CREATE TABLE subscriptions (
         key INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT NOT NULL UNIQUE,
         rule TEXT NOT NULL,
+        deliver TEXT,
+        owner TEXT,
+        declared INTEGER NOT NULL,
+        firm INTEGER NOT NULL, -- 0 if it chose to drop its oldest frames
         backlog INTEGER NOT NULL DEFAULT 0
     );
     CREATE TABLE frames (
@@ -20,8 +29,12 @@ MIGRATIONS = (
         id TEXT NOT NULL UNIQUE,
         source TEXT NOT NULL,
         received REAL NOT NULL,
-        size INTEGER NOT NULL
+        captured REAL NOT NULL,
+        size INTEGER NOT NULL,
+        reduced INTEGER NOT NULL,
+        firm INTEGER NOT NULL -- how many firm subscriptions wait for it
     );
+    CREATE INDEX droppable_frames ON frames (key) WHERE firm = 0;
     CREATE TABLE pieces (
         frame INTEGER NOT NULL,
         start INTEGER NOT NULL,
@@ -34,9 +47,30 @@ MIGRATIONS = (
         label TEXT NOT NULL,
         confidence REAL NOT NULL,
         exit INTEGER NOT NULL,
+        matched TEXT, -- NULL for an audit
         PRIMARY KEY (subscription, frame)
     ) WITHOUT ROWID;
     CREATE INDEX deliveries_of_frame ON deliveries (frame);
+    CREATE TABLE keyed_frames (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        forwarded_to TEXT NOT NULL
+    );
+    CREATE TABLE last_forwarded (
+        number INTEGER PRIMARY KEY,
+        subscription INTEGER NOT NULL,
+        source TEXT NOT NULL,
+        matched TEXT NOT NULL,
+        captured REAL NOT NULL,
+        scene BLOB NOT NULL,
+        UNIQUE (subscription, source, matched)
+    );
+    CREATE TABLE bytes_spent (
+        subscription INTEGER NOT NULL,
+        minute INTEGER NOT NULL,
+        bytes INTEGER NOT NULL,
+        PRIMARY KEY (subscription, minute)
+    ) WITHOUT ROWID;
 
     CREATE TRIGGER delivery_added AFTER INSERT ON deliveries BEGIN
         UPDATE subscriptions SET backlog = backlog + 1 WHERE key = new.subscription;
@@ -45,12 +79,19 @@ MIGRATIONS = (
         UPDATE subscriptions SET backlog = backlog - 1 WHERE key = old.subscription;
         DELETE FROM frames WHERE key = old.frame
             AND NOT EXISTS (SELECT 1 FROM deliveries WHERE frame = old.frame);
+        UPDATE frames SET firm = firm - (SELECT firm FROM subscriptions WHERE key = old.subscription)
+            WHERE key = old.frame;
     END;
     CREATE TRIGGER frame_removed AFTER DELETE ON frames BEGIN
         DELETE FROM pieces WHERE frame = old.key;
     END;
+    CREATE TRIGGER firmness_changed AFTER UPDATE OF firm ON subscriptions WHEN new.firm != old.firm BEGIN
+        UPDATE frames SET firm = firm + new.firm - old.firm
+            WHERE key IN (SELECT frame FROM deliveries WHERE subscription = new.key);
+    END;
     CREATE TRIGGER subscription_removed AFTER DELETE ON subscriptions BEGIN
-        DELETE FROM deliveries WHERE subscription = old.key;
+        DELETE FROM last_forwarded WHERE subscription = old.key;
+        DELETE FROM bytes_spent WHERE subscription = old.key;
     END;
     """,
 )

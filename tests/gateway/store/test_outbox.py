@@ -6,13 +6,16 @@ from contextlib import aclosing, closing
 import pytest
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway import GatewayError, UnavailableError, outbox
-from edgesift.gateway.committer import Committer
+from edgesift.gateway import GatewayError, UnavailableError, subscriptions
+from edgesift.gateway.frames import Frame, Match, Subscription
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.messages import Rule
-from edgesift.gateway.outbox import PIECE_BYTES, Frame, Outbox
-from edgesift.gateway.routing import Decision
-from edgesift.gateway.schema import MIGRATIONS, connect
+from edgesift.gateway.store import outbox
+from edgesift.gateway.store.committer import Committer
+from edgesift.gateway.store.disk import Disk
+from edgesift.gateway.store.outbox import PIECE_BYTES, Outbox
+from edgesift.gateway.store.registry import Registry
+from edgesift.gateway.store.schema import MIGRATIONS, connect
 from edgesift.runtime import Prediction
 from tests.gateway.support import connected, drain, in_loop, padded, picture
 
@@ -77,32 +80,100 @@ async def test_frames_are_refused_while_the_disk_still_has_room_for_acknowledgem
             assert await drain(client, "s") == sent
 
 
+@in_loop
+async def test_keep_newest_drops_only_that_subscriptions_oldest_and_counts_them(tmp_path):
+    async with connected(tmp_path) as client:
+        await client.subscribe("all", ["cat"])
+        await client.subscribe("newest", ["cat"], keep_newest=2)
+        ids = [(await client.send(picture())).id for _ in range(5)]
+        assert (await client.subscription("newest")).skipped == {"oldest": 3}
+        assert list(await drain(client, "newest")) == ids[3:]
+        assert list(await drain(client, "all")) == ids
+
+
+@in_loop
+async def test_a_full_outbox_drops_only_frames_whose_every_subscriber_allowed_it(tmp_path):
+    def fox(seed):
+        return picture("fox") + padded(MIB, seed)
+
+    async with connected(tmp_path, outbox_megabytes=4.5) as client:
+        await client.subscribe("firm", ["cat"])
+        await client.subscribe("loose", ["cat", "fox"], keep_newest=100)
+        cats = [(await client.send(padded(MIB, seed))).id for seed in range(2)]
+        foxes = [(await client.send(fox(seed))).id for seed in range(5)]
+        # Both foxes would have to go and would still not make room, so both stay.
+        with pytest.raises(UnavailableError, match="disk is full"):
+            await client.send(padded(3 * MIB))
+        assert [frame.id for frame in await client.frames("loose")] == cats + foxes[3:]
+        assert (await client.subscription("loose")).skipped == {"oldest": 3}
+
+        await client.subscribe("loose", ["cat", "fox"])
+        with pytest.raises(UnavailableError, match="disk is full"):
+            await client.send(fox(5))
+        await client.subscribe("loose", ["cat", "fox"], keep_newest=100)
+        await client.acknowledge("firm", cats[:1])
+        foxes.append((await client.send(fox(5))).id)
+        assert [frame.id for frame in await client.frames("loose")] == cats[1:] + foxes[3:]
+        await client.unsubscribe("firm")
+        foxes.append((await client.send(fox(6))).id)
+        assert list(await drain(client, "loose")) == foxes[3:]
+
+
+@in_loop
+async def test_a_keyed_frame_is_forwarded_once_however_and_whenever_it_comes_again(tmp_path):
+    async with connected(tmp_path) as client:
+        await client.subscribe("s", ["cat"])
+        first, *others = await asyncio.gather(*(client.send(picture(), "porch", key="1") for _ in range(4)))
+        assert others == [first] * 3 and first.forwarded_to == ["s"]
+        assert list(await drain(client, "s")) == [first.id]
+    async with connected(tmp_path) as client:
+        assert await client.send(picture(), "porch", key="1") == first
+        different = [(picture(), "porch", "2"), (picture(), "yard", "1"), (padded(999), "porch", "1")]
+        ids = [(await client.send(image, source, key=key)).id for image, source, key in different]
+        assert list(await drain(client, "s")) == ids and first.id not in ids
+
+
+@in_loop
+async def test_a_forgotten_key_does_not_double_a_frame_that_still_waits(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "KEYS_REMEMBERED", 1)
+    async with connected(tmp_path) as client:
+        await client.subscribe("s", ["cat"])
+        ids = [(await client.send(picture(), key=key)).id for key in "aba"]
+        assert list(await drain(client, "s")) == ids[:2]
+
+
 def test_the_work_for_a_frame_does_not_grow_with_the_backlog(tmp_path):
     """Counted in SQLite's own instructions, which a busy machine cannot blur."""
     with closing(connect(tmp_path / "db")) as connection:
-        box = Outbox(connection, tmp_path / "db")
+        box, registry = Outbox(connection, Disk(connection, tmp_path / "db", None)), Registry(connection)
         connection.execute("BEGIN")
-        idle, busy = (box.subscribe(name, Rule(classes=("cat",)), True)[0] for name in ("idle", "busy"))
-        cat = Prediction("cat", 1.0, 0)
+        limited = {"keep_newest": 10**6, "bytes_per_hour": 10**9, "quiet_seconds": 1}
+        idle, busy = (
+            registry.put(Subscription(0, name, Rule(classes=("cat",), **terms), owner="me"))
+            for name, terms in (("idle", {}), ("busy", limited))
+        )
+        matches = [Match(each, Prediction("cat", 1.0, 0), "cat") for each in (idle, busy)]
 
-        def store(frame_id):
-            box.store(Frame(frame_id, "porch", 0.0, b"x"), Decision(cat, [(idle, cat), (busy, cat)]))
+        def store(number):
+            box.store(Frame(f"{number:032}", f"camera {number}", 0, 0, b"x", is_keyed=True), matches)
 
-        def steps_for_a_round(frame_id):
+        def steps_for_a_round(number):
             steps = []
             connection.set_progress_handler(lambda: steps.append(1), 1)
-            store(frame_id)
+            store(number)
             (oldest,) = box.oldest(busy, 1)
-            box.piece(oldest.id, 0)
+            assert box.piece(oldest.id, 0, "me") and not box.piece(oldest.id, 0, "you")
             assert box.acknowledge(busy, [oldest.id]) == box.acknowledge(idle, [oldest.id]) == 1
-            box.backlogs()
+            registry.backlogs()
+            with pytest.raises(UnavailableError):
+                box._drop_oldest(outbox.Stored())
             connection.set_progress_handler(None, 1)
             return len(steps)
 
-        early = steps_for_a_round("early")
-        for number in range(3000):
-            store(str(number))
-        assert steps_for_a_round("late") < 1.5 * early
+        early = steps_for_a_round(0)
+        for number in range(1, 1500):
+            store(number)
+        assert steps_for_a_round(1500) < 1.5 * early
 
 
 @in_loop
@@ -130,7 +201,7 @@ async def test_jobs_share_a_synced_commit_and_one_that_fails_harms_no_other(tmp_
 
 @in_loop
 async def test_the_number_of_subscriptions_is_limited(tmp_path, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_SUBSCRIPTIONS", 1)
+    monkeypatch.setattr(subscriptions, "MAX_SUBSCRIPTIONS", 1)
     async with connected(tmp_path) as client:
         await client.subscribe("a", ["cat"])
         await client.subscribe("a", ["dog"])

@@ -1,25 +1,13 @@
-import asyncio
 import io
-import socket
 from urllib.parse import quote
 
 import pytest
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
-from yarl import URL
 
-from edgesift.gateway import Client, UnavailableError, bodies, routes, serving
-from edgesift.gateway.limits import MAX_FRAME_BYTES, MIB
-from tests.gateway.support import classifier, in_loop, padded, picture
+from edgesift.gateway.limits import MIB
+from tests.gateway.support import padded, picture
 
 CATS = "/v1/subscriptions/cats"
-
-
-def head_of_post(token, length):
-    return (
-        f"POST /v1/frames HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer {token}\r\n"
-        f"Content-Length: {length}\r\n\r\n"
-    ).encode()
 
 
 def test_every_route_from_subscribing_to_deleting(served):
@@ -29,8 +17,11 @@ def test_every_route_from_subscribing_to_deleting(served):
         "classes": ["cat"],
         "rule": "top1",
         "speed": "medium",
+        "skip_unchanged": False,
         "exit": 1,
         "backlog": 0,
+        "forwarded": 0,
+        "skipped": {},
     }
     assert (created.status, created.json) == (201, described)
     assert served.call("GET", CATS).json == described
@@ -56,24 +47,21 @@ def test_every_route_from_subscribing_to_deleting(served):
 
 def test_a_subscription_that_names_no_rule_is_told_what_it_got(served):
     reply = served.call("PUT", CATS, b'\xef\xbb\xbf{"classes": ["cat"]}').json
-    assert (reply["rule"], reply["speed"], reply["exit"]) == ("top1", "slow", 2)
+    assert (reply["rule"], reply["recall"], reply["pooled"]) == ("recall", 0.95, False)
+    reply = served.call("PUT", CATS, {"except": ["cat"], "rule": "top1", "audit": 0}).json
+    assert (reply["except"], reply["speed"], reply["exit"]) == (["cat"], "slow", 2)
 
 
 @pytest.mark.parametrize(
-    ("method", "path"),
-    [
-        *((method, CATS) for method in ("PUT", "GET", "DELETE")),
-        *(
-            ("GET", path)
-            for path in ("/metrics", "/v1/subscriptions", "/v1/frames/1", f"{CATS}/frames", "/other")
-        ),
-        *(("POST", path) for path in ("/v1/frames", f"{CATS}/ack")),
-    ],
+    "captured", ["1767225600", "1767225600000", "2026-01-01T00:00:00Z", "2026-01-01T05:30:00+05:30"]
 )
-def test_every_route_needs_the_token(served, method, path):
-    for offered in ("", "Bearer", "Bearer é", f"Bearer {served.token[:-1]}", f"Basic {served.token}"):
-        assert served.call(method, path, Authorization=offered).refuses(401, "token")
-    assert served.call(method, path).status != 401
+def test_a_frame_carries_its_capture_time(served, captured):
+    served.call("PUT", CATS, {"classes": ["cat"]})
+    for query in (f"captured={captured}&cache=1", "", "captured=9999-01-01T00:00:00Z"):
+        assert served.call("POST", f"/v1/frames?{query}", picture()).status == 202
+    stated, *others = served.call("GET", f"{CATS}/frames").json["frames"]
+    assert stated["captured"] == "2026-01-01T00:00:00Z"
+    assert [frame["captured"] for frame in others] == [frame["received"] for frame in others]
 
 
 def test_health_needs_no_token(served):
@@ -100,9 +88,31 @@ def test_health_needs_no_token(served):
         ("PUT", CATS, {"classes": ["ca\nt"]}, 400, "it has 'cat', 'dog', 'fox'"),
         ("PUT", CATS, {"classes": ["cat"], "speed": "auto"}, 400, "'fast', 'medium' or 'slow'"),
         ("PUT", CATS, {"classes": ["cat"], "sp\need": "fast"}, 400, "sp eed"),
-        ("PUT", CATS, {"classes": ["cat"], "recall": 0.95}, 400, 'send "rule": "top1"'),
-        ("PUT", CATS, {"classes": ["cat"], "rule": "top1", "recall": 0.9}, 400, "cannot keep a recall"),
-        ("PUT", CATS, {"classes": ["cat"], "rule": "recall"}, 400, 'send "rule": "top1"'),
+        *(
+            ("PUT", CATS, {"classes": ["cat"], **terms}, 400, cause)
+            for terms, cause in [
+                ({"rule": "top1", "recall": 0.9}, "do not go with"),
+                ({"speed": "fast", "recall": 0.9}, "do not go with"),
+                ({"speed": "fast", "rule": "recall"}, "do not go with"),
+                ({"speed": "fast", "budget_us": 100}, 'either "speed" or "budget_us"'),
+                ({"except": ["dog"]}, 'either "classes" or "except"'),
+                ({"rule": ["top1"]}, "'recall' or 'top1'"),
+                ({"recall": 95}, "less than 1"),
+                ({"recall": 1}, "less than 1"),
+                ({"recall": 0}, "greater than 0"),
+                ({"recall": True}, "recall"),
+                ({"audit": float("nan")}, "audit"),
+                ({"keep_newest": 10**30}, "keep_newest"),
+                ({"owner": ""}, "token's name"),
+                ({"deliver": {"kind": "post"}}, "'webhook', 'mqtt'"),
+            ]
+        ),
+        ("PUT", CATS, {"except": ["cat", "dog", "fox"]}, 400, "leaves none"),
+        ("PUT", "/v1/tokens/a", {"role": "king"}, 400, "'sender'"),
+        ("PUT", "/v1/tokens/%3Cb%3E", {"role": "sender"}, 400, "token's name"),
+        ("POST", "/v1/frames?key=", picture(), 400, "frame's key"),
+        ("POST", "/v1/frames?captured=noon", picture(), 400, "captured"),
+        ("POST", "/v1/frames?captured=2026-01-01T00:00:00", picture(), 400, "timezone"),
         *(
             ("PUT", f"/v1/subscriptions/{quote(name, safe='')}", {"classes": ["cat"]}, 400, "name must be")
             for name in ("../up", "<b>", "a#", "a+", "a\n", "{a}", "x" * 65)
@@ -144,13 +154,6 @@ def test_a_huge_image_is_taken_only_if_it_can_shrink_as_it_is_decoded(served):
     assert post("JPEG").status == 202
 
 
-def test_an_oversized_frame_is_refused_before_it_is_sent_or_as_it_streams(served):
-    with socket.create_connection(served.address, timeout=30) as connection:
-        connection.sendall(head_of_post(served.token, MAX_FRAME_BYTES + 1))
-        assert connection.recv(12) == b"HTTP/1.1 413"
-    assert served.call("POST", "/v1/frames", iter([bytes(MIB)] * 33)).refuses(413, "32 MiB")
-
-
 @pytest.mark.parametrize(
     "source", ["../../up", "<b>&amp;", "a#b+c", "'); DROP TABLE frames; --", "庭の カメラ"]
 )
@@ -161,47 +164,24 @@ def test_a_source_name_stays_text(served, source):
 
 
 def test_metrics_count_frames_bytes_refusals_and_backlog(served):
-    def read():
-        families = text_string_to_metric_families(served.call("GET", "/metrics").body.decode())
-        return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
-
-    before = read()
+    before = served.metrics()
     served.call("PUT", CATS, {"classes": ["cat"]})
     for image in (padded(1000), picture("dog"), b"words"):
         served.call("POST", "/v1/frames", image)
-    after = read()
+    after = served.metrics()
     for key, rise in {
         ("edgesift_frames_accepted_total",): 2,
         ("edgesift_frames_forwarded_total",): 1,
         ("edgesift_bytes_accepted_total",): 1000 + len(picture("dog")),
         ("edgesift_bytes_forwarded_total",): 1000,
+        ("edgesift_bytes_saved_total",): len(picture("dog")),
+        ("edgesift_subscription_frames_total", "cats"): 1,
+        ("edgesift_frame_seconds_count",): 2,
+        ("edgesift_source_frames_total", "accepted", "default"): 2,
+        ("edgesift_source_frames_total", "bad", "default"): 1,
         ("edgesift_requests_refused_total", "400"): 1,
         ("edgesift_backlog_frames", "cats"): 1,
     }.items():
         assert after[key] - before.get(key, 0) == rise
     served.call("DELETE", CATS)
-    assert ("edgesift_backlog_frames", "cats") not in read()
-
-
-@pytest.mark.parametrize("ending", ["stalls", "hangs up"])
-@in_loop
-async def test_an_unfinished_upload_holds_only_what_it_sent_and_gives_it_back(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(routes, "MAX_BYTES_IN_FLIGHT", 10_000)
-    monkeypatch.setattr(bodies, "MAX_SILENCE_SECONDS", 1)
-    async with (
-        serving(classifier(), "localhost:0", tmp_path) as gateway,
-        Client(gateway.url, gateway.token) as client,
-    ):
-        await client.subscribe("cats", ["cat"])
-        reader, writer = await asyncio.open_connection(URL(gateway.url).host, URL(gateway.url).port)
-        writer.write(head_of_post(gateway.token, 10_000) + padded(6000))
-        await client.send(padded(4000))
-        with pytest.raises(UnavailableError, match="busy") as refusal:
-            await client.send(padded(4001))
-        assert refusal.value.retry_after == 1
-        if ending == "stalls":
-            assert await reader.read(12) == b"HTTP/1.1 408"
-        writer.close()
-        await asyncio.sleep(0.05)
-        await client.send(padded(10_000))
-        assert [frame.size for frame in await client.frames("cats")] == [4000, 10_000]
+    assert ("edgesift_backlog_frames", "cats") not in served.metrics()

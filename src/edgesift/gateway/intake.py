@@ -1,0 +1,74 @@
+"""The gateway's side of a source: counting what it brings, and keeping it running."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NoReturn
+
+from PIL.Image import Image
+
+from edgesift.errors import EdgesiftError, ImageError
+from edgesift.gateway.activity import SourceActivity, log, report
+from edgesift.gateway.backoff import Backoff
+from edgesift.gateway.core import Gateway
+from edgesift.gateway.errors import GatewayError, UnavailableError
+from edgesift.gateway.frames import Picture
+from edgesift.gateway.limits import MAX_FRAME_BYTES, MIB
+from edgesift.gateway.messages import Receipt, check_source
+from edgesift.gateway.ports import Source
+
+
+class SourceIntake:
+    """See `ports.Intake`."""
+
+    def __init__(self, gateway: Gateway, activity: SourceActivity) -> None:
+        self._gateway, self._activity = gateway, activity
+        activity.connected = False
+
+    async def supervise(self, source: Source) -> NoReturn:
+        backoff = Backoff()
+        while True:
+            try:
+                await source.run(self)
+            except EdgesiftError as error:
+                self.status(False, str(error))
+            except Exception as error:
+                # Only the type is told, since a library's message may hold a password.
+                self.status(False, f"it failed with {type(error).__name__}, and will start again")
+            await backoff.wait()
+
+    async def accept(
+        self, image: bytes, *, captured: float | None = None, key: str | None = None, name: str | None = None
+    ) -> Receipt:
+        return await self._accept(image, captured, key, name)
+
+    async def accept_picture(
+        self, picture: Image, encode: Callable[[], bytes], *, captured: float | None = None
+    ) -> Receipt:
+        return await self._accept(Picture(picture, encode), captured, None, None)
+
+    def skipped(self, count: int = 1) -> None:
+        self._activity.skipped += count
+
+    def status(self, connected: bool, problem: str = "") -> None:
+        self._activity.connected = connected
+        report(self._activity, f"source {self._activity.name}", problem or None)
+
+    async def _accept(
+        self, image: bytes | Picture, captured: float | None, key: str | None, name: str | None
+    ) -> Receipt:
+        # A small frame is judged without a pause, and a source with many must not keep the loop to itself.
+        await asyncio.sleep(0)
+        try:
+            if isinstance(image, bytes) and len(image) > MAX_FRAME_BYTES:
+                raise GatewayError(f"the frame is over the limit of {MAX_FRAME_BYTES // MIB} MiB", 413)
+            return await self._gateway.accept(
+                image, self._activity, captured, key, name and check_source(name)
+            )
+        except UnavailableError:
+            raise
+        except (GatewayError, ImageError) as error:
+            self._activity.bad += 1
+            # The first, the second, the fourth and so on, so that a broken camera does not fill the log.
+            if self._activity.bad.bit_count() == 1:
+                log.warning("source %s: bad frame %d: %s", self._activity.name, self._activity.bad, error)
+            raise GatewayError(str(error)) from None

@@ -1,0 +1,43 @@
+"""A frame's whole share of the CPU: decoding it, routing it, and preparing what is to be stored."""
+
+from edgesift.gateway.decoding import crop, decode, header_of, reduced_copy
+from edgesift.gateway.frames import Frame, Picture, keyed_id
+from edgesift.gateway.planning import Planner
+from edgesift.gateway.ports import Region
+from edgesift.gateway.routing import Decision, Router
+from edgesift.gateway.store.throttle import scene_of
+from edgesift.model import Array
+
+QUICK_BYTES, QUICK_PIXELS, QUICK_MODEL_US = 16_384, 96 * 96, 500
+
+
+def is_quick(image: bytes | Picture, planner: Planner) -> bool:
+    """Whether judging it costs less than threads would lose by passing Python's lock back and forth."""
+    if isinstance(image, Picture) or len(image) > QUICK_BYTES or planner.exit_us[-1] > QUICK_MODEL_US:
+        return False
+    header = header_of(image)
+    return header.width * header.height <= QUICK_PIXELS
+
+
+def judge(
+    router: Router, frame: Frame, image: bytes | Picture, region: Region | None, key: str | None
+) -> tuple[Array, Decision]:
+    """The model's input and the decision. It fills in the frame."""
+    if isinstance(image, Picture):
+        pixels = router.classifier.preprocess(crop(image.image, region) if region else image.image)
+    else:
+        pixels, frame.data = decode(router.classifier, image, region), image
+    if key:
+        frame.id, frame.is_keyed = keyed_id(frame.source, key, frame.data), True
+    decision = router.decide(pixels)
+    if not decision.matches:
+        return pixels, decision
+    if isinstance(image, Picture):
+        frame.data = image.encode()
+    rules = [match.subscription.rule for match in decision.matches]
+    for side in {rule.reduce_to for rule in rules if rule.reduce_to}:
+        if copy := reduced_copy(frame.data, side):
+            frame.copies[side] = copy
+    if any(rule.skip_unchanged for rule in rules):
+        frame.scene = scene_of(pixels)
+    return pixels, decision

@@ -1,0 +1,67 @@
+"""The stored subscriptions and tokens."""
+
+import json
+import sqlite3
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from edgesift.gateway.deliveries import Destination
+from edgesift.gateway.frames import Subscription
+from edgesift.gateway.messages import Holder, Rule
+
+
+class Registry:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+
+    def subscriptions(self) -> list[Subscription]:
+        read_destination = TypeAdapter[Destination](Destination).validate_json
+        rows = self._execute("SELECT key, name, rule, deliver, owner, declared FROM subscriptions")
+        return [
+            Subscription(
+                key,
+                name,
+                Rule.model_validate_json(rule),
+                read_destination(deliver) if deliver else None,
+                owner,
+                bool(declared),
+            )
+            for key, name, rule, deliver, owner, declared in rows
+        ]
+
+    def backlogs(self) -> dict[int, int]:
+        return dict(self._execute("SELECT key, backlog FROM subscriptions"))
+
+    def put(self, subscription: Subscription) -> Subscription:
+        """The subscription with its key. If the name is taken, it keeps that one's key and backlog."""
+        (key,) = self._execute(
+            "INSERT INTO subscriptions (name, rule, deliver, owner, declared, firm) VALUES (?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (name) DO UPDATE SET (rule, deliver, owner, declared, firm) = (?2, ?3, ?4, ?5, ?6)"
+            " RETURNING key",
+            (
+                subscription.name,
+                subscription.rule.model_dump_json(exclude_none=True),
+                json.dumps(subscription.deliver.stored()) if subscription.deliver else None,
+                subscription.owner,
+                subscription.declared,
+                not subscription.rule.keep_newest,
+            ),
+        ).fetchone()
+        return replace(subscription, key=key)
+
+    def delete(self, subscription: Subscription) -> None:
+        self._execute("DELETE FROM deliveries WHERE subscription = ?", (subscription.key,))
+        self._execute("DELETE FROM subscriptions WHERE key = ?", (subscription.key,))
+
+    def tokens(self) -> dict[bytes, Holder]:
+        rows = self._execute("SELECT digest, name, role FROM tokens")
+        return {digest: Holder(name=name, role=role) for digest, name, role in rows}
+
+    def add_token(self, digest: bytes, holder: Holder) -> bool:
+        """False if the name is taken."""
+        query = "INSERT OR IGNORE INTO tokens (digest, name, role) VALUES (?, ?, ?)"
+        return bool(self._execute(query, (digest, holder.name, holder.role)).rowcount)
+
+    def revoke_token(self, name: str) -> bool:
+        return bool(self._execute("DELETE FROM tokens WHERE name = ?", (name,)).rowcount)

@@ -1,0 +1,97 @@
+"""Reading request bodies, within limits on size, on silence and on the memory that they hold together."""
+
+import asyncio
+import io
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError, HttpVersion11
+
+from edgesift.gateway.errors import GatewayError
+from edgesift.gateway.limits import MAX_SILENCE_SECONDS, MIB
+from edgesift.gateway.room import Room
+from edgesift.gateway.store.disk import disk_is_full, free_and_reserve
+
+Value = TypeVar("Value")
+
+
+class Bodies:
+    """Bodies share a budget of memory. One that does not fit waits in a nameless file, and then for its turn.
+
+    Bytes count as they arrive, so a slow sender of a large frame takes no room before it needs it.
+    """
+
+    def __init__(self, limit: int, budget: int, folder: Path) -> None:
+        self._limit, self._free, self._folder = limit, budget, folder
+        self._largest_in_memory = budget // 4
+        self._room_for_spooled = Room(limit)
+
+    async def read(self, request: web.BaseRequest, use: Callable[[bytes], Awaitable[Value]]) -> Value:
+        """The body counts against the budget until `use` has finished with it."""
+        announced = request.content_length or 0
+        self._check_size(announced)
+        if (
+            request.headers.get(hdrs.EXPECT, "").lower() == "100-continue"
+            and request.version == HttpVersion11
+        ):
+            _tell_to_continue(request)
+        body, held = io.BytesIO(), 0
+        try:
+            while chunk := await _next_chunk(request):
+                self._check_size(held + len(chunk))
+                if len(chunk) > self._free or max(announced, held) > self._largest_in_memory:
+                    break
+                held += body.write(chunk)
+                self._free -= len(chunk)
+            else:
+                return await use(body.getvalue())
+        finally:
+            self._free += held
+        body.write(chunk)
+        del chunk
+        return await self._spool(request, body, use)
+
+    async def _spool(
+        self, request: web.BaseRequest, start: io.BytesIO, use: Callable[[bytes], Awaitable[Value]]
+    ) -> Value:
+        try:
+            with tempfile.TemporaryFile(dir=self._folder) as file:
+                size = file.write(start.getvalue())
+                start.close()
+                while chunk := await _next_chunk(request):
+                    self._check_size(size + len(chunk))
+                    free, reserve = free_and_reserve(self._folder)
+                    if free < reserve // 2:
+                        raise disk_is_full()
+                    size += file.write(chunk)
+                    # A slow sender must not keep its last chunk in memory.
+                    del chunk
+                async with self._room_for_spooled.holding(size):
+                    file.seek(0)
+                    return await use(file.read(size))
+        except OSError:
+            raise disk_is_full() from None
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise GatewayError(f"the body is over the limit of {self._limit // MIB} MiB", 413)
+
+
+def _tell_to_continue(request: web.BaseRequest) -> None:
+    if request.transport and not request.transport.is_closing():
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+async def _next_chunk(request: web.BaseRequest) -> bytes:
+    try:
+        if request.content.is_eof():
+            return request.content.read_nowait()
+        async with asyncio.timeout(MAX_SILENCE_SECONDS):
+            return await request.content.readany()
+    except TimeoutError:
+        raise GatewayError(f"the body stalled for {MAX_SILENCE_SECONDS} seconds", 408) from None
+    except (OSError, web.RequestPayloadError, HttpProcessingError):
+        raise GatewayError("the body was cut off") from None

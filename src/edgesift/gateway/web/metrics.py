@@ -1,0 +1,84 @@
+"""The gateway's counts as Prometheus text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+
+from prometheus_client import Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from edgesift.gateway.activity import Activity
+from edgesift.gateway.messages import SubscriptionStatus
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_TOTALS = {
+    "frames_accepted": "Frames classified.",
+    "frames_forwarded": "Frames queued for some subscription.",
+    "bytes_accepted": "Bytes of the frames classified.",
+    "bytes_forwarded": "Bytes queued, each frame or copy once.",
+    "bytes_saved": "Bytes that were not forwarded.",
+}
+
+
+def render(activity: Activity, subscriptions: Sequence[SubscriptionStatus]) -> bytes:
+    return generate_latest(_Counts(activity, subscriptions))
+
+
+class _Counts(Collector):
+    def __init__(self, activity: Activity, subscriptions: Sequence[SubscriptionStatus]) -> None:
+        self._activity, self._subscriptions = activity, subscriptions
+
+    def collect(self) -> Iterator[Metric]:
+        activity, subscriptions, sources = self._activity, self._subscriptions, self._activity.sources
+        for name, value in asdict(activity.totals).items():
+            yield CounterMetricFamily(f"edgesift_{name}", _TOTALS[name], value)
+        yield _family(
+            "requests_refused_total{status}", "Requests answered with an error.", activity.refusals.items()
+        )
+        yield _family(
+            "backlog_frames{subscription}",
+            "Frames not yet acknowledged.",
+            ((each.name, each.backlog) for each in subscriptions),
+        )
+        yield _family(
+            "subscription_frames_total{subscription}",
+            "Frames queued for a subscription.",
+            ((each.name, each.forwarded) for each in subscriptions),
+        )
+        yield _family(
+            "subscription_skipped_total{subscription,reason}",
+            "Wanted frames that a subscription chose to skip or drop.",
+            ((each.name, *counted) for each in subscriptions for counted in each.skipped.items()),
+        )
+        yield _family(
+            "subscription_failing{subscription}",
+            "1 while a subscription has a problem.",
+            ((each.name, bool(each.problem)) for each in subscriptions),
+        )
+        yield _family(
+            "source_frames_total{source,outcome}",
+            "Frames of a source.",
+            (
+                (each.name, *counted)
+                for each in sources
+                for counted in (("accepted", each.frames), ("skipped", each.skipped), ("bad", each.bad))
+            ),
+        )
+        yield _family(
+            "source_connected{source}",
+            "1 while a camera, broker or folder is in reach.",
+            ((each.name, each.connected) for each in sources if each.connected is not None),
+        )
+        yield from activity.seconds.collect()
+        yield from ProcessCollector(registry=None).collect()
+
+
+def _family(title: str, meaning: str, rows: Iterable[tuple[object, ...]]) -> Metric:
+    """`title` is NAME{LABEL,...}, and each row holds the labels' values and then a number."""
+    name, labels = title.removesuffix("}").split("{")
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"edgesift_{name}", meaning, labels=labels.split(","))
+    for *values, number in rows:
+        assert isinstance(number, int)
+        family.add_metric([str(value) for value in values], number)
+    return family

@@ -1,0 +1,53 @@
+"""What the routes take, in queries and in JSON bodies."""
+
+import re
+from functools import lru_cache
+from urllib.parse import parse_qsl
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
+
+from edgesift.gateway.limits import MAX_LIST_LENGTH, MAX_WAIT_SECONDS
+from edgesift.gateway.messages import DEFAULT_SOURCE, Role, check_source, parse
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Acknowledgement(_Strict):
+    ids: list[str] = Field(max_length=MAX_LIST_LENGTH)
+
+
+class TokenRequest(_Strict):
+    role: Role
+
+
+class SubscribeQuery(_Strict):
+    replace: bool = True
+
+
+class PageQuery(_Strict):
+    limit: int = Field(100, ge=1, le=MAX_LIST_LENGTH)
+    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)
+
+
+class FrameQuery(BaseModel):
+    """Other keys pass, since cameras add their own."""
+
+    source: str = DEFAULT_SOURCE
+    key: str | None = None
+    captured: AwareDatetime | None = None
+
+    @field_validator("captured", mode="before")
+    @classmethod
+    def _restore_plus(cls, text: str) -> str:
+        """In a query, the + of a time zone reads as a space."""
+        return re.sub(r"(?<=\d) (?=\d\d:?\d\d$)", "+", text)
+
+
+@lru_cache(256)
+def frame_query(text: str) -> tuple[str, float | None, str | None]:
+    """The source, the capture time and the key. A camera's query is often the same for every frame."""
+    query = parse(FrameQuery, dict(parse_qsl(text, keep_blank_values=True)))
+    key = None if query.key is None else check_source(query.key, "a frame's key")
+    return check_source(query.source), query.captured.timestamp() if query.captured else None, key

@@ -1,0 +1,91 @@
+"""The status page in a real Chromium, driven through its debugging pipe."""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from urllib.parse import quote
+
+import pytest
+
+from tests.gateway.support import eventually, padded, picture
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+--disable-component-update --disable-sync --no-proxy-server --remote-debugging-pipe"""
+MARKUP = '<img id="injected" src=x onerror="document.title=1">&amp;</td>' + "w" * 100
+
+
+@contextmanager
+def browser(profile):
+    """Yields a function that gives a command to one tab."""
+    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
+    command = [CHROMIUM, *FLAGS.split(), *as_root, f"--user-data-dir={profile}"]
+    # It reads commands from descriptor 3 and writes replies to 4.
+    redirected = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", *command]
+    numbers = itertools.count()
+    with subprocess.Popen(redirected, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+
+        def call(method, session=None, **params):
+            number = next(numbers)
+            request = {"id": number, "method": method, "params": params} | (session or {})
+            process.stdin.write(json.dumps(request).encode() + b"\0")
+            process.stdin.flush()
+            while True:
+                letters = itertools.takewhile(
+                    lambda letter: letter not in b"\0", iter(lambda: process.stdout.read(1), None)
+                )
+                if (reply := json.loads(b"".join(letters))).get("id") == number:
+                    return reply["result"]
+
+        # Chromium ends by itself once its pipe is closed.
+        tab = call("Target.createTarget", url="about:blank")
+        session = call("Target.attachToTarget", flatten=True, **tab)
+        yield lambda method, **params: call(method, session, **params)
+
+
+def test_the_shell_holds_nothing_and_allows_only_its_own_script(served):
+    before = served.call("GET", "/", Authorization="")
+    served.call("PUT", "/v1/subscriptions/cats", {"classes": ["cat"]})
+    served.call("POST", "/v1/frames?source=porch", picture())
+    assert served.call("GET", "/").body == before.body
+    policy = before.headers["Content-Security-Policy"]
+    assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH")
+def test_the_page_signs_in_stays_live_fits_a_phone_and_keeps_markup_as_text(served, tmp_path):
+    def ask(expression):
+        return tab("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get("value")
+
+    def sign_in(token):
+        ask("document.querySelector('#token').focus()")
+        tab("Input.insertText", text=token)
+        ask("document.querySelector('form button').click()")
+
+    def cells(table):
+        return ask(f"[...document.querySelectorAll('#{table} td')].map(cell => cell.textContent)")
+
+    served.call("PUT", "/v1/subscriptions/cats", {"classes": ["cat"]})
+    served.call("POST", f"/v1/frames?source={quote(MARKUP)}", padded(5000))
+    with browser(tmp_path / "profile") as tab:
+        tab("Emulation.setDeviceMetricsOverride", width=375, height=700, deviceScaleFactor=1, mobile=False)
+        tab("Page.navigate", url=served.url)
+        eventually(lambda: ask("document.querySelector('form')?.hidden === false"))
+        sign_in("wrong")
+        eventually(lambda: "no admin token" in ask("document.body.innerText"))
+        sign_in(served.token)
+        eventually(lambda: MARKUP in cells("sources"))
+        assert cells("subscriptions") == ["cats", "cat", "recall 0.95", "pull", "1", "1", "0"]
+        served.call("POST", "/v1/frames", picture())
+        eventually(lambda: cells("subscriptions")[4] == "2")
+        eventually(lambda: ask("[...document.images].every(image => image.naturalWidth === 4)"))
+        assert ask("document.querySelector('#recent li').innerText").startswith("cat, 98%\nto cats")
+        assert ask("getComputedStyle(document.querySelector('#recent')).display") == "grid"
+        assert ask("document.documentElement.scrollWidth - document.documentElement.clientWidth") == 0
+        assert ask("document.querySelector('#injected') === null")
+        assert served.token not in ask("document.documentElement.outerHTML + location.href + token.value")
+        ask("document.querySelector('#leave').click()")
+        assert ask("sessionStorage.length") == 0 and cells("sources") == []
