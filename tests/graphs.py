@@ -1,6 +1,7 @@
 """Seeded random models that lean on the compiler's edges, and inputs for them."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,12 +12,16 @@ from edgesift.model import (
     Add,
     Affine,
     AveragePool,
+    Blend,
     Concat,
     Conv,
     MaxPool,
     Model,
     Multiply,
+    Policy,
+    PolicyThreshold,
     Relu,
+    Resize,
     Stage,
     Tensor,
     Threshold,
@@ -54,10 +59,10 @@ class Graph:
     def shape(self, name):
         return self.tensors[name].shape
 
-    def normalised(self):
+    def normalised(self, picture=IMAGE):
         mean = self.random.integers(80, 160, self.preprocessing.channels)
         gain = np.full(len(mean), 1 / 64, np.float32)
-        return self.op(Affine, IMAGE, gain=gain, offset=(-mean * gain).astype(np.float32))
+        return self.op(Affine, picture, gain=gain, offset=(-mean * gain).astype(np.float32))
 
     def conv(self, source, outputs, size=(3, 3), stride=(1, 1), padding=(0, 0, 0, 0), groups=1):
         width = self.shape(source)[2] // groups
@@ -171,23 +176,43 @@ def random_layer(graph, source):
             return graph.op(Relu, output, ceiling=ceiling)
 
 
-def random_float_model(seed):
+def random_picture(graph, random):
+    if random.random() < 0.75:
+        return IMAGE
+    return graph.op(
+        Resize, IMAGE, size=tuple(int(random.integers(side)) + 1 for side in graph.shape(IMAGE)[:2])
+    )
+
+
+def random_policy(classes, random):
+    sizes = list(pairwise([classes + 1, *random.choice([1, 5, 64], random.integers(3)), 1]))
+    return Policy(
+        tuple(random.normal(size=size).astype(np.float32) for size in sizes),
+        tuple(random.normal(size=outputs).astype(np.float32) for _, outputs in sizes),
+    )
+
+
+def random_float_model(seed, resizing=True):
     """One to three stages; a later one reads an earlier one's tensor, or the image again."""
     random = np.random.default_rng(seed)
     graph = Graph(
         (int(random.integers(1, 20)), int(random.integers(1, 36)), int(random.choice([1, 3]))), seed
     )
-    classes, trunk = graph.pick((2, 3, 10, 17)), None
+    classes, trunk, extras = graph.pick((2, 3, 10, 17)), None, np.random.default_rng([seed, 1])
     for left in reversed(range(graph.pick((1, 1, 2, 3)))):
         if trunk is None or graph.random.random() < 0.3:
-            trunk = graph.normalised()
+            trunk = graph.normalised(random_picture(graph, extras) if resizing else IMAGE)
         for _ in range(graph.pick((1, 2, 3))):
             trunk = random_layer(graph, trunk)
         graph.dense(graph.global_average(trunk) if graph.random.random() < 0.2 else trunk, classes)
+        if graph.stages and extras.random() < 0.3:
+            graph.op(Blend, graph.ops[-1].name, graph.stages[-1].logits, weights=(0.7, 0.4))
         if left:
-            graph.end_stage(
-                stop=graph.pick((None, Threshold(0.5), Threshold(0.8))), temperature=graph.pick((0.5, 1.0))
-            )
+            stop, temperature = graph.pick((None, Threshold(0.5), Threshold(0.8))), graph.pick((0.5, 1.0))
+            policy = random_policy(classes, extras) if extras.random() < 0.5 else None
+            if stop and policy:
+                stop = PolicyThreshold(float(policy.score(np.full(classes, 1 / classes, np.float32))))
+            graph.end_stage(stop=stop, temperature=temperature, policy=policy)
     return graph.model()
 
 
@@ -198,9 +223,9 @@ def random_pixels(model, count=6, seed=0):
     return pixels
 
 
-def random_int8_model(seed, weights="quantised"):
+def random_int8_model(seed, weights="quantised", resizing=True):
     """`weights` may swap the quantiser's bounded weights for "full range" ones or only the two "extremes"."""
-    model = random_float_model(seed)
+    model = random_float_model(seed, resizing)
     model = quantize(model, random_pixels(model, 8, seed + 1))
     random = np.random.default_rng(seed)
     for op in model.ops:

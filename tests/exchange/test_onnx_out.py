@@ -49,7 +49,7 @@ def check_round_trip(model, folder):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_float_models(tmp_path, seed):
     check_runtimes(random_float_model(seed), FLOAT_TOLERANCE)
-    check_round_trip(random_float_model(seed), tmp_path)
+    check_round_trip(random_float_model(seed, resizing=False), tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -81,7 +81,7 @@ def test_an_activation_that_dips_stays_after_its_pooling(function):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_an_int8_model_comes_back_only_as_float(tmp_path, seed):
-    model, original = random_int8_model(seed), random_float_model(seed)
+    model, original = random_int8_model(seed, resizing=False), random_float_model(seed, resizing=False)
     pixels = random_pixels(model, 8, seed + 1)
     again = round_trip(model, tmp_path, "--float")
     assert_close(interpret(again, pixels)[0], interpret(original, pixels, "slow")[0], 0.05)
@@ -90,7 +90,8 @@ def test_an_int8_model_comes_back_only_as_float(tmp_path, seed):
 
 
 def test_the_speed_chooses_the_exit_and_the_file_names_its_classes(tmp_path):
-    model = next(each for each in map(random_float_model, range(20)) if len(each.stages) > 1)
+    models = (random_float_model(seed, resizing=False) for seed in range(20))
+    model = next(each for each in models if len(each.stages) > 1)
     pixels = random_pixels(model)
     again = round_trip(model, tmp_path, "--speed", "fast")
     assert_close(interpret(again, pixels)[0], interpret(model, pixels, "fast")[0], FLOAT_TOLERANCE)

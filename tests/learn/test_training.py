@@ -46,6 +46,7 @@ def test_few_and_uneven_images_train(tmp_path, capsys, counts, shape):
     printed = capsys.readouterr()
     assert f"{len(counts)} classes, {shape[1]}×{shape[0]} px, float" in printed.out
     assert "broken.png" in printed.err
+    assert "never stops early" in printed.err
 
 
 def test_a_run_stopped_in_every_phase_gives_the_same_file(data, tmp_path, monkeypatch):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from edgesift.model.scores import log_odds
 from edgesift.report.forwarding import Sweep
-from edgesift.report.odds import log_odds
 from edgesift.runtime import Evaluation
 
 
@@ -20,7 +20,7 @@ def test_each_point_of_a_sweep_is_a_cut_through_the_sorted_images(scale):
     labels = random.choice(4, 3000, p=[0.8, 0.1, 0.07, 0.03])
     logits = scale * (random.normal(size=(3000, 4)) + 2 * np.eye(4)[labels])
     odds = log_odds(logits)
-    sweep = Sweep("0123", Evaluation(labels, logits.argmax(axis=1), np.zeros(3000, int), 0))
+    sweep = Sweep("0123", Evaluation(labels, logits.argmax(axis=1), np.zeros(3000, int), None, 0))
     for batch in np.array_split(np.arange(3000), 7):
         sweep.add(labels[batch], odds[batch])
     assert len(sweep.curves()) == 4

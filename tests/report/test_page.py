@@ -97,6 +97,14 @@ def test_every_exit_is_scored_and_auto_uses_the_temperature_of_its_own():
     heights = [float(dot.get("cy").rstrip("%")) for dot in page.all("speed", "circle")]
     assert heights[4] < heights[0] == heights[2] < heights[1]
     assert text(page.all("mistakes", "figcaption")[0]) == "label yes said no 95.3% sure"
+    assert [row[4] for row in page.rows("speed")] == ["75.0%", "", "", "100%", ""]
+    assert [text(title) for title in page.all("stopping", "h3")] == [
+        "Easy images: answered at exit 0",
+        "Hard images: answered at exit 3",
+    ]
+    assert [text(label) for label in page.all("stopping", "g/text")] == ["0", "1", "2", "3", "A"]
+    (thresholds,) = page.all("stopping", "polyline")
+    assert len(thresholds.get("points").split()) == 3
 
 
 def test_no_mistakes_still_leave_an_interval():

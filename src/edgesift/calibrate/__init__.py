@@ -1,20 +1,26 @@
-"""Temperatures, and stop rules with a statistical bound on what they lose."""
+"""Precision, temperatures, and stop rules with a statistical bound on what they lose."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
+from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.goal import Goal
+from edgesift.calibrate.origin import with_origin
 from edgesift.calibrate.precision import Precision, Tuner, precision_of, with_precision
-from edgesift.calibrate.stopping import Outcomes, with_stop_rules
-from edgesift.calibrate.temperature import fit_temperature
+from edgesift.calibrate.recall import scores_for
+from edgesift.calibrate.stopping import PolicyFitter, with_stop_rules
+from edgesift.calibrate.temperature import with_temperatures
+from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledImages, Splits
-from edgesift.model import Array, Model, save_model
-from edgesift.runtime import Classifier, load
-from edgesift.runtime.evaluation import labels_for
+from edgesift.model import Model, save_model
+from edgesift.model.cascade import bare
+from edgesift.runtime import load
 
-__all__ = ["Precision", "calibrate", "finish"]
+__all__ = ["Goal", "Precision", "calibrate", "finish"]
+
+_USUAL = Goal()
 
 
 def finish(
@@ -24,38 +30,33 @@ def finish(
     path: Path,
     tune: Tuner | None = None,
     seconds: float = math.inf,
+    goal: Goal = _USUAL,
+    fit_policies: PolicyFitter | None = None,
+    parents: Sequence[Model] = (),
 ) -> None:
     """Bring a float model to a precision (see `with_precision`), calibrate it and save it."""
-    model = calibrate(
-        with_precision(model, splits, precision, tune, seconds), splits.validation, splits.calibration
-    )
-    save_model(
-        replace(model, seen=splits.fingerprints, notes={**model.notes, "precision": precision_of(model)}),
-        path,
-    )
+    model = with_precision(model, splits, precision, tune, seconds)
+    model = calibrate(model, splits.validation, splits.calibration, goal, fit_policies)
+    save_model(with_origin(model, splits, parents), path)
 
 
-def calibrate(model: Model, validation: LabelledImages, calibration: LabelledImages) -> Model:
-    """Fit temperatures and choose exits on `validation`; set their threshold on `calibration`."""
+def calibrate(
+    model: Model,
+    validation: LabelledImages,
+    calibration: LabelledImages,
+    goal: Goal = _USUAL,
+    fit_policies: PolicyFitter | None = None,
+) -> Model:
+    """Make every choice on `validation`, and set the levels that keep a promise on `calibration`.
+
+    `edgesift.learn.fit_policies` gives the model policies, which it asks if the goal says so.
+    """
+    if goal.stop == "policy" and fit_policies is None:
+        raise EdgesiftError("stopping by policy needs fit_policies, such as edgesift.learn.fit_policies")
+    model = bare(model)
     classifier = load(model)
-    logits, labels = _stage_logits(classifier, validation), labels_for(classifier, validation)
-    stages = (
-        replace(stage, stop=None, temperature=fit_temperature(scores, labels))
-        for stage, scores in zip(model.stages, logits, strict=True)
-    )
-    model = replace(model, stages=tuple(stages))
-    if len(model.stages) == 1:
-        return model
-    held_out = Outcomes.of(model, _stage_logits(classifier, calibration), labels_for(classifier, calibration))
-    return with_stop_rules(model, Outcomes.of(model, logits, labels), held_out)
-
-
-def _stage_logits(classifier: Classifier, images: LabelledImages) -> Array:
-    """(stages, images, classes)."""
-    stages = range(len(classifier.model.stages))
-    logits = np.empty((len(stages), len(images), len(classifier.classes)), np.float32)
-    for index in range(len(images)):
-        logits[:, index] = list(
-            classifier.logits_at(images.pixels(slice(index, index + 1))[0], stages).values()
-        )
-    return logits
+    chosen_on, tested_on = Answers.of(classifier, validation), Answers.of(classifier, calibration)
+    model = with_temperatures(model, chosen_on)
+    model, chosen_on, tested_on = with_stop_rules(model, chosen_on, tested_on, goal, fit_policies)
+    scores = scores_for(model, chosen_on.logits, chosen_on.labels, tested_on.logits, tested_on.labels)
+    return replace(model, scores=scores, notes={**model.notes, "precision": precision_of(model)})

@@ -1,54 +1,151 @@
-"""The stop rules of `--speed auto`: which early exits may answer, and how sure they must be."""
+"""The stop rules of `--speed auto`, and a sentence on what they promise."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from edgesift.calibrate.thresholds import boldest_safe_threshold, first_stops
-from edgesift.model import Array, Model, Threshold, costs
+from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.averaging import after_averaging, with_averaging
+from edgesift.calibrate.choosing import LEAST_SAVING, Choice, Chooser
+from edgesift.calibrate.goal import Goal
+from edgesift.calibrate.ladders import first_stops, policy_ladder, where_stopped
+from edgesift.calibrate.prices import Prices
+from edgesift.calibrate.promise import boldest_safe_rung, images_needed, loss_bound
+from edgesift.model import Array, Model, Policy, PolicyThreshold, Threshold
+from edgesift.model.cascade import bare, with_only
+from edgesift.model.policy import policy_macs
 
-_LEAST_SAVING = 0.05
-"""Less could turn into a loss on other images."""
+NOTE, _WEIGHT_NOTE = "auto", "policies' cost weight"
+"""Keys in a model's notes."""
 
 
-@dataclass(frozen=True, eq=False)
-class Outcomes:
-    """Both arrays are (stages, images)."""
+class Lesson(NamedTuple):
+    """What policies learn from. The arrays go by the stages asked, the last one included."""
 
-    confidences: Array
+    probabilities: Array
     correct: Array
+    costs: Array
+    """Of an image that stops at each, as a share of the last stage's own."""
+    cost_weight: float | None
+    budget: float
+    """On the mean of `costs`. It sets the weight if there is none."""
 
-    @classmethod
-    def of(cls, model: Model, logits: Array, labels: Array) -> Self:
-        confidences = [stage.confidence(scores) for stage, scores in zip(model.stages, logits, strict=True)]
-        return cls(np.stack(confidences), logits.argmax(axis=-1) == labels)
+
+PolicyFitter: TypeAlias = Callable[[Lesson], tuple[list[Policy], float]]
+"""Gives a policy for each early stage, and the weight that cost had."""
 
 
-def with_stop_rules(model: Model, validation: Outcomes, calibration: Outcomes) -> Model:
-    """An exit that is asked costs its head even when it does not answer, so ask only those that save work."""
+def with_stop_rules(
+    model: Model, validation: Answers, calibration: Answers, goal: Goal, fit_policies: PolicyFitter | None
+) -> tuple[Model, Answers, Answers]:
+    """For a bare model with temperatures. It may lose stages or average them, so its answers change too."""
+    prices, testers = Prices.of(model, goal), len(calibration.labels)
+    prices.check_budget(model, goal)
+    model = replace(
+        model, notes={key: text for key, text in model.notes.items() if key not in (NOTE, _WEIGHT_NOTE)}
+    )
+    if len(model.stages) == 1:
+        return model, validation, calibration
+    if goal.is_promise and testers < images_needed(goal):
+        return _noted(model, _too_few(goal, testers)), validation, calibration
 
-    def stopping(early: list[int], outcomes: Outcomes) -> tuple[float, Model]:
-        """The mean multiply-adds with these exits at their boldest safe threshold, and that model."""
-        rows = [*early, len(model.stages) - 1]
-        threshold = boldest_safe_threshold(outcomes.confidences[rows], outcomes.correct[rows])
-        if threshold is None:
-            return costs.macs(model, model.ops_for(rows[-1:])), model
-        stages = (
-            replace(stage, stop=Threshold(threshold) if k in early else None)
-            for k, stage in enumerate(model.stages)
-        )
-        stopped = replace(model, stages=tuple(stages))
-        spent = np.array(list(costs.macs_by_exit(stopped, "auto").values()))
-        return float(spent[first_stops(outcomes.confidences[rows], threshold)].mean()), stopped
-
-    early = list(range(len(model.stages) - 1))
-    while len(early) > 1:
-        fewer = [[index for index in early if index != dropped] for dropped in early]
-        best = min([early, *fewer], key=lambda choice: stopping(choice, validation)[0])
-        if best is early:
-            break
-        early = best
+    chooser = Chooser(model, validation, goal, prices, testers)
+    asked = chooser.worth_asking()
+    kept = chooser.worth_keeping(asked)
+    model, validation, calibration = with_only(model, kept), validation.only(kept), calibration.only(kept)
+    if early := [kept.index(stage) for stage in asked]:
+        stopping = with_averaging(model, [*early, len(kept) - 1], validation) if goal.average else model
+        chosen_on, tested_on = after_averaging(stopping, validation), after_averaging(stopping, calibration)
+        if stopped := _stopping_at(early, stopping, chosen_on, tested_on, goal, prices, fit_policies):
+            return stopped, chosen_on, tested_on
     # Never stopping early loses nothing, so falling back to it keeps the promise.
-    (whole, _), (spent, stopped) = stopping([], calibration), stopping(early, calibration)
-    return stopped if spent <= (1 - _LEAST_SAVING) * whole else model
+    return _noted(model, "never stops early, since no early stage earns its cost"), validation, calibration
+
+
+def _stopping_at(
+    early: list[int],
+    model: Model,
+    validation: Answers,
+    calibration: Answers,
+    goal: Goal,
+    prices: Prices,
+    fit_policies: PolicyFitter | None,
+) -> Model | None:
+    """None if stopping cannot be promised, or would save too little."""
+    rows = [*early, len(model.stages) - 1]
+    chooser = Chooser(model, validation, goal, prices, len(calibration.labels))
+    choice, spent = chooser.thresholds(early), prices.spent(model, rows)
+    rule: type[Threshold | PolicyThreshold] = Threshold
+    sureness = calibration.confidences(model)[early]
+    whole = float(prices.alone(bare(model))[-1])
+    if fit_policies:
+        with_policies = prices.spent(model, rows, policy_macs(len(model.classes)))
+        model = _with_policies(model, validation, choice, goal, with_policies, whole, fit_policies)
+        # A budget may leave no room even for the first policy.
+        if goal.stop == "policy" and (goal.budget == "auto" or goal.budget >= with_policies[0]):
+            scores, spent = validation.policy_scores(model)[early], with_policies
+            ladder = policy_ladder(scores) if goal.cost_weight == "auto" else np.zeros((1, len(early)), "f4")
+            choice, rule = chooser.on_ladder(early, scores, ladder, spent), PolicyThreshold
+            sureness = calibration.policy_scores(model)[early]
+
+    stops = first_stops(sureness, choice.ladder)
+    lost = where_stopped(calibration.lost[rows], stops)
+    if goal.is_promise:
+        rung, bound = boldest_safe_rung(lost, goal), goal.max_loss
+        if rung is None or spent[stops[rung]].mean() > (1 - LEAST_SAVING) * whole:
+            return None
+    else:
+        rung, bound = choice.rung, loss_bound(int(lost[choice.rung].sum()), lost.shape[1], goal.confidence)
+    levels = dict(zip(early, choice.ladder[rung].tolist(), strict=True))
+    stages = (
+        replace(each, stop=rule(levels[k])) if k in levels else each for k, each in enumerate(model.stages)
+    )
+    promise = (
+        f"with {100 * goal.confidence:g}% confidence, at most {_percent(bound)} of images lose a right "
+        "answer by stopping early"
+    )
+    return _noted(replace(model, stages=tuple(stages)), promise)
+
+
+def _with_policies(
+    model: Model,
+    validation: Answers,
+    rival: Choice,
+    goal: Goal,
+    spent: Array,
+    whole: float,
+    fit: PolicyFitter,
+) -> Model:
+    """Unless the goal says what to spend, policies learn to spend as much as the thresholds do."""
+    rows = [*rival.early, len(model.stages) - 1]
+    policies, weight = fit(
+        Lesson(
+            np.stack([model.stages[k].probabilities(validation.logits[k]) for k in rows]),
+            validation.correct[rows],
+            spent / whole,
+            None if goal.cost_weight == "auto" else goal.cost_weight,
+            (rival.mean_cost if goal.budget == "auto" else goal.budget) / whole,
+        )
+    )
+    own = dict(zip(rival.early, policies, strict=True))
+    stages = tuple(replace(stage, policy=own.get(k)) for k, stage in enumerate(model.stages))
+    return replace(model, stages=stages, notes={**model.notes, _WEIGHT_NOTE: round(weight, 4)})
+
+
+def _too_few(goal: Goal, images: int) -> str:
+    possible = loss_bound(0, images, goal.confidence)
+    return (
+        f"never stops early: to promise with {100 * goal.confidence:g}% confidence that at most "
+        f"{_percent(goal.max_loss)} of images lose a right answer takes {images_needed(goal):,} calibration "
+        f"images, and there are {images:,}"
+    ) + (f"; they could promise {_percent(possible)} at best" if possible <= 0.5 else "")
+
+
+def _percent(bound: float) -> str:
+    return f"{np.ceil(round(bound * 1e4, 6)) / 100:g}%"
+
+
+def _noted(model: Model, sentence: str) -> Model:
+    return replace(model, notes={**model.notes, NOTE: sentence})

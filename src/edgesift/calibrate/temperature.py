@@ -1,10 +1,21 @@
 """Temperature scaling: the one divisor of the logits that makes confidences match accuracy."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from edgesift.model import Array
+from edgesift.calibrate.answers import Answers
+from edgesift.model import Array, Model
 
 _COLDEST, _HOTTEST = 0.05, 20.0
+
+
+def with_temperatures(model: Model, answers: Answers) -> Model:
+    stages = (
+        replace(stage, temperature=fit_temperature(logits, answers.labels))
+        for stage, logits in zip(model.stages, answers.logits, strict=True)
+    )
+    return replace(model, stages=tuple(stages))
 
 
 def fit_temperature(logits: Array, labels: Array) -> float:
@@ -26,3 +37,8 @@ def fit_temperature(logits: Array, labels: Array) -> float:
         else:
             high = middle
     return float(high)
+
+
+def cross_entropy(logits: Array, labels: Array) -> float:
+    logits = logits - logits.max(axis=1, keepdims=True)
+    return float(np.mean(np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(labels)), labels]))

@@ -8,6 +8,7 @@ from edgesift.errors import EdgesiftError
 COMMANDS = (
     "demo",
     "train",
+    "cascade",
     "convert",
     "predict",
     "eval",
@@ -18,6 +19,7 @@ COMMANDS = (
     "serve",
     "send",
     "receive",
+    "token",
 )
 EXTRAS = {
     "torch": "train",

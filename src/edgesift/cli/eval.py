@@ -1,48 +1,149 @@
 """edgesift eval"""
 
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
 from edgesift.cli.options import AsJson, DataPath, ModelPath, SpeedOption
-from edgesift.cli.output import print_json, print_table
+from edgesift.cli.output import print_json, print_table, printable
 from edgesift.cli.unseen import unseen_images
 
+if TYPE_CHECKING:
+    from edgesift.images import LabelledImages
+    from edgesift.model import Speed
+    from edgesift.runtime import Classifier, Evaluation
 
-def command(model: ModelPath, data: DataPath, speed: SpeedOption = "auto", as_json: AsJson = False) -> None:
+_EXAMPLES, _COSTS_COMPARED = 3, 8
+_IMAGES_TO_TIME, _SECONDS_TO_TIME = 8, 0.05
+
+
+def command(
+    model: ModelPath,
+    data: DataPath,
+    speed: SpeedOption = "auto",
+    with_frontier: Annotated[
+        bool,
+        typer.Option("--frontier", help="Also compare thresholds, policies and single networks by cost."),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Measure accuracy on images that the model has not seen: in all, by class and by exit."""
     from edgesift.runtime import evaluate, load
+    from edgesift.runtime.difficulty import easiest_and_hardest
 
     classifier = load(model)
     unseen = unseen_images(classifier.model, data)
     result = evaluate(classifier, unseen.images, speed)
-    by_class = {
-        classifier.classes[label]: score for label, score in result.accuracy_by(result.labels).items()
+    easy, hard = easiest_and_hardest(result, _EXAMPLES)
+    facts: dict[str, Any] = {
+        "images": result.images,
+        "accuracy": result.accuracy,
+        "mean_macs": result.mean_macs,
+        "speed": speed,
+        "promise": classifier.model.notes.get("auto") if speed == "auto" else None,
+        "already_seen": unseen.already_seen,
+        "skipped": unseen.skipped,
+        "classes": {
+            classifier.classes[label]: {"images": count, "accuracy": accuracy}
+            for label, (count, accuracy) in result.accuracy_by(result.labels).items()
+        },
+        "exits": _exits(classifier, unseen.images, result, speed),
+        "easy": [unseen.images.name(index) for index in easy],
+        "hard": [unseen.images.name(index) for index in hard],
     }
-    by_exit = result.accuracy_by(result.exits)
-    if as_json:
-        print_json(
-            {
-                "images": result.images,
-                "accuracy": result.accuracy,
-                "mean_macs": result.mean_macs,
-                "speed": speed,
-                "already_seen": unseen.already_seen,
-                "skipped": unseen.skipped,
-                "classes": {
-                    name: {"images": count, "accuracy": accuracy}
-                    for name, (count, accuracy) in by_class.items()
-                },
-                "exits": [
-                    {"exit": index, "images": count, "accuracy": accuracy}
-                    for index, (count, accuracy) in by_exit.items()
-                ],
-            }
-        )
-        return
+    if with_frontier and len(classifier.model.stages) > 1:
+        facts["frontier"] = _frontier(classifier, unseen.images)
+    (print_json if as_json else _describe)(facts)
+
+
+def _exits(
+    classifier: "Classifier", images: "LabelledImages", result: "Evaluation", speed: "Speed"
+) -> list[dict[str, Any]]:
+    from edgesift.model import costs
+    from edgesift.runtime import latency_us
+
+    macs = costs.macs_by_exit(classifier.model, speed)
+    return [
+        {
+            "exit": index,
+            "images": count,
+            "share": count / result.images,
+            "accuracy": accuracy,
+            "macs": macs[index],
+            "latency_us": latency_us(
+                classifier,
+                images.subset(result.exits == index).pixels(slice(_IMAGES_TO_TIME)),
+                speed,
+                _SECONDS_TO_TIME,
+            ),
+        }
+        for index, (count, accuracy) in result.accuracy_by(result.exits).items()
+    ]
+
+
+def _frontier(classifier: "Classifier", images: "LabelledImages") -> dict[str, list[dict[str, float]]]:
+    from edgesift.calibrate.frontier import frontier
+
+    return {
+        name: [
+            {"mean_macs": 1e6 * cost, "accuracy": accuracy}
+            for cost, accuracy in zip(curve.million_macs.tolist(), curve.accuracies.tolist(), strict=True)
+        ]
+        for name, curve in vars(frontier(classifier, images)).items()
+        if curve
+    }
+
+
+def _describe(facts: dict[str, Any]) -> None:
     print(
-        f"{result.accuracy:.2%} of {result.images:,} images at speed {speed}, "
-        f"with {result.mean_macs / 1e6:.2f} million MACs on average"
+        f"{facts['accuracy']:.2%} of {facts['images']:,} images at speed {facts['speed']}, "
+        f"with {facts['mean_macs'] / 1e6:.2f} million MACs on average"
     )
-    for title, scores in (("class", by_class), ("exit", by_exit)):
+    if facts["promise"]:
+        print(printable(f"auto: {facts['promise']}"))
+    print()
+    print_table(
+        ("class", "images", "accuracy"),
+        [(name, f"{row['images']:,}", f"{row['accuracy']:.1%}") for name, row in facts["classes"].items()],
+    )
+    print()
+    formats = {
+        "exit": "",
+        "images": ",",
+        "share": ".1%",
+        "accuracy": ".1%",
+        "macs": ",",
+        "latency_us": ",.1f",
+    }
+    print_table(
+        ("exit", "images", "share", "accuracy", "MACs", "µs"),
+        [[format(row[key], spec) for key, spec in formats.items()] for row in facts["exits"]],
+    )
+    print()
+    for kind in ("easy", "hard"):
+        for name in facts[kind]:
+            print(printable(f"{kind}: {name}"))
+    if "frontier" in facts:
         print()
-        print_table(
-            (title, "images", "accuracy"),
-            [(str(key), f"{count:,}", f"{accuracy:.1%}") for key, (count, accuracy) in scores.items()],
-        )
+        _compare(facts["frontier"])
+
+
+def _compare(curves: dict[str, list[dict[str, float]]]) -> None:
+    """Each way's accuracy at its dearest point within a cost."""
+    costs = [point["mean_macs"] for points in curves.values() for point in points]
+    low, high = max(1, min(costs)), max(costs)
+    steps = {round(low * (high / low) ** (step / _COSTS_COMPARED)) for step in range(1, _COSTS_COMPARED)}
+
+    def within(points: list[dict[str, float]], cost: float) -> str:
+        cheap = [
+            (point["mean_macs"], point["accuracy"]) for point in points if point["mean_macs"] <= cost + 1
+        ]
+        return f"{max(cheap)[1]:.1%}" if cheap else ""
+
+    print_table(
+        ("million MACs", *curves),
+        [
+            (f"{cost / 1e6:.2f}", *(within(points, cost) for points in curves.values()))
+            for cost in sorted({*steps, *(point["mean_macs"] for point in curves["alone"])})
+        ],
+    )

@@ -30,11 +30,8 @@ def command(model: ModelPath, as_json: AsJson = False) -> None:
     for key, value in facts["notes"].items():
         print(printable(f"{key}: {value}"))
     for index, stage in enumerate(facts["stages"]):
-        stop = (
-            f"; auto stops at a confidence of {stage['threshold']:.3f}"
-            if stage["threshold"] is not None
-            else ""
-        )
+        measure = "policy score" if stage["stop"] == "policy" else "confidence"
+        stop = f"; auto stops at a {measure} of {stage['threshold']:.3f}" if stage["stop"] else ""
         print(f"\nexit {index}: {stage['macs'] / 1e6:.2f} million MACs from the image{stop}")
         rows = [
             (
@@ -77,7 +74,8 @@ def _facts(schedule: "Schedule") -> dict[str, Any]:
             {
                 "macs": costs.macs(model, model.ops_for([index])),
                 "temperature": stage.temperature,
-                "threshold": stage.stop.confidence if stage.stop else None,
+                "stop": stage.stop.kind if stage.stop else None,
+                "threshold": stage.stop.level if stage.stop else None,
                 "layers": [layer(op) for op in stage.ops],
             }
             for index, stage in enumerate(model.stages)

@@ -14,6 +14,13 @@ DataPath = Annotated[
         show_default=False,
     ),
 ]
+OutputModel = Annotated[
+    Path, typer.Option("--output", "-o", metavar="MODEL", help="The .sift file to write.")
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, such as max_loss=0.02."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SpeedOption = Annotated[
     Literal["auto", "fast", "medium", "slow"],

@@ -1,17 +1,13 @@
 """edgesift train"""
 
 import time
-from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from edgesift.cli.options import AsJson, DataPath
-from edgesift.cli.output import print_json, print_table, printable, tell
-
-if TYPE_CHECKING:
-    from edgesift.learn import Trained
+from edgesift.cli.options import AsJson, Changes, DataPath, OutputModel
+from edgesift.cli.output import tell
+from edgesift.cli.trained import print_trained
 
 
 def _print_recipe(name: str | None) -> None:
@@ -24,11 +20,9 @@ def _print_recipe(name: str | None) -> None:
 
 def command(
     data: DataPath,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The .sift file to write.")],
+    output: OutputModel,
     recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="The training settings.")] = "default",
-    changes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting of the recipe.")
-    ] = None,
+    changes: Changes = None,
     minutes: Annotated[
         float | None, typer.Option(help="The time for the whole command. By default it suits the data.")
     ] = None,
@@ -55,38 +49,4 @@ def command(
     except KeyboardInterrupt:
         tell("stopped; the same command resumes")
         raise
-    if as_json:
-        print_json(_summary(trained, output))
-    else:
-        _describe(trained, output)
-
-
-def _summary(trained: "Trained", output: Path) -> dict[str, object]:
-    model, splits = trained.model, trained.splits
-    return {
-        "model": str(output),
-        "classes": model.classes,
-        "input_shape": model.preprocessing.shape,
-        "images": {
-            name: len(getattr(splits, name)) for name in ("train", "validation", "calibration", "test")
-        },
-        "skipped": splits.skipped,
-        "notes": model.notes,
-        "speeds": {speed: asdict(score) for speed, score in trained.scores.items()},
-        "seconds": round(trained.seconds, 1),
-    }
-
-
-def _describe(trained: "Trained", output: Path) -> None:
-    model, splits = trained.model, trained.splits
-    print(
-        f"{printable(str(output))}: {len(model.classes)} classes, "
-        f"{model.preprocessing.width}×{model.preprocessing.height} px, {model.notes['precision']}, "
-        f"{output.stat().st_size / 1000:,.0f} kB, made in {trained.seconds:,.0f} s\n"
-    )
-    rows = [
-        (speed, f"{score.validation:.1%}", f"{score.test:.1%}", f"{score.mean_macs / 1e6:.2f}")
-        for speed, score in trained.scores.items()
-    ]
-    counts = ("images", f"{len(splits.validation):,}", f"{len(splits.test):,}", "")
-    print_table(("speed", "validation", "test", "million MACs"), [*rows, counts])
+    print_trained(trained, output, as_json)

@@ -14,7 +14,7 @@ from edgesift.compiler.taps import DenseTaps, DepthwiseTaps
 from edgesift.compiler.targets import Target
 from edgesift.compiler.tiling import choose_tiling
 from edgesift.compiler.winograd import WinogradPlan
-from edgesift.model import IMAGE, Array, Conv, Model
+from edgesift.model import Array, Conv, Model
 from edgesift.model.runs import WORD_BYTES
 
 
@@ -35,7 +35,7 @@ class DirectPlan:
         self._channels = round_up(len(op.weights), target.lanes)
         self._depthwise = op.is_depthwise and (op.is_float or op.reach().max() < DepthwiseTaps.EXACT_BELOW)
         # The image's few channels lie packed, so a whole row of taps is read as one span.
-        self._whole_rows = op.inputs[0] == IMAGE and not self._depthwise
+        self._whole_rows = model.tensors[op.inputs[0]].is_picture and not self._depthwise
         if self._depthwise:
             cycles = partial(
                 DepthwiseTaps.cycles, width=op.window.size[1], stride=op.stride[1], target=target

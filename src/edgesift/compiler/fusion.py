@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgesift.model import Concat, Conv, Elementwise, MaxPool, Model, Op, Relu, Stage
+from edgesift.model import Concat, Conv, Elementwise, MaxPool, Model, Op, Relu, Resize, Stage
 
 _MOST_POOLED_PIXELS = 4
 _LONGEST_CHAIN = 8
@@ -41,6 +41,8 @@ def fuse(model: Model, stage: Stage) -> list[Chain]:
     chains: list[Chain] = []
     open_ended: dict[str, Chain] = {}
     for op in stage.ops:
+        if isinstance(op, Resize):
+            continue  # Made for its readers, like the copy of the image.
         if isinstance(op, Concat):
             parts = op.parts([model.tensors[name] for name in op.inputs])
             chains += [Chain((part,), range(first, first + len(part.gain))) for first, part in parts.items()]

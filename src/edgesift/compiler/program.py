@@ -15,10 +15,10 @@ from llvmlite import ir
 from edgesift.compiler.code import F32, I32, POINTER, VOID, Code, Value
 from edgesift.compiler.copies import ImageKernel
 from edgesift.compiler.layout import Constants
+from edgesift.compiler.resize import ResizeKernel
 from edgesift.compiler.schedule import Call, Kernel, Schedule
-from edgesift.compiler.stop import confidence
+from edgesift.compiler.stop import StopRules
 from edgesift.model import Array, Model
-from edgesift.model.stage import EXP_TABLE
 
 _FIRST, _LAST, _WANTED, _THRESHOLDS = 0, 4, 8, 12
 
@@ -30,7 +30,7 @@ def make_plan(model: Model, exits: Sequence[int], stop_early: bool, stages: rang
     """
     stages = stages or range(max(exits) + 1)
     thresholds = [
-        stage.stop.confidence if stage.stop and stop_early and index in exits else np.inf
+        stage.stop.level if stage.stop and stop_early and index in exits else np.inf
         for index, stage in enumerate(model.stages)
     ]
     head = np.array([stages[0], stages[-1], sum(1 << index for index in set(exits))], np.int32)
@@ -52,12 +52,12 @@ def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lam
     first, last, wanted = (code.load(I32, code.at(plan, field)) for field in (_FIRST, _LAST, _WANTED))
     functions: dict[Kernel, Any] = {}
     model = schedule.model
-    table = weights.add(EXP_TABLE.astype(np.int32)) if len(model.stages) > 1 else 0
+    rules = StopRules(code, constants, weights, len(model.classes))
 
     def emit(call: Call) -> None:
         arguments = [code.at(constants, weights.add(np.frombuffer(call.constants.data, np.uint8)))]
         arguments += [code.at(scratch, address) for address in schedule.addresses(call)]
-        arguments += [image] if isinstance(call.kernel, ImageKernel) else []
+        arguments += [image] if isinstance(call.kernel, ImageKernel | ResizeKernel) else []
         if call.kernel not in functions:
             functions[call.kernel] = _function(module, f"kernel{len(functions)}", call.kernel, len(arguments))
         with code.ir.if_then(code.ir.icmp_unsigned("!=", code.ir.and_(wanted, I32(call.needed_by)), I32(0))):
@@ -77,9 +77,8 @@ def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lam
             if stage is not model.stages[-1]:
                 return_if(code.ir.icmp_signed("==", last, I32(index)), index)
                 threshold = code.load(F32, code.at(plan, _THRESHOLDS + 4 * index))
-                with code.ir.if_then(code.ir.fcmp_ordered("<=", threshold, F32(1))):
-                    logits = code.at(scratch, schedule.logits_address(index))
-                    sure = confidence(code, stage, logits, len(model.classes), code.at(constants, table))
+                with code.ir.if_then(code.ir.fcmp_ordered("<", threshold, F32(np.inf))):
+                    sure = rules.sureness(stage, code.at(scratch, schedule.logits_address(index)))
                     return_if(code.ir.fcmp_ordered(">=", sure, threshold), index)
     code.ir.ret(I32(len(model.stages) - 1))
     return Program(module, code.function, weights.data)

@@ -16,10 +16,11 @@ from edgesift.compiler.fusion import Chain, fuse
 from edgesift.compiler.layout import ALIGNMENT, Constants, Layout, padded, round_up
 from edgesift.compiler.memory import plan_memory
 from edgesift.compiler.nest import ConvKernel
+from edgesift.compiler.resize import ResizeKernel
 from edgesift.compiler.sweep import SweepKernel, sweep_kernel
 from edgesift.compiler.targets import Target
 from edgesift.compiler.winograd import WinogradKernel, WinogradPlan
-from edgesift.model import IMAGE, Conv, Model
+from edgesift.model import Conv, Model, Resize
 from edgesift.model.tensor import require
 
 MAX_SCRATCH_BYTES = 2**31
@@ -32,7 +33,7 @@ class Kernel(Protocol):
 
 
 class Buffer(NamedTuple):
-    """A tensor in scratch memory. The image gets a copy for each centre that pads it."""
+    """A tensor in scratch memory. A picture gets a copy for each centre that pads it."""
 
     tensor: str
     centre: tuple[int, ...] | None = None
@@ -45,7 +46,7 @@ class Call:
     kernel: Kernel
     constants: Constants
     buffers: tuple[Buffer, ...]
-    """The output and then the inputs. An ImageKernel's input is the caller's array."""
+    """The output and then the inputs. A kernel that writes a picture reads the caller's array."""
     stage: int
     needed_by: int
     """A bit for each stage whose logits depend on this call."""
@@ -73,7 +74,7 @@ class Schedule:
         work = list(_plan_work(model, target))
         self._layouts = _lay_out(model, work, target.lanes)
         for item in work:
-            self._copy_image(item, work)
+            self._copy_pictures(item, work)
             self._add_chain(item)
         self._place_buffers()
 
@@ -87,20 +88,18 @@ class Schedule:
         buffer = Buffer(self.model.stages[stage].logits)
         return self._offsets[buffer] + self._layouts[buffer].origin
 
-    def _copy_image(self, item: _Work, work: list[_Work]) -> None:
+    def _copy_pictures(self, item: _Work, work: list[_Work]) -> None:
+        model = self.model
         for buffer in item.inputs:
-            if buffer.tensor == IMAGE and not any(call.buffers[0] == buffer for call in self.calls):
+            if model.tensors[buffer.tensor].is_picture and all(c.buffers[0] != buffer for c in self.calls):
                 needed_by = reduce(or_, (reader.needed_by for reader in work if buffer in reader.inputs))
-                self._add_writer(
-                    Call(
-                        item.chain.head.name,
-                        ImageKernel(self._layouts[buffer]),
-                        Constants(),
-                        (buffer,),
-                        item.stage,
-                        needed_by,
-                    )
-                )
+                layer, layout, constants = item.chain.head.name, self._layouts[buffer], Constants()
+                kernel: Kernel = ImageKernel(layout)
+                for op in model.ops:
+                    if isinstance(op, Resize) and op.name == buffer.tensor:
+                        layer, self.labels[op.name] = op.name, "area means"
+                        kernel = ResizeKernel.of(op, model.preprocessing.shape, layout, constants)
+                self._add_writer(Call(layer, kernel, constants, (buffer,), item.stage, needed_by))
 
     def _add_chain(self, item: _Work) -> None:
         chain, constants = item.chain, Constants()
@@ -183,10 +182,9 @@ def _lay_out(model: Model, work: list[_Work], lanes: int) -> dict[Buffer, Layout
     layouts: dict[Buffer, Layout] = {}
     for item in work:
         for buffer in item.inputs:
-            if buffer.tensor == IMAGE:
-                layouts.setdefault(
-                    buffer, Layout(model.preprocessing.shape, False, model.preprocessing.channels)
-                )
+            tensor = model.tensors[buffer.tensor]
+            if tensor.is_picture:
+                layouts.setdefault(buffer, Layout(tensor.shape, False, tensor.shape[2]))
         if item.plan:
             source = layouts[item.inputs[0]]
             top, left, bottom, right = map(max, source.halo, item.plan.halo)

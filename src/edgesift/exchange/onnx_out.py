@@ -14,6 +14,7 @@ from edgesift.model import (
     Affine,
     Array,
     AveragePool,
+    Blend,
     Concat,
     Conv,
     Elementwise,
@@ -23,6 +24,7 @@ from edgesift.model import (
     Op,
     Pool,
     Relu,
+    Resize,
     Shape,
     Window,
 )
@@ -74,7 +76,7 @@ class _Graph:
 
     def add(self, op: Op) -> None:
         value = self._compute(op)
-        if self._quantized and not op.encoding.is_float:
+        if self._quantized and not (op.encoding.is_float or isinstance(op, Resize)):
             scales, zero = (
                 self._by_channel(op, each) for each in (op.encoding.scales, op.encoding.zero_points)
             )
@@ -96,6 +98,13 @@ class _Graph:
                 return self._conv(op, inputs[0], dense)
             case Add():
                 return self._node("Add", *inputs)
+            case Blend():
+                parts = zip(inputs, op.weights, strict=True)
+                return self._node("Add", *(self._node("Mul", x, np.float32(weight)) for x, weight in parts))
+            case Resize():
+                down, across = (op.overlaps(source.shape, axis).astype(np.float32) for axis in (0, 1))
+                sums = self._node("MatMul", down, self._node("MatMul", inputs[0], across.T))
+                return self._node("Round", self._node("Mul", sums, op.share(source.shape)))
             case Multiply():
                 return self._node("Mul", *inputs)
             case Concat():

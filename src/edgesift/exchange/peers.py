@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from edgesift.exchange.onnx_out import to_onnx
-from edgesift.model import Array, Model
+from edgesift.model import IMAGE, Array, Model
 from edgesift.runtime.timing import Workload
 
 # All three report usage to their makers unless told otherwise before they are imported.
@@ -38,7 +38,11 @@ def peer_workloads(model: Model, pixels: Array) -> dict[str, Workload]:
     network = onnx.shape_inference.infer_shapes(
         to_onnx(model, len(model.stages) - 1, quantized=False, batch=1)
     )
-    start = next((node.input[0] for node in network.graph.node if node.op_type in ("Conv", "Gemm")), "pixels")
+    nodes = network.graph.node
+    start = next((node.input[0] for node in nodes if node.op_type in ("Conv", "Gemm")), "pixels")
+    if sum(IMAGE in op.inputs for op in model.ops_for([len(model.stages) - 1])) > 1:
+        # The members of a cascade each normalise the image in their own way.
+        start = next(node.output[0] for node in nodes if node.op_type == "Cast")
     extractor = onnx.utils.Extractor(network)
     prepare: Any = ReferenceEvaluator(extractor.extract_model(["pixels"], [start]))
     inputs = np.ascontiguousarray(

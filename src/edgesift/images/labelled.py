@@ -42,6 +42,7 @@ class LabelledImages:
     fingerprints: NDArray[np.uint8]
     _store: Pixels
     _rows: Integers
+    _names: Sequence[str] | None = None
 
     @classmethod
     def from_arrays(cls, pixels: Pixels, labels: ArrayLike, classes: Sequence[str]) -> Self:
@@ -62,6 +63,11 @@ class LabelledImages:
     def pixels(self, which: Selection) -> Pixels:
         """A new uint8 (n, H, W, C) array of the chosen images."""
         return self._store[self._rows[which]]
+
+    def name(self, index: int) -> str:
+        """An image's file or record, or else its row in the array that it came from."""
+        row = int(self._rows[index])
+        return f"image {row}" if self._names is None else self._names[row]
 
     def subset(self, which: Selection) -> Self:
         return replace(

@@ -32,7 +32,8 @@ class DecodedSet:
         numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([numbers[example.label] for example in examples], np.int64)
         self._rows = np.arange(len(examples))
-        self._all = LabelledImages(classes, labels, decoded.fingerprints, decoded.pixels, self._rows)
+        names = [example.name for example in examples]
+        self._all = LabelledImages(classes, labels, decoded.fingerprints, decoded.pixels, self._rows, names)
         self._thumbnails = decoded.thumbnails
         self._parts = np.array([example.part for example in examples], np.int64)
         self._keys = as_numbers(decoded.fingerprints)

@@ -22,6 +22,8 @@ class Batch:
     labels: Tensor
     rows: Tensor
     """Each image's place in the set, for losses that keep something for every image."""
+    pixels: Array | None = None
+    """uint8 (N, H, W, C): the images as shifted and mirrored, but not warped or scaled."""
 
 
 class Batches:
@@ -75,9 +77,8 @@ class Batches:
             flipped = (self._starts_mirrored[chosen] + epoch) % 2 == 1
             pixels[flipped] = pixels[flipped, :, ::-1]
         images = warped(self.inputs(pixels), self.warp, random) if self.warp else self.inputs(pixels)
-        return Batch(
-            images, torch.tensor(self.images.labels[chosen], device=self.device), torch.tensor(chosen)
-        )
+        labels = torch.tensor(self.images.labels[chosen], device=self.device)
+        return Batch(images, labels, torch.tensor(chosen), pixels)
 
     def inputs(self, pixels: Array) -> Tensor:
         """uint8 pixels (N, H, W, C) as the network takes them, with no augmentation."""

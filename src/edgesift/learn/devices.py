@@ -1,12 +1,18 @@
 """Where training runs, and in which number format."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
 import torch
 from torch import nn
+
+from edgesift.learn.winograd import WinogradConvolutions
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def best_device() -> torch.device:
@@ -20,8 +26,19 @@ def place(module: nn.Module, device: torch.device) -> None:
     module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and _cpu_has_bf16())
+def fast_arithmetic(device: torch.device) -> AbstractContextManager[object]:
+    """The quickest way to a forward pass that is exact enough for training."""
+    if device.type != "cpu":
+        return nullcontext()
+    return torch.autocast("cpu", torch.bfloat16) if _cpu_has_bf16() else WinogradConvolutions()
+
+
+def keep_freed_memory() -> None:
+    """For the rest of the process. glibc would hand large blocks back, for every step to fault in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 @contextmanager

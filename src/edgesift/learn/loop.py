@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from edgesift.errors import EdgesiftError
 from edgesift.learn.batches import Batch, Batches
-from edgesift.learn.devices import autocast, place
+from edgesift.learn.devices import fast_arithmetic, place
 from edgesift.learn.optimizers import default_optimizers
 
 Loss: TypeAlias = Callable[[Any, Batch], Tensor]
@@ -104,7 +104,7 @@ def _step(run: Run, loss: Loss, callbacks: Sequence[Callback], warm_up: float) -
     for callback in callbacks:
         callback.before_step(run)
     batch = run.batches.at(run.step)
-    with autocast(run.batches.device):
+    with fast_arithmetic(run.batches.device):
         value = loss(run.module(batch.images), batch)
     run.loss = value.item()
     if not math.isfinite(run.loss):

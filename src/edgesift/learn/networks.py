@@ -86,3 +86,7 @@ def block_costs(network: nn.Sequential, shape: Shape) -> list[tuple[int, Shape]]
     for hook in hooks:
         hook.remove()
     return list(zip(macs, shapes, strict=True))
+
+
+def total_macs(network: nn.Sequential, shape: Shape) -> int:
+    return sum(macs for macs, _ in block_costs(network, shape))

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from edgesift.learn.devices import autocast, place
-from edgesift.learn.networks import block_costs, small_network
+from edgesift.learn.architectures import DEEP, SCRATCH, architecture, is_architecture
+from edgesift.learn.devices import fast_arithmetic, place
+from edgesift.learn.networks import small_network, total_macs
 from edgesift.learn.pretrained import STUDENT, TEACHER
 from edgesift.learn.recipe import MAX_SIZE, Recipe
 from edgesift.model import Shape
@@ -31,7 +32,7 @@ class Plan:
     width: int
     """Of a student trained from nothing."""
     teacher: str
-    """A timm network's name, TWIN or nothing."""
+    """A network's name, a .sift file, TWIN or nothing."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,14 @@ def choose_style(recipe: Recipe, pretrained: bool) -> Style:
 def pretrained_name(recipe: Recipe, typical: Shape) -> str:
     """The timm network to start from, or nothing. They learned on photos, and are no use on icons."""
     if recipe.student != "auto":
-        return "" if recipe.student == "scratch" else recipe.student
+        return "" if is_architecture(recipe.student) else recipe.student
     area = min(typical[0] * typical[1], math.inf if recipe.size == "auto" else recipe.size**2)
     return STUDENT if recipe.weights or (area > _SCRATCH_AREA and recipe.width == "auto") else ""
+
+
+def student_name(recipe: Recipe) -> str:
+    """Of a student that trains from nothing."""
+    return SCRATCH if recipe.student == "auto" else recipe.student
 
 
 def choose_preprocessing(typical: Shape, recipe: Recipe) -> Preprocessing:
@@ -96,7 +102,7 @@ def make_plan(
     `student` is the pretrained one, if there is one.
     """
     width = 0 if student else _width(recipe, shape, classes, images, work)
-    macs = _macs(student or small_network(shape, classes, width), shape)
+    macs = total_macs(student or architecture(student_name(recipe), shape, classes, width), shape)
     epochs = None if work is None else work / (macs * images)
     teacher = recipe.teacher
     if teacher == "auto":
@@ -111,10 +117,12 @@ def _width(recipe: Recipe, shape: Shape, classes: int, images: int, work: float 
     """More data supports a wider network. More time is best shared evenly between its size and its epochs."""
 
     def macs(width: int) -> int:
-        return _macs(small_network(shape, classes, width), shape)
+        return total_macs(architecture(student_name(recipe), shape, classes, width), shape)
 
     if recipe.width != "auto":
         return recipe.width
+    if student_name(recipe) not in (SCRATCH, DEEP):
+        return _WIDTHS[3]  # It has a width of its own, so this one only sizes a twin.
     widest = max(_WIDTHS[0], 160 * (images / 40_000) ** 0.25)
     affordable = math.inf if work is None else max(5 * math.sqrt(work), 2 * macs(_WIDTHS[0]))
     return max(width for width in _WIDTHS if width <= widest and macs(width) <= affordable)
@@ -123,20 +131,16 @@ def _width(recipe: Recipe, shape: Shape, classes: int, images: int, work: float 
 def training_speed(shape: Shape, classes: int, device: torch.device) -> float:
     """The multiply-adds of a forward pass that this machine trains through in a second."""
     network = small_network(shape, classes, 96)
-    macs = _macs(network, shape)
+    macs = total_macs(network, shape)
     count = max(2, min(128, 400_000_000 // macs))
     place(network, device)
     images = torch.randn(count, *shape, device=device).permute(0, 3, 1, 2)
     seconds = []
     for _ in range(4):
         start = time.monotonic()
-        with autocast(device):
+        with fast_arithmetic(device):
             network(images).sum().backward()
         next(network.parameters()).sum().item()  # Waits for a GPU.
         seconds.append(time.monotonic() - start)
     warm = seconds[1:]
     return macs * count * len(warm) / sum(warm)
-
-
-def _macs(network: nn.Sequential, shape: Shape) -> int:
-    return sum(macs for macs, _ in block_costs(network, shape))

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledImages
-from edgesift.learn.devices import autocast, evaluating, place
+from edgesift.learn.devices import evaluating, fast_arithmetic, place
 from edgesift.model import Shape
 
 # Both are under the Apache-2.0 licence.
@@ -72,7 +72,7 @@ class Teacher:
             inputs = functional.interpolate(
                 ((pixels / 255 - mean) / std).permute(0, 3, 1, 2), self._size, mode="bilinear"
             )
-            with torch.no_grad(), autocast(self._device):
+            with torch.no_grad(), fast_arithmetic(self._device):
                 parts.append(self._describe(inputs).half().cpu())
             progress(min(1, (start + _TEACHER_BATCH) / len(images)))
         features = torch.cat(parts)

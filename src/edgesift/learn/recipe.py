@@ -3,10 +3,11 @@
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
+from edgesift.calibrate import Goal
 from edgesift.errors import EdgesiftError
 
 MAX_SIZE = 512
@@ -15,12 +16,11 @@ _MAX_FILE_BYTES = 2**20
 
 Auto: TypeAlias = Literal["auto"]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+_Settings = TypeVar("_Settings", bound=Goal)
 
 
-class Recipe(BaseModel):
+class Recipe(Goal):
     """recipes/default.toml holds the defaults and says what each setting means."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     size: Annotated[int, Field(ge=1, le=MAX_SIZE)] | Auto
     fit: Literal["stretch", "crop"]
@@ -28,6 +28,10 @@ class Recipe(BaseModel):
     weights: str
     width: Annotated[int, Field(ge=16, le=1024)] | Auto
     exits: Annotated[list[Share], Field(max_length=5)] | Auto
+    exit_epochs: Annotated[float, Field(gt=0, le=10)]
+    members: Annotated[list[str], Field(max_length=10)]
+    together: Annotated[float, Field(ge=0, le=10)]
+    gradient: Literal["sampled", "exact"]
     teacher: bool | str
     teacher_weights: str
     temperature: Annotated[float, Field(ge=0.1, le=100)]
@@ -50,15 +54,25 @@ def load_recipe(source: str | Path = "default", changes: Iterable[str] = ()) -> 
         settings = tomllib.loads(recipe_text("default")) | tomllib.loads(recipe_text(source))
     except tomllib.TOMLDecodeError as error:
         raise EdgesiftError(f"the recipe {source} is not valid TOML: {error}") from None
-    settings.update(map(_parse_change, changes))
+    return _validated(Recipe, settings | dict(map(_parse_change, changes)))
+
+
+def load_goal(changes: Iterable[str] = ()) -> Goal:
+    """Only the keys that say when to stop early."""
+    return _validated(Goal, dict(map(_parse_change, changes)))
+
+
+def _validated(kind: type[_Settings], settings: dict[str, Any]) -> _Settings:
     try:
-        return Recipe.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         problem = error.errors()[0]
+        if not problem["loc"]:
+            raise EdgesiftError(str(problem["ctx"]["error"])) from None
         key = problem["loc"][0]
         if problem["type"] == "extra_forbidden":
             raise EdgesiftError(
-                f"unknown recipe key {key!r}: the keys are {', '.join(Recipe.model_fields)}"
+                f"unknown recipe key {key!r}: the keys are {', '.join(kind.model_fields)}"
             ) from None
         raise EdgesiftError(f"recipe key {key!r}: {problem['msg']}, not {problem['input']!r}") from None
 

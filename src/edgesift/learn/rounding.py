@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgesift.learn.augmentation import shrunk
 from edgesift.learn.batches import Batch, Batches
 from edgesift.learn.devices import evaluating
 from edgesift.learn.loop import Callback, Epochs, Seconds, fit
 from edgesift.learn.losses import divergence
-from edgesift.model import IMAGE, AveragePool, Concat, Conv, MaxPool, Model, Op, Window
+from edgesift.model import IMAGE, AveragePool, Concat, Conv, MaxPool, Model, Op, Resize, Window
 
 _RATE = 0.01
 """In steps of an int8 weight."""
@@ -70,6 +71,8 @@ class Simulation(nn.Module):
             case AveragePool():
                 sums = _windows(inputs[0].values, op.window, 0).sum((4, 5))
                 inputs = [_Maps(sums * sums.new_tensor(op.shares(sources[0].shape)))]
+            case Resize():
+                inputs = [_Maps(shrunk(inputs[0].values, op.size))]
             case Concat():
                 parts = zip(op.parts(sources).values(), inputs, sources, strict=True)
                 return _Maps(torch.cat([part.apply([x], [source]).values for part, x, source in parts], 1))

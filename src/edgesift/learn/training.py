@@ -4,57 +4,50 @@ import hashlib
 import math
 import os
 import time
-from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
-from torch import Tensor
-
-from edgesift.calibrate import Precision, finish
+from edgesift.calibrate import Goal, Precision, finish
+from edgesift.calibrate.origin import unknown_to
+from edgesift.calibrate.prices import Prices
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
-from edgesift.images import LabelledData, Splits, open_data
+from edgesift.images import Splits, open_data
+from edgesift.learn.architectures import DEEP, SCRATCH
 from edgesift.learn.batches import Batches
 from edgesift.learn.checkpoint import Checkpoint
-from edgesift.learn.finishing import Score, score, seconds_to_finish
+from edgesift.learn.course import Course, Given
+from edgesift.learn.devices import keep_freed_memory
+from edgesift.learn.ensemble import check_networks
+from edgesift.learn.finishing import Trained, rehearsal, scored, seconds_to_finish
 from edgesift.learn.loop import Epochs, Seconds
-from edgesift.learn.lowering import lower
-from edgesift.learn.phases import make_phases, run_phases
+from edgesift.learn.phases import run_phases
 from edgesift.learn.plan import (
-    TWIN,
     Plan,
     batch_size,
     choose_preprocessing,
     default_minutes,
     make_plan,
     pretrained_name,
+    student_name,
     training_speed,
 )
-from edgesift.learn.pretrained import Teacher, UnavailableError, pretrained_student
+from edgesift.learn.policies import policy_fitter
+from edgesift.learn.pretrained import pretrained_student
 from edgesift.learn.progress import ProgressBar, note
+from edgesift.learn.reading import check_seed, read_splits
 from edgesift.learn.recipe import Recipe, load_recipe
 from edgesift.learn.rounding import tune_int8
-from edgesift.model import Model, Speed, load_model
-from edgesift.preprocessing import Preprocessing
+from edgesift.learn.teachers import saved_teacher, teacher_features
+from edgesift.runtime import load
 
 MAX_MINUTES = 100_000
-MAX_SEED = 2**32 - 1
 _LEAST_SHARE_FOR_TRAINING = 0.2
 _SECONDS_TO_EXIT = 0.7  # Python is slow to shut PyTorch down.
-_SKIPPED_TO_NAME = 10
 _SHARE_FOR_REMEDIES = 0.07
-
-
-@dataclass(frozen=True)
-class Trained:
-    model: Model
-    """As loaded from the saved file."""
-    splits: Splits
-    scores: dict[Speed, Score]
-    seconds: float
 
 
 def train(
@@ -81,9 +74,17 @@ def train(
     preprocessing, name = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
     shape = preprocessing.shape
     student = pretrained_student(name, recipe.weights, shape, len(classes)) if name else None
-    splits = _read(labelled, preprocessing, seed)
+    check_networks(recipe, preprocessing)
+    teacher = saved_teacher(recipe, preprocessing, classes)
+    parents = [teacher] if teacher else []
+    splits = unknown_to(parents, read_splits(labelled, preprocessing, seed))
+    for label in sorted(set(range(len(classes))) - set(splits.train.labels.tolist())):
+        note(f"the class {classes[label]!r} has no training images, so the model will not learn it")
+    keep_freed_memory()
     count = len(splits.train)
-    checkpoint = Checkpoint(_checkpoint_path(output, splits, preprocessing, recipe, minutes, precision, seed))
+    # Without the goal, so that a run whose budget is refused in the end can be finished with another.
+    job = preprocessing, recipe.model_dump(exclude=set(Goal.model_fields)), minutes, precision, seed
+    checkpoint = Checkpoint(_checkpoint_path(output, splits, *job))
     batches = Batches(
         splits.train,
         batch_size(recipe, count, shape, bool(student)),
@@ -112,39 +113,48 @@ def train(
             make_plan(recipe, shape, len(classes), count, work, student.blocks if student else None)
         )
     plan = Plan(**checkpoint.state["plan"])
-    features = _teacher_features(recipe, plan, batches, checkpoint)
-    network, phases = make_phases(recipe, plan, shape, len(classes), seed, student, features)
-
-    def lowered() -> Model:
-        return lower(network, preprocessing, classes, batches.mean, batches.std)
+    given = Given(student, load(teacher) if teacher else teacher_features(recipe, plan, batches, checkpoint))
+    course = Course(recipe, plan, given, preprocessing, splits, batches, checkpoint)
+    if recipe.budget != "auto":
+        untrained = course.ensemble.lowered()
+        untrained = untrained if precision == "float" else rehearsal(untrained, splits)
+        Prices.of(untrained, recipe).check_budget(untrained, recipe)
 
     length: Epochs | Seconds
     if minutes is None or deadline is None:
         length = Epochs(float(recipe.epochs))
     else:
-        reserve = seconds_to_finish(lowered(), splits, precision) + _SECONDS_TO_EXIT
-        spent = sum(checkpoint.seconds(phase.name) for phase in phases)
+        reserve = seconds_to_finish(course.ensemble.lowered(), splits, precision) + _SECONDS_TO_EXIT
+        spent = sum(checkpoint.seconds(phase.name) for phase in course.phases)
         length = _time_to_train(deadline - reserve - time.monotonic(), spent, minutes)
-    epochs = run_phases(phases, batches, splits, recipe, checkpoint, length)
+    epochs = run_phases(course.phases, batches, checkpoint, length)
 
     note("quantising, calibrating and scoring")
+    taught = given.teacher is not None or "teacher" in epochs
     notes: dict[str, str | int | float] = {
         "seed": seed,
         "training images": count,
-        "student": name or f"scratch, width {plan.width}",
-        "teacher": plan.teacher if plan.teacher == TWIN or features is not None else "none",
+        "student": name or _described(student_name(recipe), plan),
+        "teacher": Path(plan.teacher).name if taught else "none",
+        **({"members": ", ".join(recipe.members)} if recipe.members else {}),
         "mirrored": "yes" if batches.mirror else "no",
         **{f"{name} epochs": value for name, value in epochs.items()},
     }
-    model = replace(lowered(), notes=notes)
+    model = replace(course.ensemble.lowered(), notes=notes)
     # Few models need either remedy for int8, so their time comes out of the tenth by which a run may be late.
     spare = math.inf if minutes is None else 60 * minutes * _SHARE_FOR_REMEDIES
     tuning = Seconds(spare / 2) if minutes else Epochs(length.count * _SHARE_FOR_REMEDIES)
     tune = partial(tune_int8, original=model, batches=batches, length=tuning, callbacks=[ProgressBar("int8")])
-    finish(model, splits, precision, output, tune, spare)
-    scores = score(output, splits)
+    finish(
+        model, splits, precision, output, tune, spare, recipe, policy_fitter(recipe, len(classes)), parents
+    )
+    trained = scored(output, splits, started)
     checkpoint.remove()
-    return Trained(load_model(output), splits, scores, time.monotonic() - started)
+    return trained
+
+
+def _described(student: str, plan: Plan) -> str:
+    return f"{student}, width {plan.width}" if student in (SCRATCH, DEEP) else student
 
 
 def _check_options(minutes: float | None, precision: str, seed: int) -> None:
@@ -152,45 +162,7 @@ def _check_options(minutes: float | None, precision: str, seed: int) -> None:
         raise EdgesiftError(f"the minutes must be above 0 and at most {MAX_MINUTES}, not {minutes:g}")
     if precision not in get_args(Precision):
         raise EdgesiftError(f"the precision must be auto, int8 or float, not {precision!r}")
-    if not 0 <= seed <= MAX_SEED:
-        raise EdgesiftError(f"the seed must be 0 to {MAX_SEED}, not {seed}")
-
-
-def _read(data: LabelledData, preprocessing: Preprocessing, seed: int) -> Splits:
-    with closing(ProgressBar("reading")) as bar:
-        splits = data.split(
-            preprocessing, seed, lambda done, total: bar.show(done / total, f"{done:,} images")
-        )
-    for reason in splits.skipped[:_SKIPPED_TO_NAME]:
-        note(f"skipped {reason}")
-    if splits.skipped:
-        note(f"skipped {len(splits.skipped):,} in all")
-    for label in sorted(set(range(len(data.classes))) - set(splits.train.labels.tolist())):
-        note(f"the class {data.classes[label]!r} has no training images, so the model will not learn it")
-    return splits
-
-
-def _teacher_features(recipe: Recipe, plan: Plan, batches: Batches, checkpoint: Checkpoint) -> Tensor | None:
-    """A timm teacher's, worked out once and kept in the checkpoint."""
-    if "features" not in checkpoint.state and plan.teacher not in ("", TWIN):
-        try:
-            teacher = Teacher(
-                plan.teacher,
-                recipe.teacher_weights,
-                batches.images.pixels(slice(1)).shape[1:],
-                batches.device,
-            )
-        except UnavailableError as error:
-            if recipe.teacher != "auto":
-                raise
-            note(f"training without a teacher: {error}")
-            checkpoint.state["features"] = None
-        else:
-            with closing(ProgressBar("teacher")) as bar:
-                checkpoint.state["features"] = teacher.features(
-                    batches.images, lambda share: bar.show(share, plan.teacher)
-                )
-    return checkpoint.state.get("features")
+    check_seed(seed)
 
 
 def _time_to_train(available: float, spent: float, minutes: float) -> Seconds:

@@ -8,6 +8,7 @@ from edgesift.model.ops import (
     Add,
     Affine,
     AveragePool,
+    Blend,
     Concat,
     Conv,
     Elementwise,
@@ -16,8 +17,10 @@ from edgesift.model.ops import (
     Op,
     Pool,
     Relu,
+    Resize,
 )
-from edgesift.model.stage import SPEEDS, Speed, Stage, Threshold, exit_for
+from edgesift.model.policy import Policy
+from edgesift.model.stage import SPEEDS, PolicyThreshold, Speed, Stage, Threshold, exit_for
 from edgesift.model.tensor import FLOAT, Array, Encoding, Shape, Tensor
 from edgesift.model.window import Window
 
@@ -30,6 +33,7 @@ __all__ = [
     "Affine",
     "Array",
     "AveragePool",
+    "Blend",
     "Concat",
     "Conv",
     "Elementwise",
@@ -38,8 +42,11 @@ __all__ = [
     "Model",
     "Multiply",
     "Op",
+    "Policy",
+    "PolicyThreshold",
     "Pool",
     "Relu",
+    "Resize",
     "Shape",
     "Speed",
     "Stage",

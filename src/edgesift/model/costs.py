@@ -1,6 +1,6 @@
 """What a model costs: multiply-adds, parameters and bytes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -23,9 +23,18 @@ def macs(model: Model, ops: Iterable[Op]) -> int:
 def macs_by_exit(model: Model, speed: Speed) -> dict[int, int]:
     """For each stage that may answer at a speed, the multiply-adds spent on an image that stops there."""
     exits = model.exits(speed)
-    needed = model.ops_for(exits)
-    spent = np.cumsum([macs(model, (op for op in stage.ops if op in needed)) for stage in model.stages])
-    return {index: int(spent[index]) for index in exits}
+    policies = [model.stages[index].asked_policy for index in exits[:-1]]
+    asking = np.cumsum([policy.macs if policy else 0 for policy in (*policies, None)])
+    spent = spent_by_exit(model, exits, {op.name: macs(model, [op]) for op in model.ops}) + asking
+    return dict(zip(exits, spent.astype(int).tolist(), strict=True))
+
+
+def spent_by_exit(model: Model, exits: Sequence[int], prices: Mapping[str, float]) -> Array:
+    """What an image has cost by each of these exits, when all of them are asked. `prices` go by op."""
+    needed = set(model.ops_for(exits))
+    stages = [sum(prices.get(op.name, 0) for op in stage.ops if op in needed) for stage in model.stages]
+    spent: Array = np.cumsum(stages, dtype=np.float64)[list(exits)]
+    return spent
 
 
 def parameters(ops: Iterable[Op]) -> int:

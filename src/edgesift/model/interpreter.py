@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgesift.model.model import Model
-from edgesift.model.ops import IMAGE, AveragePool, Concat, Conv, MaxPool, Op
+from edgesift.model.ops import IMAGE, AveragePool, Concat, Conv, MaxPool, Op, Resize
 from edgesift.model.stage import Speed
 from edgesift.model.tensor import Array, Encoding, Tensor
 from edgesift.model.window import Window
@@ -28,8 +28,7 @@ def interpret(model: Model, pixels: Array, speed: Speed = "auto") -> tuple[Array
         stage = model.stages[index]
         scores = values[stage.logits][:, 0, 0]
         logits[running], taken[running] = scores[running], index
-        if stage.stop:
-            running &= ~(stage.confidence(scores) >= np.float32(stage.stop.confidence))
+        running &= ~stage.stops(scores)
     return logits, taken
 
 
@@ -63,6 +62,10 @@ def _compute(op: Op, stored: Sequence[Array], sources: Sequence[Tensor]) -> Arra
         case AveragePool():
             sums = windows(values[0], op.window).sum(axis=(3, 4), dtype=np.float64)
             values = [sums.astype(np.float32) * op.shares(sources[0].shape)[..., None]]
+        case Resize():
+            down, across = (op.overlaps(sources[0].shape, axis).astype(np.float64) for axis in (0, 1))
+            sums = np.einsum("yh,nhwc,xw->nyxc", down, stored[0], across, optimize=True)
+            values = [sums.astype(np.float32) * op.share(sources[0].shape)]
         case Concat():
             parts = zip(op.parts(sources).values(), values, sources, strict=True)
             return np.concatenate([part.apply([value], [source]) for part, value, source in parts], axis=-1)

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from edgesift.errors import ModelError
-from edgesift.model.ops import IMAGE, Activation, Conv, Op
+from edgesift.model.ops import IMAGE, Activation, Conv, Op, Resize
+from edgesift.model.scores import Scores
 from edgesift.model.stage import Speed, Stage, exit_for
 from edgesift.model.tensor import PIXELS, StoredArray, Tensor, require
 from edgesift.preprocessing import Preprocessing
@@ -26,8 +27,12 @@ class Model:
     stages: tuple[Stage, ...]
     seen: StoredArray | None = None
     """Fingerprints of the images that shaped the model, a row of bytes each."""
+    held_out: int = 0
+    """How many of the last rows of `seen` fitted no weights, so that a cascade may be calibrated on them."""
     notes: dict[str, str | int | float] = field(default_factory=dict)
     """How the model was made, for people to read."""
+    scores: Scores | None = None
+    """What the model made of its calibration images, from which a gateway keeps a recall."""
 
     def __post_init__(self) -> None:
         count = len(self.classes)
@@ -40,6 +45,8 @@ class Model:
             self.seen is None or (self.seen.dtype == np.uint8 and self.seen.ndim == 2),
             "fingerprints must be rows of bytes",
         )
+        seen = 0 if self.seen is None else len(self.seen)
+        require(0 <= self.held_out <= seen, f"{self.held_out} of {seen} fingerprints cannot be held out")
         for index, stage in enumerate(self.stages):
             logits = self.tensors[stage.logits]
             require(
@@ -47,6 +54,10 @@ class Model:
                 f"stage {index} must end in {count} unscaled float logits, not "
                 f"{logits.encoding.dtype} of {logits.shape}",
             )
+            if stage.policy:
+                stage.policy.check(count)
+        if self.scores:
+            self.scores.check(len(self.stages), count)
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:
@@ -54,7 +65,7 @@ class Model:
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        tensors = {IMAGE: Tensor(self.preprocessing.shape, PIXELS)}
+        tensors = {IMAGE: Tensor(self.preprocessing.shape, PIXELS, is_picture=True)}
         for op in self.ops:
             try:
                 require(op.name not in tensors, "the name is taken")
@@ -65,7 +76,7 @@ class Model:
                 op.encoding.check(shape[2])
             except ModelError as error:
                 raise ModelError(f"op {op.name!r}: {error}") from None
-            tensors[op.name] = Tensor(shape, op.encoding)
+            tensors[op.name] = Tensor(shape, op.encoding, is_picture=isinstance(op, Resize))
         return tensors
 
     @cached_property
@@ -109,3 +120,14 @@ def needed_for(ops: Sequence[Op], tensors: Iterable[str]) -> list[Op]:
         if op.name in needed:
             needed.update(op.inputs)
     return [op for op in ops if op.name in needed]
+
+
+def split_into_stages(ops: Sequence[Op], logits: Sequence[str]) -> list[tuple[Op, ...]]:
+    """Each op goes to the first of these outputs that needs it."""
+    stages = []
+    for index, name in enumerate(logits):
+        own = tuple(needed_for(ops, [name]))
+        require(own, f"output {index} is already part of an earlier output: return the earliest exit first")
+        stages.append(own)
+        ops = [op for op in ops if op not in own]
+    return stages

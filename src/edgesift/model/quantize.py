@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgesift.model.interpreter import evaluate
 from edgesift.model.model import Model
-from edgesift.model.ops import IMAGE, Affine, Concat, Conv, Elementwise, MaxPool, Op
+from edgesift.model.ops import IMAGE, Affine, Concat, Conv, Elementwise, MaxPool, Op, Resize
 from edgesift.model.ranges import observe
 from edgesift.model.tensor import FLOAT, PIXELS, Array, Encoding, require
 from edgesift.model.weights import patch_covariance, round_weights
@@ -23,10 +24,13 @@ class Quantizer:
     """Looks at the images once, and then makes int8 models that keep any chosen layers in float."""
 
     def __init__(self, model: Model, pixels: Array) -> None:
-        require(all(op.encoding.is_plain_float for op in model.ops), "only a float model can be quantised")
+        require(
+            all(op.encoding.is_plain_float or isinstance(op, Resize) for op in model.ops),
+            "only a float model can be quantised",
+        )
         require(len(pixels), "quantising needs at least one image")
         self.model = model
-        self._pixels = pixels
+        self._pictures = evaluate(model, pixels, (op for op in model.ops if isinstance(op, Resize)))
         self._observed = observe(model, pixels)
 
     def quantize(self, keep_float: Collection[str] = ()) -> Model:
@@ -47,7 +51,8 @@ class Quantizer:
                 op = _fold_normalisation(op, folded[op.inputs[0]])
             scales, means = encodings[op.inputs[0]].scales, self._observed[op.inputs[0]].means
             op = replace(op, weights=op.weights * op.per_weight(scales))
-            covariance = patch_covariance(op, self._pixels) if op.inputs == (IMAGE,) else None
+            picture = self._pictures.get(op.inputs[0])
+            covariance = None if picture is None else patch_covariance(op, picture)
             return round_weights(op, means / scales - np.array(op.centre or 0), covariance)
 
         stages = (
@@ -67,7 +72,9 @@ class Quantizer:
         for op in reversed(model.ops):
             readers, shape = model.readers[op.name], model.tensors[op.name].shape
             reader = readers[0] if len(readers) == 1 else None
-            if op.name in plain or (
+            if isinstance(op, Resize):
+                encodings[op.name] = PIXELS
+            elif op.name in plain or (
                 isinstance(reader, Elementwise) and model.tensors[reader.name].shape != shape
             ):
                 encodings[op.name] = FLOAT
@@ -92,7 +99,7 @@ class Quantizer:
 def _can_fold(model: Model, op: Affine) -> bool:
     """Whether this is the image's normalisation, and some pixel value can stand for its zero."""
     readers = model.readers[op.name]
-    if op.inputs != (IMAGE,) or not readers or not op.gain.all():
+    if not model.tensors[op.inputs[0]].is_picture or not readers or not op.gain.all():
         return False
     mean = -op.offset / op.gain
     return all(isinstance(reader, Conv) for reader in readers) and bool(
@@ -107,5 +114,9 @@ def _fold_normalisation(conv: Conv, normalisation: Affine) -> Conv:
     weights = conv.weights * conv.per_weight(normalisation.gain)
     bias = conv.bias + (weights * conv.per_weight(centre - mean)).sum(axis=(1, 2, 3))
     return replace(
-        conv, inputs=(IMAGE,), weights=weights, bias=bias, centre=tuple(int(value) for value in centre)
+        conv,
+        inputs=normalisation.inputs,
+        weights=weights,
+        bias=bias,
+        centre=tuple(int(value) for value in centre),
     )

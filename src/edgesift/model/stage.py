@@ -1,4 +1,4 @@
-"""Stages, the rule that stops at one, and the speeds that choose among them."""
+"""Stages, the rules that stop at one, and the speeds that choose among them."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias, get_args
@@ -8,7 +8,8 @@ from pydantic import Discriminator
 
 from edgesift.errors import EdgesiftError
 from edgesift.model.ops import Op
-from edgesift.model.tensor import Array, require
+from edgesift.model.policy import Policy
+from edgesift.model.tensor import MAX_SCALE, Array, require
 
 Speed: TypeAlias = Literal["auto", "fast", "medium", "slow"]
 SPEEDS: tuple[Speed, ...] = get_args(Speed)
@@ -28,20 +29,37 @@ class Threshold:
     def __post_init__(self) -> None:
         require(0 <= self.confidence <= 1, f"a threshold must be 0 to 1, not {self.confidence}")
 
+    @property
+    def level(self) -> float:
+        return self.confidence
+
+
+@dataclass(frozen=True)
+class PolicyThreshold:
+    """Stop when the score of the stage's policy is at least `level`. At 0, it would stop half of the time."""
+
+    level: float
+    kind: Literal["policy"] = "policy"
+
+    def __post_init__(self) -> None:
+        require(abs(self.level) <= MAX_SCALE, f"a policy's threshold must be within ±2^30, not {self.level}")
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     """Ops in running order, of which the last gives the logits. They may read earlier stages' tensors."""
 
     ops: tuple[Annotated[Op, Discriminator("kind")], ...]
-    stop: Threshold | None = None
+    stop: Annotated[Threshold | PolicyThreshold, Discriminator("kind")] | None = None
     temperature: float = 1.0
+    policy: Policy | None = None
 
     def __post_init__(self) -> None:
         require(self.ops, "a stage needs at least one op")
         require(
             1e-3 <= self.temperature <= 1e3, f"a temperature must be 0.001 to 1000, not {self.temperature}"
         )
+        require(self.policy or not isinstance(self.stop, PolicyThreshold), "the stop rule needs a policy")
 
     @property
     def logits(self) -> str:
@@ -51,12 +69,33 @@ class Stage:
     def steps_per_logit(self) -> np.float32:
         return np.float32(STEPS_PER_NAT / self.temperature)
 
+    @property
+    def asked_policy(self) -> Policy | None:
+        """A stage may keep a policy that its rule does not ask, for comparison."""
+        return self.policy if isinstance(self.stop, PolicyThreshold) else None
+
+    def probabilities(self, logits: Array) -> Array:
+        """The classes' probabilities as stop rules see them, for float32 logits of (..., classes)."""
+        odds = self._odds(logits)
+        probabilities: Array = odds.astype(np.float32) / odds.sum(axis=-1, keepdims=True).astype(np.float32)
+        return probabilities
+
     def confidence(self, logits: Array) -> Array:
-        """The top class's probability as stop rules see it, for float32 logits of (..., classes)."""
-        steps = (logits.max(axis=-1, keepdims=True) - logits) * self.steps_per_logit + np.float32(0.5)
-        total = EXP_TABLE[np.fmin(steps, len(EXP_TABLE) - 1).astype(np.int32)].sum(axis=-1)
-        confidence: Array = np.float32(EXP_TABLE[0]) / total.astype(np.float32)
+        """The top class's probability."""
+        confidence: Array = np.float32(EXP_TABLE[0]) / self._odds(logits).sum(axis=-1).astype(np.float32)
         return confidence
+
+    def stops(self, logits: Array) -> Array:
+        if self.stop is None:
+            return np.zeros(logits.shape[:-1], bool)
+        policy = self.asked_policy
+        sureness = policy.score(self.probabilities(logits)) if policy else self.confidence(logits)
+        return sureness >= np.float32(self.stop.level)
+
+    def _odds(self, logits: Array) -> Array:
+        steps = (logits.max(axis=-1, keepdims=True) - logits) * self.steps_per_logit + np.float32(0.5)
+        odds: Array = EXP_TABLE[np.fmin(steps, len(EXP_TABLE) - 1).astype(np.int32)]
+        return odds
 
 
 def unknown_speed(speed: object) -> EdgesiftError:

@@ -99,3 +99,5 @@ PIXELS = Encoding("uint8")
 class Tensor:
     shape: Shape
     encoding: Encoding
+    is_picture: bool = False
+    """True of the image and its smaller copies."""

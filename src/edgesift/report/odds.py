@@ -7,6 +7,7 @@ import numpy as np
 
 from edgesift.images import LabelledImages
 from edgesift.model import Array
+from edgesift.model.scores import log_odds
 from edgesift.runtime import Classifier
 
 _BATCH_PIXEL_BYTES = 2**25
@@ -23,20 +24,6 @@ def batches_of_odds(classifier: Classifier, images: LabelledImages) -> Iterator[
         batch = slice(start, start + step)
         result = classifier.run(images.pixels(batch))
         yield batch, log_odds(np.nan_to_num(result.logits) / temperatures[result.exit, None])
-
-
-def log_odds(logits: Array) -> Array:
-    """log(p / (1 − p)) for the softmax p of float64 logits (n, classes)."""
-    top = np.arange(len(logits)), logits.argmax(axis=1)
-    shifted = logits - logits[top][:, None]
-    # The top class's weight of 1 stays out of the sum, where it would swamp the others.
-    weights = np.exp(shifted)
-    weights[top] = 0
-    below_top = weights.sum(axis=1)
-    others = 1 + below_top[:, None] - weights
-    others[top] = np.maximum(below_top, np.finfo(np.float64).tiny)
-    odds: Array = shifted - np.log(others)
-    return odds
 
 
 def probability(odds: float) -> float:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import jinja2
 import numpy as np
 
+from edgesift.calibrate.frontier import frontier
 from edgesift.images import LabelledImages
 from edgesift.model import costs
 from edgesift.report import charts, wording
 from edgesift.report.accuracy import Accuracy
 from edgesift.report.confusion import confusion
+from edgesift.report.examples import Examples
 from edgesift.report.forwarding import WANTED_RECALL, Sweep
-from edgesift.report.mistakes import surest_mistakes
 from edgesift.report.odds import batches_of_odds
 from edgesift.report.speed import measure_layers, measure_settings
 from edgesift.runtime import Classifier, evaluate
@@ -36,6 +37,8 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
         sweep.add(evaluation.labels[batch], odds)
         top_odds[batch] = odds.max(axis=1)
     class_sizes = np.bincount(evaluation.labels, minlength=len(model.classes))
+    examples = Examples(model.classes, images, evaluation, top_odds)
+    easy, hard = examples.easy_and_hard()
     page = (
         _templates()
         .get_template("page.html")
@@ -48,7 +51,11 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
             largest_class=(model.classes[class_sizes.argmax()], class_sizes.max() / len(images)),
             untested=[model.classes[label] for label in np.flatnonzero(class_sizes == 0)],
             confusion=confusion(model.classes, evaluation),
-            mistakes=surest_mistakes(classifier, images, evaluation, top_odds),
+            mistakes=examples.surest_mistakes(),
+            easy=easy,
+            hard=hard,
+            frontier=frontier(classifier, images) if len(model.stages) > 1 else None,
+            mean_macs=evaluation.mean_macs,
             curves=sweep.curves(),
             settings=measure_settings(classifier, images, evaluation),
             layers=measure_layers(classifier, images),

@@ -29,6 +29,7 @@ class Setting:
     microseconds: float
     share_of_auto: float
     """The share of the images that auto answers in this way."""
+    accuracy_on_those: float | None
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,15 @@ def measure_settings(classifier: Classifier, images: LabelledImages, auto: Evalu
         workloads[str(index)] = partial(runner.run, speed=speed), list(inputs)
     times = race(workloads, _SECONDS_EACH)
     shares = np.bincount(auto.exits, minlength=stages) / auto.images
+    on_those: dict[int | None, float] = {k: right for k, (_, right) in auto.accuracy_by(auto.exits).items()}
     return [
         Setting(
-            index, list(speeds), accuracies[index], times[str(index)], 1 if index is None else shares[index]
+            index,
+            list(speeds),
+            accuracies[index],
+            times[str(index)],
+            1 if index is None else shares[index],
+            on_those.get(index),
         )
         for index, speeds in ways.items()
     ]
@@ -86,7 +93,7 @@ def _ending_at(classifier: Classifier, index: int | None) -> tuple[Classifier, S
         if speed != "auto" and exit_for(speed, len(model.stages)) == index:
             return classifier, speed
     stages = tuple(replace(stage, stop=None) for stage in model.stages[: index + 1])
-    return load(replace(model, stages=stages), classifier.target, classifier.threads), "slow"
+    return load(replace(model, stages=stages, scores=None), classifier.target, classifier.threads), "slow"
 
 
 def _sample(images: LabelledImages, auto: Evaluation) -> Array:

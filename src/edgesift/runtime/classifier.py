@@ -1,7 +1,7 @@
 """A loaded model, ready to classify."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -69,7 +69,7 @@ class Classifier:
 
     def predict(self, image: "images.ImageLike", speed: Speed = "auto") -> Prediction:
         result = self.run(self.preprocess(image), speed)
-        return self._prediction(result.logits, int(result.exit))
+        return self.prediction(result.logits, int(result.exit))
 
     def run(self, pixels: Array, speed: Speed = "auto") -> Result:
         """Classify uint8 pixels (N, H, W, C). If N is left out here, it is left out of the result too."""
@@ -93,21 +93,22 @@ class Classifier:
         self._engine.run(pixels, logits, exits, speed)
         return Result(logits, exits)
 
+    def stages(self, pixels: Array, exits: Iterable[int]) -> Generator[tuple[int, Array], None, None]:
+        """One image's logits at each of these exits in order. An exit's work waits until it is asked for."""
+        wanted = tuple(sorted(set(exits)))
+        if wanted and not 0 <= wanted[0] <= wanted[-1] < len(self.model.stages):
+            raise EdgesiftError(
+                f"this model's exits are 0 to {len(self.model.stages) - 1}, not {list(wanted)}"
+            )
+        return self._engine.stages(self._checked(pixels, (3,)), wanted)
+
     def logits_at(self, pixels: Array, exits: Iterable[int]) -> dict[int, Array]:
-        """One image's logits at each of these exits, from one pass that does only the work that they need."""
-        stages = range(len(self.model.stages))
-        wanted = sorted(set(exits))
-        if not all(index in stages for index in wanted):
-            raise EdgesiftError(f"this model's exits are 0 to {stages[-1]}, not {wanted}")
-        pixels = self._checked(pixels, (3,))
-        return self._engine.logits_at(pixels, wanted) if wanted else {}
+        return dict(self.stages(pixels, exits))
 
     def predict_at(self, pixels: Array, exits: Iterable[int]) -> dict[int, Prediction]:
-        return {
-            index: self._prediction(logits, index) for index, logits in self.logits_at(pixels, exits).items()
-        }
+        return {index: self.prediction(logits, index) for index, logits in self.stages(pixels, exits)}
 
-    def _prediction(self, logits: Array, index: int) -> Prediction:
+    def prediction(self, logits: Array, index: int) -> Prediction:
         best = logits.argmax()
         odds = np.exp((logits - logits[best]) / self.model.stages[index].temperature)
         return Prediction(self.model.classes[best], 1 / float(odds.sum()), index)

@@ -20,6 +20,7 @@ class Evaluation:
     labels: Array
     answers: Array
     exits: Array
+    confidences: Array
     mean_macs: float
 
     @property
@@ -51,12 +52,20 @@ def evaluate(classifier: Classifier, images: LabelledImages, speed: Speed = "aut
         1, _BATCH_BYTES // (math.prod(classifier.model.preprocessing.shape) + 4 * len(classifier.classes))
     )
     answers, exits = np.empty(len(images), np.int64), np.empty(len(images), np.int64)
+    confidences = np.empty(len(images))
+    temperatures = np.array([stage.temperature for stage in classifier.model.stages], np.float32)
     for start in range(0, len(images), step):
         batch = slice(start, start + step)
         result = classifier.run(images.pixels(batch), speed)
         answers[batch], exits[batch] = result.logits.argmax(axis=1), result.exit
+        logits = np.nan_to_num(result.logits, copy=False)
+        logits -= logits.max(axis=1, keepdims=True)
+        logits /= temperatures[result.exit, None]
+        confidences[batch] = 1 / np.exp(logits, out=logits).sum(axis=1, dtype=np.float64)
     spent = costs.macs_by_exit(classifier.model, speed)
-    return Evaluation(labels, answers, exits, float(np.mean([spent[index] for index in exits.tolist()])))
+    return Evaluation(
+        labels, answers, exits, confidences, float(np.mean([spent[index] for index in exits.tolist()]))
+    )
 
 
 def labels_for(classifier: Classifier, images: LabelledImages) -> Array:

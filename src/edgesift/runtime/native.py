@@ -1,6 +1,8 @@
 """Compiled code with the memory that it runs in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator
+from functools import lru_cache, partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from edgesift.compiler.jit import compile_for_python
 from edgesift.compiler.layout import ALIGNMENT
 from edgesift.compiler.program import build_program, make_plan
 from edgesift.compiler.schedule import Schedule
-from edgesift.model import SPEEDS, Array, Speed
+from edgesift.model import SPEEDS, Array, Model, Speed
 
 
 class Native:
@@ -22,7 +24,7 @@ class Native:
         self._weights = _aligned(len(program.weights))
         self._weights[:] = np.frombuffer(program.weights, np.uint8)
         self._plans = {speed: make_plan(model, model.exits(speed), stop_early=True) for speed in SPEEDS}
-        self._logits = [schedule.logits_address(index) for index in range(len(model.stages))]
+        self._steps = lru_cache(partial(_plans_by_exit, model))
         self._scratch_bytes = schedule.scratch_bytes
         # Each call borrows a block. A list's pop and append are atomic, so no lock is needed.
         self._idle_scratch: list[Array] = []
@@ -35,21 +37,26 @@ class Native:
         self._call(self._weights, scratch, self._plans[speed], pixels, logits, exits)
         self._idle_scratch.append(scratch)
 
-    def logits_at(self, pixels: Array, exits: Sequence[int]) -> dict[int, Array]:
+    def stages(self, pixels: Array, exits: tuple[int, ...]) -> Generator[tuple[int, Array], None, None]:
         try:
             scratch = self._idle_scratch.pop()
         except IndexError:
             scratch = _aligned(self._scratch_bytes)
-        classes = len(self._model.classes)
-        plan = make_plan(self._model, exits, stop_early=False)
-        self._call(
-            self._weights, scratch, plan, pixels, np.empty(classes, np.float32), np.empty((), np.int32)
-        )
-        logits = {
-            index: np.frombuffer(scratch, np.float32, classes, self._logits[index]).copy() for index in exits
-        }
-        self._idle_scratch.append(scratch)
-        return logits
+        try:
+            for index, plan in zip(exits, self._steps(exits), strict=True):
+                logits = np.empty(len(self._model.classes), np.float32)
+                self._call(self._weights, scratch, plan, pixels, logits, np.empty((), np.int32))
+                yield index, logits
+        finally:
+            self._idle_scratch.append(scratch)
+
+
+def _plans_by_exit(model: Model, exits: tuple[int, ...]) -> list[Array]:
+    """Plans that each go on from the last to the next exit."""
+    return [
+        make_plan(model, exits, stop_early=False, stages=range(before + 1, index + 1))
+        for before, index in pairwise((-1, *exits))
+    ]
 
 
 def _aligned(size: int) -> Array:

@@ -32,7 +32,7 @@ def time_layers(classifier: Classifier, pixels: Array) -> dict[str, float]:
     schedule = Schedule(model, host_target(None if classifier.target == "reference" else classifier.target))
     native, pixels = Native(schedule, tick), classifier.preprocess(pixels)
     for _ in range(_RUNS):
-        native.logits_at(pixels, range(len(model.stages)))
+        list(native.stages(pixels, tuple(range(len(model.stages)))))
     gaps = np.median(np.diff(np.reshape(readings, (_RUNS, -1))), axis=0) / 1000
     # Nothing runs between one kernel's last reading and the next one's first: that is a reading's own cost.
     spent = np.maximum(gaps[::2] - np.median(gaps[1::2]), 0)

@@ -1,6 +1,6 @@
 """The interpreter, behind the same two calls as compiled code."""
 
-from collections.abc import Sequence
+from collections.abc import Generator
 
 from edgesift.model import Array, Model, Speed
 from edgesift.model.interpreter import evaluate, interpret
@@ -19,6 +19,6 @@ class Reference:
             batch = slice(start, start + _BATCH)
             logits[batch], exits[batch] = interpret(self._model, pixels[batch], speed)
 
-    def logits_at(self, pixels: Array, exits: Sequence[int]) -> dict[int, Array]:
+    def stages(self, pixels: Array, exits: tuple[int, ...]) -> Generator[tuple[int, Array], None, None]:
         values = evaluate(self._model, pixels[None], self._model.ops_for(exits))
-        return {index: values[self._model.stages[index].logits].ravel() for index in exits}
+        return ((index, values[self._model.stages[index].logits].ravel()) for index in exits)

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgesift.calibrate import Precision, finish
 from edgesift.errors import DataError
-from edgesift.images import LabelledData, LabelledImages, Splits
+from edgesift.images import LabelledData, Splits
 from edgesift.model import Array, Model
 from edgesift.runtime import Classifier, evaluate, load
 
@@ -72,7 +72,7 @@ def _splits(data: LabelledData, model: Model, tell: Callable[[str], object]) -> 
 def _doubt(classifier: Classifier, splits: Splits) -> str | None:
     """Training images join in, since a small validation split cannot tell chance from skill."""
     parts = [splits.validation] if splits.train is splits.validation else [splits.validation, splits.train]
-    results = [evaluate(classifier, _sample(part)) for part in parts]
+    results = [evaluate(classifier, part.spread(_IMAGES_FOR_DOUBTS)) for part in parts]
     labels = np.concatenate([result.labels for result in results])
     answers = np.concatenate([result.answers for result in results])
     if _near_chance(labels, answers, len(classifier.classes)):
@@ -84,10 +84,6 @@ def _doubt(classifier: Classifier, splits: Splits) -> str | None:
         truth, answer = (classifier.classes[index] for index in pair)
         return f"the network calls nearly every {truth!r} {answer!r}: check the class order (--classes)"
     return None
-
-
-def _sample(images: LabelledImages) -> LabelledImages:
-    return images.subset(slice(None, None, -(-len(images) // _IMAGES_FOR_DOUBTS)))
 
 
 def _near_chance(labels: Array, answers: Array, classes: int) -> bool:

@@ -8,10 +8,10 @@ from torch import nn
 
 from edgesift.learn.devices import evaluating
 from edgesift.learn.lowering.tracing import trace
-from edgesift.model import IMAGE, Affine, Array, Model, Op, Stage
+from edgesift.model import IMAGE, Affine, Array, Model, Stage
 from edgesift.model.folding import folded
 from edgesift.model.interpreter import evaluate
-from edgesift.model.model import needed_for
+from edgesift.model.model import split_into_stages
 from edgesift.model.tensor import require
 from edgesift.preprocessing import Preprocessing
 
@@ -45,19 +45,9 @@ def lower(
     with evaluating(module):
         ops, logits = folded(*trace(module, example.clone(), normalise))
         expected = module(example)
-    model = Model(preprocessing, tuple(classes), _stages(ops, logits))
+    model = Model(preprocessing, tuple(classes), tuple(map(Stage, split_into_stages(ops, logits))))
     _check_agreement(model, pixels, [expected] if isinstance(expected, torch.Tensor) else expected)
     return model
-
-
-def _stages(ops: list[Op], logits: list[str]) -> tuple[Stage, ...]:
-    stages = []
-    for index, name in enumerate(logits):
-        own = tuple(needed_for(ops, [name]))
-        require(own, f"output {index} is already part of an earlier output: return the earliest exit first")
-        stages.append(Stage(own))
-        ops = [op for op in ops if op not in own]
-    return tuple(stages)
 
 
 def _check_agreement(model: Model, pixels: Array, outputs: Sequence[torch.Tensor]) -> None:

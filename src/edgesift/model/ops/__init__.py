@@ -5,8 +5,9 @@ from typing import TypeAlias
 from edgesift.model.ops.base import IMAGE
 from edgesift.model.ops.concat import Concat
 from edgesift.model.ops.conv import Conv
-from edgesift.model.ops.elementwise import Activation, Add, Affine, Multiply, Relu
+from edgesift.model.ops.elementwise import Activation, Add, Affine, Blend, Multiply, Relu
 from edgesift.model.ops.pooling import AveragePool, MaxPool
+from edgesift.model.ops.resize import Resize
 
 __all__ = [
     "IMAGE",
@@ -14,6 +15,7 @@ __all__ = [
     "Add",
     "Affine",
     "AveragePool",
+    "Blend",
     "Concat",
     "Conv",
     "Elementwise",
@@ -22,8 +24,9 @@ __all__ = [
     "Op",
     "Pool",
     "Relu",
+    "Resize",
 ]
 
-Elementwise: TypeAlias = Activation | Add | Affine | Multiply | Relu
+Elementwise: TypeAlias = Activation | Add | Affine | Blend | Multiply | Relu
 Pool: TypeAlias = AveragePool | MaxPool
-Op: TypeAlias = Conv | Elementwise | Pool | Concat
+Op: TypeAlias = Conv | Elementwise | Pool | Concat | Resize

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from edgesift.model.ops.base import IMAGE, BaseOp, V, only
+from edgesift.model.ops.base import BaseOp, V, only
 from edgesift.model.tensor import Array, Shape, StoredArray, Tensor, check_array, check_scales, require
 from edgesift.model.window import Window
 
@@ -80,7 +80,7 @@ class Conv(BaseOp):
             reach = self.reach().max()
             require(reach < 2**31, f"an accumulator could reach {reach}, past the range of int32")
         if self.centre is not None:
-            require(self.inputs == (IMAGE,), "only a layer that reads the image may have a centre")
+            require(source.is_picture, "only a layer that reads the image may have a centre")
             require(
                 len(self.centre) == source.shape[2] and all(0 <= value <= 255 for value in self.centre),
                 f"the centre must be one pixel value for each channel, not {self.centre}",

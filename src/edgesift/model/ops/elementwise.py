@@ -41,6 +41,28 @@ class Add(_Binary):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Blend(_Binary):
+    """A weighted sum of a cascade member's own logits and an earlier stage's."""
+
+    kind: Literal["blend"] = "blend"
+    weights: tuple[float, float]
+
+    def apply(self, values: Sequence[V], sources: Sequence[Tensor]) -> V:
+        own, earlier = (
+            value * self.in_units(weight * source.encoding.scales.astype(np.float64))
+            for value, weight, source in zip(values, self.weights, sources, strict=True)
+        )
+        return own + earlier
+
+    def output_shape(self, *inputs: Tensor) -> Shape:
+        require(
+            all(abs(weight) <= MAX_SCALE for weight in self.weights),
+            f"the weights must be within ±2^30, not {self.weights}",
+        )
+        return super().output_shape(*inputs)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Multiply(_Binary):
     """With one value for each channel as an input, this is the last step of squeeze-and-excite."""
 

@@ -1,0 +1,89 @@
+"""Choices made on validation images: which stages `--speed auto` asks, and how they share its boldness."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.goal import Goal
+from edgesift.calibrate.ladders import first_stops, threshold_ladder, where_stopped
+from edgesift.calibrate.prices import Prices
+from edgesift.calibrate.promise import losses_allowed
+from edgesift.model import Array, Model
+
+LEAST_SAVING = 0.05
+"""Less could turn into a loss on other images."""
+_LEANINGS = (0, 0.5, 1)
+"""How far a stage's tolerance of doubt follows the cost of the next stage, as a power of that cost."""
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The rung that best serves the goal on validation images."""
+
+    early: list[int]
+    ladder: Array
+    rung: int
+    mean_cost: float
+    drawback: tuple[float, ...]
+    """Of two choices, the one with the lower is better."""
+
+
+class Chooser:
+    def __init__(self, model: Model, validation: Answers, goal: Goal, prices: Prices, testers: int) -> None:
+        """`testers` is the number of calibration images, on which a promise will have to be proved."""
+        self._model, self._goal, self._prices = model, goal, prices
+        self._last = len(model.stages) - 1
+        self._confidences, self._correct = validation.confidences(model), validation.correct
+        self._lost = validation.likely_lost(model)
+        self._tolerated = losses_allowed(testers, goal) / max(1, testers)
+        self._alone = prices.alone(model)
+
+    def worth_asking(self) -> list[int]:
+        """A stage that is asked costs its work even when it does not answer, so some are better skipped."""
+        best = self.thresholds(list(range(self._last)))
+        while best.early:
+            fewer = [self.thresholds([k for k in best.early if k != dropped]) for dropped in best.early]
+            better = min([*fewer, best], key=lambda choice: choice.drawback)
+            if better is best:
+                break
+            best = better
+        return best.early
+
+    def worth_keeping(self, asked: Sequence[int]) -> list[int]:
+        """Any other stays, for the fixed speeds, unless one that costs no more is clearly more accurate."""
+
+        def beats(rival: int, stage: int) -> bool:
+            gains = self._correct[rival].astype(int) - self._correct[stage]
+            clearly = gains.sum() > 2 * math.sqrt(np.count_nonzero(gains))
+            return bool(clearly and self._alone[rival] <= self._alone[stage])
+
+        stages = range(self._last + 1)
+        return [
+            k for k in stages if k in (*asked, self._last) or not any(beats(rival, k) for rival in stages)
+        ]
+
+    def thresholds(self, early: list[int]) -> Choice:
+        spent = self._prices.spent(self._model, [*early, self._last])
+        ladders = (threshold_ladder(np.maximum(np.diff(spent), 1e-9) ** power) for power in _LEANINGS)
+        choices = (self.on_ladder(early, self._confidences[early], ladder, spent) for ladder in ladders)
+        return min(choices, key=lambda choice: choice.drawback)
+
+    def on_ladder(self, early: list[int], sureness: Array, ladder: Array, spent: Array) -> Choice:
+        goal, rows, stops = self._goal, [*early, self._last], first_stops(sureness, ladder)
+        costs, lost = spent[stops], where_stopped(self._lost[rows], stops).mean(axis=1)
+        means = costs.mean(axis=1)
+        if goal.budget != "auto":
+            # With a margin, since the budget is for other images than these.
+            margin = NormalDist().inv_cdf(goal.confidence) * costs.std(axis=1) / math.sqrt(costs.shape[1])
+            keys = np.maximum((means + margin) / goal.budget - 1 - 1e-9, 0), lost
+        elif goal.cost_weight != "auto":
+            errors = 1 - where_stopped(self._correct[rows], stops).mean(axis=1)
+            keys = errors + goal.cost_weight * means / self._alone[-1], means
+        else:
+            keys = np.where(np.maximum.accumulate(lost) <= self._tolerated, means, np.inf), lost
+        rung = int(np.lexsort(keys[::-1])[0])
+        return Choice(early, ladder, rung, float(means[rung]), tuple(float(key[rung]) for key in keys))

@@ -1,0 +1,50 @@
+"""What `train` and `cascade` print about the file that they saved."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgesift.cli.output import print_json, print_table, printable, tell
+
+if TYPE_CHECKING:
+    from edgesift.learn import Trained
+
+
+def print_trained(trained: "Trained", output: Path, as_json: bool) -> None:
+    if promise := trained.model.notes.get("auto"):
+        tell(f"--speed auto: {promise}")
+    if as_json:
+        print_json(_summary(trained, output))
+    else:
+        _describe(trained, output)
+
+
+def _summary(trained: "Trained", output: Path) -> dict[str, object]:
+    model, splits = trained.model, trained.splits
+    return {
+        "model": str(output),
+        "classes": model.classes,
+        "input_shape": model.preprocessing.shape,
+        "images": {
+            name: len(getattr(splits, name)) for name in ("train", "validation", "calibration", "test")
+        },
+        "skipped": splits.skipped,
+        "notes": model.notes,
+        "speeds": {speed: asdict(score) for speed, score in trained.scores.items()},
+        "seconds": round(trained.seconds, 1),
+    }
+
+
+def _describe(trained: "Trained", output: Path) -> None:
+    model, splits = trained.model, trained.splits
+    print(
+        f"{printable(str(output))}: {len(model.classes)} classes, "
+        f"{model.preprocessing.width}×{model.preprocessing.height} px, {model.notes['precision']}, "
+        f"{output.stat().st_size / 1000:,.0f} kB, made in {trained.seconds:,.0f} s\n"
+    )
+    rows = [
+        (speed, f"{score.validation:.1%}", f"{score.test:.1%}", f"{score.mean_macs / 1e6:.2f}")
+        for speed, score in trained.scores.items()
+    ]
+    counts = ("images", f"{len(splits.validation):,}", f"{len(splits.test):,}", "")
+    print_table(("speed", "validation", "test", "million MACs"), [*rows, counts])

@@ -1,0 +1,51 @@
+"""Everything that `edgesift cascade` does, from saved models to one calibrated cascade."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from edgesift.calibrate import Goal, calibrate
+from edgesift.calibrate.origin import unknown_to, with_origin
+from edgesift.calibrate.prices import Prices
+from edgesift.errors import EdgesiftError
+from edgesift.files import check_writable
+from edgesift.images import open_data
+from edgesift.learn.finishing import Trained, scored
+from edgesift.learn.policies import policy_fitter
+from edgesift.learn.progress import note
+from edgesift.learn.reading import check_seed, read_splits
+from edgesift.model import load_model, save_model
+from edgesift.model.cascade import cascade_of
+
+
+def combine(
+    models: Sequence[str | os.PathLike[str]],
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    goal: Goal | None = None,
+    seed: int = 0,
+) -> Trained:
+    """Join saved models as a cascade, or calibrate one anew. No weights change."""
+    started, goal, output = time.monotonic(), goal or Goal(), Path(output)
+    check_seed(seed)
+    # One model may be calibrated in place. Members may not, since the cascade can drop one.
+    check_writable(output, Path(data), *(map(Path, models) if len(models) > 1 else ()))
+    members = {os.fspath(path): load_model(path) for path in models}
+    if len({Path(path).resolve() for path in models}) < len(models):
+        raise EdgesiftError("a model can be a member of a cascade only once")
+    model, parents = cascade_of(members), list(members.values())
+    Prices.of(model, goal).check_budget(model, goal)
+    read = read_splits(open_data(data), model.preprocessing, seed)
+    splits = unknown_to(parents, read)
+    if known := len(read.fingerprints) - len(splits.fingerprints):
+        note(f"left out {known:,} held-out images that a model was trained on: is this its --seed?")
+    names = ", ".join(Path(name).name for name in members)
+    model = replace(model, notes=parents[0].notes if len(parents) == 1 else {"members": names})
+    model = calibrate(
+        model, splits.validation, splits.calibration, goal, policy_fitter(goal, len(model.classes))
+    )
+    # The training images of this split shaped nothing here.
+    save_model(with_origin(model, replace(splits, train=splits.train.subset(slice(0))), parents), output)
+    return scored(output, splits, started)

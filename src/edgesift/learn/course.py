@@ -1,0 +1,181 @@
+"""A recipe's phases: a teacher, the student, a cascade's other members, all together, then the exits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from edgesift.calibrate.prices import Prices
+from edgesift.images import Splits
+from edgesift.learn.architectures import SCRATCH, architecture, is_architecture
+from edgesift.learn.auditions import FEWEST_JUDGES, Audition, best_heads, candidate_heads
+from edgesift.learn.batches import Batch, Batches
+from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst, WarpUntil
+from edgesift.learn.cascade import Cascade
+from edgesift.learn.checkpoint import Checkpoint
+from edgesift.learn.ensemble import Ensemble, make_member
+from edgesift.learn.exits import Exit, Head, exit_heads
+from edgesift.learn.finishing import rehearsal
+from edgesift.learn.hints import Guessing, Hints
+from edgesift.learn.loop import Callback, Loss
+from edgesift.learn.losses import CrossEntropy, Distillation
+from edgesift.learn.networks import block_costs, nearest_gap, total_macs
+from edgesift.learn.optimizers import default_optimizers, fine_tuning_optimizers
+from edgesift.learn.phases import Phase
+from edgesift.learn.plan import TWIN, Plan, choose_style, student_name
+from edgesift.learn.pretrained import Student
+from edgesift.learn.recipe import Recipe
+from edgesift.learn.reward import USUAL_COST_WEIGHT, Reward
+from edgesift.model.policy import policy_macs
+from edgesift.preprocessing import Preprocessing
+from edgesift.runtime import Classifier
+
+_TWIN_TIME = 0.8
+_EXIT_TIME = 0.2
+"""Of an exit's epoch, against the student's."""
+_AUDITION_EPOCHS = 0.04
+_SMALLEST_SIDE_TO_SHRINK = 24
+_WARM_UP = 0.05
+_TOGETHER_RATE = 0.1
+
+
+@dataclass(frozen=True)
+class Given:
+    """What comes trained already, if anything."""
+
+    student: Student | None
+    teacher: Classifier | Tensor | None
+    """A saved model, or a timm network's features for each training image."""
+
+
+class Course:
+    """`phases` train `ensemble` in place."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        plan: Plan,
+        given: Given,
+        preprocessing: Preprocessing,
+        splits: Splits,
+        batches: Batches,
+        checkpoint: Checkpoint,
+    ) -> None:
+        torch.manual_seed(batches.seed)
+        self._recipe, self._splits, self._checkpoint = recipe, splits, checkpoint
+        self._shape, self._classes = preprocessing.shape, len(splits.train.classes)
+        self._style = choose_style(recipe, bool(given.student))
+        self._labels = CrossEntropy(self._style.smoothing)
+        self._anew = partial(default_optimizers, rate=recipe.learning_rate)
+        student = given.student.blocks if given.student else self._network(student_name(recipe), plan.width)
+        self._macs = total_macs(student, self._shape)
+        members = [make_member(title, preprocessing, self._classes) for title in recipe.members]
+        members.sort(key=lambda member: member.macs)
+        heads = exit_heads(student, self._shape, self._classes, self._style.exits)
+        normalisation = batches.mean, batches.std
+        self.ensemble = Ensemble(student, heads, members, preprocessing, splits.train.classes, normalisation)
+        self.phases = [*self._classifiers(plan, given), *self._together(), *self._exits()]
+        if recipe.mirror == "auto":
+            first = self.phases[0]
+            self.phases[0] = replace(first, callbacks=[*first.callbacks, MirrorIfHarmless(splits.validation)])
+
+    def _classifiers(self, plan: Plan, given: Given) -> Iterator[Phase]:
+        recipe, student = self._recipe, self.ensemble.student
+        teacher: nn.Module | Classifier | None = None
+        if isinstance(given.teacher, Classifier):
+            teacher = given.teacher
+        elif plan.teacher == TWIN or is_architecture(plan.teacher):
+            twin = plan.teacher == TWIN
+            teacher = self._network(SCRATCH if twin else plan.teacher, 2 * plan.width)
+            ratio = total_macs(teacher, self._shape) / self._macs
+            # For equal epochs: the student's own are slowed by the teacher's forward pass.
+            yield self._from_nothing(
+                "teacher", teacher, self._labels, _TWIN_TIME if twin else ratio / (1 + ratio / 3)
+            )
+        loss: Loss = self._labels
+        if teacher is not None:
+            loss = Distillation(teacher, recipe.temperature, recipe.alpha, self._style.smoothing)
+
+        phase = self._from_nothing("student", student, loss)
+        classifier = list(student.modules())[-1]
+        if given.student:
+            costs, classifier = (
+                [macs for macs, _ in block_costs(student, self._shape)],
+                given.student.classifier,
+            )
+            gap = nearest_gap(costs, recipe.frozen, range(len(student)))
+            tuning = partial(fine_tuning_optimizers, rate=recipe.fine_tuning_rate)
+            module = partial(Exit, student[:gap], student[gap:])
+            phase = replace(phase, module=module, optimizers=tuning, warm_up=_WARM_UP)
+        if isinstance(given.teacher, Tensor):
+            guessing = Guessing(phase.module(), classifier, given.teacher.shape[1])
+            phase = replace(phase, module=lambda: guessing, loss=Hints(self._labels, given.teacher))
+        yield phase
+        for index, member in enumerate(self.ensemble.members):
+            side = min(member.preprocessing.shape[:2])
+            yield self._from_nothing(f"member {index}", member.module, loss, member.macs / self._macs, side)
+
+    def _from_nothing(
+        self, name: str, module: nn.Module, loss: Loss, time: float = 1, side: int = 0
+    ) -> Phase:
+        augmenting: list[Callback] = [WarpUntil(self._style.warp)]
+        if (side or min(self._shape[:2])) >= _SMALLEST_SIDE_TO_SHRINK:
+            augmenting.append(SmallImagesFirst(self._style.small_images_first))
+        return Phase(name, lambda: module, loss, self._anew, augmenting, time)
+
+    def _together(self) -> Iterator[Phase]:
+        recipe, ensemble = self._recipe, self.ensemble
+        if not (recipe.together and ensemble.members):
+            return
+        by_cost = [(member.macs, member.module) for member in ensemble.members] + [
+            (self._macs, ensemble.student)
+        ]
+        macs, modules = zip(*sorted(by_cost, key=lambda pair: pair[0]), strict=True)
+        model = replace(ensemble, heads=[]).lowered()
+        prices = Prices.of(rehearsal(model, self._splits) if recipe.cost == "time" else model, recipe)
+        whole = float(prices.alone(model)[-1])
+        reward = Reward(
+            (prices.spent(model, range(len(macs)), policy_macs(self._classes)) / whole).tolist(),
+            USUAL_COST_WEIGHT if recipe.cost_weight == "auto" else recipe.cost_weight,
+            None if recipe.budget == "auto" else recipe.budget / whole,
+            exact=recipe.gradient == "exact",
+        )
+        cascade = Cascade(modules, self._classes)
+        optimizers = partial(Cascade.optimizers, rate=_TOGETHER_RATE * recipe.learning_rate)
+        time = recipe.together * sum(macs) / self._macs
+        yield Phase("together", lambda: cascade, reward, optimizers, [reward], time, recipe.together)
+
+    def _exits(self) -> Iterator[Phase]:
+        recipe, ensemble, candidates = self._recipe, self.ensemble, []
+        if recipe.exits == "auto" and ensemble.heads and len(self._splits.validation) >= FEWEST_JUDGES:
+            candidates = candidate_heads(ensemble.student, self._shape, self._classes)
+        if len({head.position for head in candidates}) < len(ensemble.heads):
+            candidates = []
+        if candidates:
+            audition = partial(Audition, ensemble.student, candidates)
+            yield Phase(
+                "audition", audition, self._each_head, self._anew, (), _AUDITION_EPOCHS, _AUDITION_EPOCHS
+            )
+        for index in range(len(ensemble.heads)):
+            module, epochs = partial(self._exit, index, candidates), recipe.exit_epochs
+            yield Phase(f"exit {index}", module, self._labels, self._anew, (), _EXIT_TIME * epochs, epochs)
+
+    def _exit(self, index: int, candidates: list[Head]) -> Exit:
+        ensemble, state = self.ensemble, self._checkpoint.state
+        if candidates:
+            if "exits" not in state:
+                model = ensemble.student_with(candidates)
+                state["exits"] = best_heads(
+                    model, candidates, len(ensemble.heads), self._splits, self._recipe
+                )
+            ensemble.heads = [candidates[chosen] for chosen in state["exits"]]
+        position, head = ensemble.heads[index]
+        return Exit(nn.Sequential(*list(ensemble.student)[:position]), head)
+
+    def _each_head(self, logits: list[Tensor], batch: Batch) -> Tensor:
+        return torch.stack([self._labels(own, batch) for own in logits]).sum()
+
+    def _network(self, name: str, width: int) -> nn.Sequential:
+        return architecture(name, self._shape, self._classes, width)

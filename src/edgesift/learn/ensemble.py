@@ -1,0 +1,84 @@
+"""The networks that a recipe trains and saves: the student, its exits, and any cheaper members before it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from edgesift.errors import EdgesiftError
+from edgesift.learn.architectures import architecture, is_architecture
+from edgesift.learn.cascade import Smaller
+from edgesift.learn.exits import Head, WithExits
+from edgesift.learn.lowering import lower
+from edgesift.learn.networks import total_macs
+from edgesift.learn.recipe import Recipe
+from edgesift.model import Model
+from edgesift.model.cascade import cascade_of
+from edgesift.preprocessing import Preprocessing
+
+_MEMBER = re.compile(r"(?P<name>[^:@]+)(:(?P<width>\d{2,3}))?(@(?P<side>\d{1,3}))?")
+_USUAL_WIDTH = 64
+
+
+@dataclass(frozen=True)
+class Member:
+    title: str
+    network: nn.Sequential
+    preprocessing: Preprocessing
+    module: nn.Module
+    """The network, behind a step that shrinks the student's images for it."""
+
+    @property
+    def macs(self) -> int:
+        return total_macs(self.network, self.preprocessing.shape)
+
+
+def make_member(title: str, full: Preprocessing, classes: int) -> Member:
+    """From a title such as "cifar-resnet8", or "scratch:96@24" for a width of 96 and a longer side of 24."""
+    match = _MEMBER.fullmatch(title)
+    if not match:
+        raise EdgesiftError(f"a member is written NAME, NAME:WIDTH or NAME:WIDTH@SIDE, not {title!r}")
+    share = min(1, int(match["side"]) / max(full.height, full.width)) if match["side"] else 1
+    own = replace(full, height=max(1, round(share * full.height)), width=max(1, round(share * full.width)))
+    network = architecture(match["name"], own.shape, classes, int(match["width"] or _USUAL_WIDTH))
+    return Member(title, network, own, Smaller(network, (own.height / full.height, own.width / full.width)))
+
+
+def check_networks(recipe: Recipe, preprocessing: Preprocessing) -> None:
+    """Refuse a mistyped name now, before the images are read."""
+    names = (name for name in (recipe.student, str(recipe.teacher)) if is_architecture(name))
+    with torch.device("meta"):
+        for title in (*names, *recipe.members):
+            make_member(title, preprocessing, classes=2)
+
+
+@dataclass
+class Ensemble:
+    student: nn.Sequential
+    heads: list[Head]
+    members: list[Member]
+    preprocessing: Preprocessing
+    classes: Sequence[str]
+    normalisation: tuple[Sequence[float], Sequence[float]]
+
+    def lowered(self) -> Model:
+        student = self.student_with(self.heads)
+        if not self.members:
+            return student
+        # For the cascade, a member's input is the student's, shrunk, whatever the student's fit.
+        members = {
+            f"member {index}": lower(
+                member.network,
+                replace(member.preprocessing, fit="stretch"),
+                self.classes,
+                *self.normalisation,
+            )
+            for index, member in enumerate(self.members)
+        }
+        student = replace(student, preprocessing=replace(self.preprocessing, fit="stretch"))
+        return replace(cascade_of({**members, "the student": student}), preprocessing=self.preprocessing)
+
+    def student_with(self, heads: Sequence[Head]) -> Model:
+        return lower(WithExits(self.student, heads), self.preprocessing, self.classes, *self.normalisation)

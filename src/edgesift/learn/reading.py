@@ -1,0 +1,28 @@
+"""Reading and splitting labelled images, with progress and notes on standard error."""
+
+from contextlib import closing
+
+from edgesift.errors import EdgesiftError
+from edgesift.images import LabelledData, Splits
+from edgesift.learn.progress import ProgressBar, note
+from edgesift.preprocessing import Preprocessing
+
+MAX_SEED = 2**32 - 1
+_SKIPPED_TO_NAME = 10
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed <= MAX_SEED:
+        raise EdgesiftError(f"the seed must be 0 to {MAX_SEED}, not {seed}")
+
+
+def read_splits(data: LabelledData, preprocessing: Preprocessing, seed: int) -> Splits:
+    with closing(ProgressBar("reading")) as bar:
+        splits = data.split(
+            preprocessing, seed, lambda done, total: bar.show(done / total, f"{done:,} images")
+        )
+    for reason in splits.skipped[:_SKIPPED_TO_NAME]:
+        note(f"skipped {reason}")
+    if splits.skipped:
+        note(f"skipped {len(splits.skipped):,} in all")
+    return splits

@@ -1,0 +1,123 @@
+"""Putting models together as a cascade, and taking a model's stages apart."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgesift.errors import ModelError
+from edgesift.model.costs import macs
+from edgesift.model.model import Model, split_into_stages
+from edgesift.model.ops import IMAGE, Blend, Conv, Op, Resize
+from edgesift.model.stage import Stage
+from edgesift.model.tensor import require
+from edgesift.preprocessing import Preprocessing
+
+
+def cascade_of(members: Mapping[str, Model]) -> Model:
+    """One model that has each member's stages, from the cheapest member on, still without stop rules.
+
+    It takes the largest of their inputs, and shrinks that for the others. The names are for messages.
+    """
+    require(members, "a cascade needs at least one member")
+    titles = sorted(members, key=lambda title: _cost(members[title]))
+    settings, classes = _shared_preprocessing(members), members[titles[-1]].classes
+    stages: list[Stage] = []
+    pictures = {settings.shape[:2]: IMAGE}
+    for number, title in enumerate(titles):
+        _check_classes(members, title, titles[-1])
+        member = in_class_order(members[title], classes, title)
+        prefix = f"member{number}." if len(members) > 1 else ""
+        for stage in member.stages:
+            ops: list[Op] = []
+            names = {name: prefix + name for name in member.tensors}
+            for name, tensor in member.tensors.items():
+                size = tensor.shape[:2]
+                if tensor.is_picture and any(name in op.inputs for op in _without_resizing(stage.ops)):
+                    if size not in pictures:
+                        pictures[size] = f"{IMAGE} {size[1]}×{size[0]}"
+                        ops.append(Resize(name=pictures[size], inputs=(IMAGE,), size=size))
+                    names[name] = pictures[size]
+            ops += [
+                replace(op, name=names[op.name], inputs=tuple(names[name] for name in op.inputs))
+                for op in _without_resizing(stage.ops)
+            ]
+            stages.append(replace(stage, ops=tuple(ops)))
+    return Model(settings, classes, tuple(stages))
+
+
+def bare(model: Model) -> Model:
+    """Each stage answering alone, with no averaging and nothing that calibration gave it."""
+    stages = (Stage(tuple(op for op in stage.ops if not isinstance(op, Blend))) for stage in model.stages)
+    return replace(model, stages=tuple(stages), scores=None)
+
+
+def in_class_order(model: Model, classes: tuple[str, ...], title: str) -> Model:
+    """The bare model, with its own classes in this order."""
+    places = {name: place for place, name in enumerate(model.classes)}
+    model, order = bare(model), [places[name] for name in classes]
+    stages = (Stage((*stage.ops[:-1], _in_order(stage.ops[-1], order, title))) for stage in model.stages)
+    return replace(model, classes=classes, stages=tuple(stages))
+
+
+def with_only(model: Model, kept: Sequence[int]) -> Model:
+    """Only these stages of a bare model. A dropped exit's share of the trunk passes to the next stage."""
+    parts = split_into_stages(model.ops, [model.stages[index].logits for index in kept])
+    return replace(
+        model, stages=tuple(replace(model.stages[k], ops=ops) for k, ops in zip(kept, parts, strict=True))
+    )
+
+
+def networks(model: Model) -> list[int]:
+    """For each stage of a bare model, the first stage that it shares layers with; a member's is itself."""
+    layers = [{op.name for op in _without_resizing(model.ops_for([k]))} for k in range(len(model.stages))]
+    return [next(k for k, earlier in enumerate(layers) if earlier & own) for own in layers]
+
+
+def _cost(model: Model) -> int:
+    return macs(model, model.ops_for([len(model.stages) - 1]))
+
+
+def _without_resizing(ops: Sequence[Op]) -> list[Op]:
+    return [op for op in ops if not isinstance(op, Resize)]
+
+
+def _shared_preprocessing(members: Mapping[str, Model]) -> Preprocessing:
+    largest = max(
+        (member.preprocessing for member in members.values()), key=lambda each: each.height * each.width
+    )
+    for title, member in members.items():
+        own = member.preprocessing
+        require(
+            (own.channels, own.fit) == (largest.channels, largest.fit),
+            f"{title} takes {own.channels} channels with fit {own.fit!r}, and another "
+            f"{largest.channels} with {largest.fit!r}: a cascade's members must agree in both",
+        )
+        require(
+            own.height <= largest.height
+            and own.width <= largest.width
+            and (own.fit == "stretch" or own.height * largest.width == own.width * largest.height),
+            f"{title}'s input of {own.width}×{own.height} cannot be made by shrinking the largest, "
+            f"{largest.width}×{largest.height}",
+        )
+    return largest
+
+
+def _check_classes(members: Mapping[str, Model], one: str, other: str) -> None:
+    for has, lacks in ((one, other), (other, one)):
+        if odd := sorted(set(members[has].classes) - set(members[lacks].classes)):
+            raise ModelError(
+                f"a cascade's members must have the same classes, "
+                f"but {has} has {odd[0]!r} and {lacks} does not"
+            )
+
+
+def _in_order(op: Op, order: list[int], title: str) -> Op:
+    """A stage's last op, with its outputs in the cascade's order of classes."""
+    if order == sorted(order):
+        return op
+    if not isinstance(op, Conv) or op.groups > 1:
+        raise ModelError(f"{title} has its classes in another order, and does not end in a dense layer")
+    rows = np.array(order)
+    scales = None if op.weight_scales is None else op.weight_scales[rows]
+    return replace(op, weights=op.weights[rows], bias=op.bias[rows], weight_scales=scales)

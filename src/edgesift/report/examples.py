@@ -1,0 +1,72 @@
+"""Images to look at: the surest mistakes, and the easy and hard ones."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import numpy as np
+from PIL import Image
+
+from edgesift.images import LabelledImages
+from edgesift.model import Array
+from edgesift.report.odds import probability
+from edgesift.runtime import Evaluation
+from edgesift.runtime.difficulty import easiest_and_hardest
+
+MISTAKES_SHOWN, _EASY_OR_HARD_SHOWN = 24, 7
+_THUMBNAIL_SIDE = 160
+_LOSSLESS_BYTES = 64 * 64 * 3
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    label: str
+    answer: str
+    confidence: float
+    exit: int
+    thumbnail: str
+    """A data URL."""
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    classes: Sequence[str]
+    images: LabelledImages
+    evaluation: Evaluation
+    top_odds: Array
+    """The log-odds of each image's answer."""
+
+    def surest_mistakes(self) -> list[Example]:
+        wrong = np.flatnonzero(~self.evaluation.correct)
+        return self._shown(wrong[np.argsort(-self.top_odds[wrong], kind="stable")[:MISTAKES_SHOWN]])
+
+    def easy_and_hard(self) -> tuple[list[Example], list[Example]]:
+        easy, hard = easiest_and_hardest(self.evaluation, _EASY_OR_HARD_SHOWN)
+        return self._shown(easy), self._shown(hard)
+
+    def _shown(self, chosen: Array) -> list[Example]:
+        return [
+            Example(
+                # Without its folders, since pages get passed around.
+                PurePath(self.images.name(index)).name,
+                self.classes[self.evaluation.labels[index]],
+                self.classes[self.evaluation.answers[index]],
+                probability(self.top_odds[index]),
+                int(self.evaluation.exits[index]),
+                _thumbnail(self.images.pixels([index])[0]),
+            )
+            for index in chosen
+        ]
+
+
+def _thumbnail(pixels: Array) -> str:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    # JPEG's blocks would show in a tiny image once it is enlarged.
+    kind = "png" if pixels.size <= _LOSSLESS_BYTES else "jpeg"
+    file = io.BytesIO()
+    image.save(file, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,45 @@
+import pytest
+import torch
+from torch import nn
+
+from edgesift.learn import winograd
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (4, 4), (6, 8), (9, 5), (16, 16), (17, 32)])
+def test_values_and_gradients_are_those_of_a_convolution(size):
+    torch.manual_seed(0)
+    images, weights = (
+        torch.randn(3, 5, *size, requires_grad=True),
+        torch.randn(7, 5, 3, 3, requires_grad=True),
+    )
+    upstream = torch.randn(3, 7, *size)
+    got, expected = (
+        (sums, *torch.autograd.grad(sums, (images, weights), upstream))
+        for sums in (winograd.convolve(images, weights), torch.conv2d(images, weights, padding=1))
+    )
+    for ours, theirs in zip(got, expected, strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0.004 * theirs.std().item())
+
+
+@pytest.mark.parametrize(
+    ("settings", "count", "taken"),
+    [
+        ({}, 64, True),
+        ({"bias": False}, 64, True),
+        ({}, 1, False),
+        ({"stride": 2}, 64, False),
+        ({"groups": 2}, 64, False),
+        ({"dilation": 2}, 64, False),
+        ({"padding": 0}, 64, False),
+        ({"padding_mode": "reflect"}, 64, False),
+        ({"kernel_size": 5}, 64, False),
+    ],
+)
+def test_only_the_layers_that_it_suits_are_taken_over(monkeypatch, settings, count, taken):
+    layer = nn.Conv2d(**{"in_channels": 64, "out_channels": 64, "kernel_size": 3, "padding": 1} | settings)
+    images, calls, convolve = torch.randn(count, 64, 8, 8), [], winograd.convolve
+    monkeypatch.setattr(winograd, "convolve", lambda *inputs: calls.append(1) or convolve(*inputs))
+    with winograd.WinogradConvolutions():
+        got = layer(images)
+    assert bool(calls) == taken
+    torch.testing.assert_close(got, layer(images), rtol=0, atol=0.005)
