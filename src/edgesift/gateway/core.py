@@ -12,6 +12,7 @@ from edgesift.gateway.activity import Activity, SourceActivity
 from edgesift.gateway.errors import GatewayError
 from edgesift.gateway.frames import Frame, Picture, Subscription
 from edgesift.gateway.judging import is_quick, judge
+from edgesift.gateway.limits import MIB
 from edgesift.gateway.messages import Delivery, Holder, Receipt
 from edgesift.gateway.ports import Region
 from edgesift.gateway.settings import Settings
@@ -23,7 +24,7 @@ from edgesift.gateway.store.registry import Registry
 from edgesift.gateway.store.schema import connect
 from edgesift.gateway.subscriptions import Subscriptions
 from edgesift.gateway.tokens import Tokens
-from edgesift.gateway.workers import Workers
+from edgesift.gateway.workers import Workers, run_here
 from edgesift.runtime import Classifier
 
 MAX_WORKERS = 8
@@ -67,12 +68,12 @@ class Gateway:
         frame = Frame(next(self._ids), name, now, captured)
         region = self._regions.get(name) or self._regions.get(source.name)
         job = partial(judge, self.subscriptions.router, frame, image, region, key)
-        pixels, decision = (
-            job() if is_quick(image, self.subscriptions.planner) else await self._workers.run(job)
-        )
+        run = run_here if is_quick(image, self.subscriptions.planner) else self._workers.run
+        pixels, decision = await run(job)
         stored = _NOT_STORED
         if decision.matches:
-            stored = await self._committer.run(self._outbox.store, frame, decision.matches)
+            is_short = len(frame.data) <= MIB
+            stored = await self._committer.run(self._outbox.store, frame, decision.matches, is_short=is_short)
             for subscription in stored.queued:
                 self.subscriptions.wake(subscription.key)
         seen = decision.deepest
@@ -113,8 +114,8 @@ class Gateway:
 
     async def acknowledge(self, subscription: Subscription, ids: Sequence[str]) -> int:
         """How many of these frames were waiting. Other ids are ignored, so a retry is harmless."""
-        count = await self._committer.run(self._outbox.acknowledge, subscription, ids)
-        await self._committer.shrink()
+        count = await self._committer.run(self._outbox.acknowledge, subscription, ids, is_short=False)
+        self._committer.shrink_soon()
         return count
 
     def end_waits(self) -> None:

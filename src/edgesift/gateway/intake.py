@@ -1,6 +1,5 @@
 """The gateway's side of a source: counting what it brings, and keeping it running."""
 
-import asyncio
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -56,8 +55,6 @@ class SourceIntake:
     async def _accept(
         self, image: bytes | Picture, captured: float | None, key: str | None, name: str | None
     ) -> Receipt:
-        # A small frame is judged without a pause, and a source with many must not keep the loop to itself.
-        await asyncio.sleep(0)
         try:
             if isinstance(image, bytes) and len(image) > MAX_FRAME_BYTES:
                 raise GatewayError(f"the frame is over the limit of {MAX_FRAME_BYTES // MIB} MiB", 413)

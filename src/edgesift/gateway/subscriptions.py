@@ -86,7 +86,7 @@ class Subscriptions:
                 )
             self.planner.check_budget(new.rule)
             plan = await asyncio.to_thread(self.planner.plan, new.rule)
-            stored = self._all[name] = await self._committer.run(self._registry.put, new)
+            stored = self._all[name] = await self._committer.run(self._registry.put, new, is_short=False)
             self._plans[name] = plan
             self._activity.subscriptions[stored.key].problem = None
             self._publish()
@@ -96,13 +96,13 @@ class Subscriptions:
         async with self._changing:
             gone = self.find(name, caller)
             self._check_may_change(gone, caller, True)
-            await self._committer.run(self._registry.delete, gone)
+            await self._committer.run(self._registry.delete, gone, is_short=False)
             del self._all[name]
             self._plans.pop(name, None)
             self._activity.subscriptions.pop(gone.key, None)
             self._publish()
             self.wake(gone.key)
-        await self._committer.shrink()
+        self._committer.shrink_soon()
 
     async def replace_model(self, classifier: Classifier) -> None:
         """Frames in flight finish under the old model."""

@@ -48,6 +48,14 @@ class Workers:
             settle(*self._done.popleft())
 
 
+async def run_here(job: Callable[[], Value]) -> Value:
+    """Run a short job on the loop. The pauses put tasks in step, so each finds its code in the cache."""
+    await asyncio.sleep(0)
+    value = job()
+    await asyncio.sleep(0)
+    return value
+
+
 def settle(future: asyncio.Future[Any], outcome: Any) -> None:
     if not future.cancelled():
         (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)

@@ -1,1 +1,1 @@
-"""The SQLite file: waiting frames, subscriptions and tokens. All of it runs on the committer's thread."""
+"""The SQLite file: waiting frames, subscriptions and tokens. All of it runs through the committer."""

@@ -1,4 +1,4 @@
-"""Frames that wait for their subscribers. Every method runs on the committer's thread, in its transaction."""
+"""Frames that wait for their subscribers. Every method runs as a job of the committer, in its transaction."""
 
 import json
 import sqlite3
