@@ -15,6 +15,7 @@ from edgesift.gateway import Client, GatewayError, serving
 from edgesift.gateway.settings import Settings, read_settings
 from edgesift.model import save_model
 from tests.gateway.broker import Broker, Listener
+from tests.gateway.cameras import Camera
 from tests.gateway.peers import Certificate, certificate
 from tests.gateway.support import (
     Served,
@@ -91,6 +92,27 @@ def test_frames_go_from_each_kind_of_source_to_a_broker_and_through_its_restart(
             assert served.process.returncode == 0
     assert "working again" in shown and "Traceback" not in shown
     assert "hush-hush" not in shown and served.token not in shown
+
+
+def test_a_camera_reaches_a_folder_over_tls(model_file, tmp_path):
+    config, inbox, state = tmp_path / "gateway.toml", tmp_path / "inbox", tmp_path / "state"
+    tls = "--tls-cert", certificate().path, "--tls-key", certificate().key
+    with Camera() as camera:
+        source = f'[[sources]]\nname = "yard"\nkind = "camera"\nurl = "{camera.url("rtsp")}"\nfps = 5\n'
+        config.write_text(f'{source}[subscriptions.all]\nclasses = ["cat", "dog", "fox"]\nreduce_to = 32\n')
+        with Served(model_file, state, "[::1]:0", "--config", config, *tls) as served:
+            terms = ["--name=all", "--want=fox,dog,cat", "--reduce-to=32", f"--into={inbox}", "--once"]
+            receive = [
+                "receive",
+                served.url,
+                f"--token-file={state / 'token'}",
+                f"--ca-file={tls[1]}",
+                *terms,
+            ]
+            eventually(lambda: run(receive) or any(inbox.iterdir()))
+            served.process.terminate()
+            assert served.process.wait(30) == 0
+    assert {max(Image.open(path).size) for path in inbox.glob("*_yard_*.jpg")} == {32}
 
 
 @in_loop

@@ -34,7 +34,7 @@ def command(
     from contextlib import suppress
 
     from edgesift.gateway import GatewayError, serving
-    from edgesift.gateway.process import logging_to, new_loop, settle_in
+    from edgesift.gateway.process import logging_to, new_loop, release_memory, set_limits
     from edgesift.gateway.settings import Settings, read_settings
     from edgesift.gateway.signals import on_signal, run_until_stopped
     from edgesift.gateway.state import TOKEN
@@ -48,7 +48,7 @@ def command(
         hung_up = asyncio.Event()
         on_signal("SIGHUP", hung_up.set)
         async with serving(model, **settings) as gateway:
-            settle_in()
+            release_memory()
             tell(f"the token is in {settings['state'] / TOKEN}")
             print(f"listening on {gateway.listening}", flush=True)
             while await hung_up.wait():
@@ -57,5 +57,6 @@ def command(
                 with suppress(GatewayError):
                     await gateway.reload()
 
+    set_limits()
     with logging_to(tell):
         run_until_stopped(serve(), new_loop)

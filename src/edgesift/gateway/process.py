@@ -1,4 +1,4 @@
-"""Setting up a process that is nothing but a gateway."""
+"""The gateway's process: its event loop, log, open files and memory."""
 
 import asyncio
 import ctypes
@@ -39,11 +39,7 @@ def logging_to(write: Callable[[str], None]) -> Iterator[None]:
         log.removeHandler(handler)
 
 
-def settle_in() -> None:
-    """Call it once the model is compiled."""
-    gc.collect()
-    # What exists by now stays, so the collector need not walk it again.
-    gc.freeze()
+def set_limits() -> None:
     if sys.platform != "linux":
         return
     import resource
@@ -51,9 +47,17 @@ def settle_in() -> None:
     # Each connection may have a file for its body too, and the usual limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8 * MAX_CONNECTIONS)), hard))
-    # Left alone, glibc keeps blocks as large as the largest photo yet, in each thread. musl lacks these.
-    with suppress(AttributeError):
-        glibc = ctypes.CDLL(None)
-        glibc.mallopt(_M_MMAP_THRESHOLD, 2 * MIB)
-        glibc.mallopt(_M_TRIM_THRESHOLD, 4 * MIB)
-        glibc.malloc_trim(0)
+    # Left alone, glibc keeps blocks as large as the largest photo yet, in each thread.
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, 2 * MIB)
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 4 * MIB)
+
+
+def release_memory() -> None:
+    """Compiling a model leaves tens of megabytes behind."""
+    gc.collect()
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)

@@ -15,6 +15,7 @@ from edgesift.gateway.core import Gateway, open_gateway
 from edgesift.gateway.errors import GatewayError
 from edgesift.gateway.intake import SourceIntake
 from edgesift.gateway.messages import parse
+from edgesift.gateway.process import release_memory
 from edgesift.gateway.pumps import Pumps
 from edgesift.gateway.settings import SenderSettings, Settings
 from edgesift.gateway.sources import make_source
@@ -101,4 +102,5 @@ async def _reload(
             )
             log.warning("%s", refusal)
             raise GatewayError(refusal, 409) from None
+        release_memory()
         log.info("reloaded")
