@@ -30,7 +30,7 @@ def scores_for(
     odds, rivals, steps = zip(
         *(
             _describe(_tempered(model, calibration_logits, index)[order], calibration_labels[order])
-            for index in exits
+            for index in exits.tolist()
         ),
         strict=True,
     )
