@@ -22,7 +22,7 @@ av = pytest.importorskip("av", reason="PyAV is not installed")
 
 FPS, KEYFRAME_EVERY, FRAMES = 50, 20, 240
 WIDTH, HEIGHT = 136, 64
-COLOUR = (250, 120, 10)
+COLOUR = (0, 70, 0)
 
 
 def scene(number):
@@ -35,7 +35,7 @@ def scene(number):
 def number_of(image):
     pixels = np.asarray(Image.open(io.BytesIO(image)))
     assert pixels.shape == (HEIGHT, WIDTH, 3)
-    assert np.abs(pixels[24:].astype(int) - COLOUR).max() < 8
+    assert np.abs(pixels[24:].astype(int) - COLOUR).max() < 6
     return int(np.packbits(pixels[8, 8 :: WIDTH // 8, 0] > 128)[0])
 
 

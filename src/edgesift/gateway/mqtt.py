@@ -131,7 +131,7 @@ class Connection:
         client.on_publish = lambda _, __, mid, reason, properties: self._on_reply(reason)
         client.on_disconnect = lambda _, __, flags, reason, properties: self._on_disconnect(reason)
         client.on_message = lambda _, __, message: on_message(message)
-        client.on_socket_register_write = lambda _, __, sock: self._loop.add_writer(sock, client.loop_write)
+        client.on_socket_register_write = lambda paho, _, sock: self._loop.add_writer(sock, paho.loop_write)
         client.on_socket_unregister_write = lambda _, __, sock: self._loop.remove_writer(sock)
         client.on_socket_close = lambda _, __, sock: self._loop.remove_reader(sock)
         if client.socket():
@@ -180,6 +180,8 @@ class Connection:
             with suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
             self._client.loop_write()
+        # The old client may hold a photo that it could not send. This one is never connected.
+        self._client = Client(CallbackAPIVersion.VERSION2)
 
 
 def _properties(packet: int, **values: Any) -> Properties:

@@ -4,7 +4,8 @@ import asyncio
 import json
 import signal
 import time
-from contextlib import aclosing
+import tracemalloc
+from contextlib import aclosing, suppress
 from urllib.parse import unquote
 
 import pytest
@@ -122,6 +123,21 @@ async def test_a_frame_over_the_brokers_limit_is_a_failure(tmp_path, limit):
         async with courier_to(broker.url, need_listener=False) as courier:
             with pytest.raises(DeliveryError, match="did not take 2,000 bytes"):
                 await courier.send(delivery(), "cats", padded(2000))
+
+
+@in_loop
+async def test_failed_sends_keep_no_copy_of_the_photo(tmp_path):
+    photo = padded(MIB)
+    with Broker(tmp_path, "max_packet_size 1000") as broker:
+        async with courier_to(broker.url) as courier:
+            tracemalloc.start()
+            for _ in range(3):
+                with suppress(DeliveryError):
+                    await courier.send(delivery(), "cats", bytes(bytearray(photo)))
+            await asyncio.sleep(0.01)
+            held = tracemalloc.get_traced_memory()[0]
+            tracemalloc.stop()
+    assert held < MIB
 
 
 @pytest.mark.parametrize(

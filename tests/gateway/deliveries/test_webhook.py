@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import traceback
+import tracemalloc
 from contextlib import aclosing, asynccontextmanager, suppress
 from urllib.parse import unquote
 
@@ -136,8 +137,28 @@ async def test_a_server_that_gives_no_answer_is_a_failure(start, again, problem)
 
 
 @in_loop
+async def test_a_zone_is_not_sent_to_the_server():
+    async with hook() as (url, calls):
+        await send(url.replace("[::1]", "[::1%251]"))
+    assert calls[0][0].headers["Host"] == url.split("/")[2]
+
+
+@in_loop
 async def test_a_closed_port_is_a_failure():
     assert "Connection refused" in await failure(f"http://user:s3cret@[::1]:{free_port()}{SECRET_PATH}")
+
+
+@in_loop
+async def test_failed_sends_keep_no_copy_of_the_photo():
+    photo = padded(4 * MIB)
+    async with aclosing(make_courier(WebhookDestination(url=f"http://[::1]:{free_port()}"))) as courier:
+        tracemalloc.start()
+        for _ in range(3):
+            with suppress(DeliveryError):
+                await courier.send(delivery(), "cats", bytes(bytearray(photo)))
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert held < len(photo)
 
 
 @pytest.mark.parametrize("again", [b"a", bytes(MIB)], ids=["trickle", "flood"])

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import json
+import re
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -28,9 +29,13 @@ class WebhookCourier:
 
     async def send(self, delivery: Delivery, subscription: str, image: bytes) -> None:
         webhook = f"the webhook at {self._destination.origin}"
+        seconds = self._destination.seconds_for(image)
         try:
-            status = await self._post(_headers(delivery, subscription, image), image)
+            with io.BytesIO(image) as body:
+                status = await self._post(_headers(delivery, subscription, image), body, seconds)
         except (aiohttp.ClientError, OSError) as error:
+            # aiohttp's errors are in cycles, which would keep this call's photo until a full collection.
+            error.__traceback__ = None
             raise DeliveryError(f"cannot reach {webhook}: {_cause(error)}") from None
         # Only the number is told: a reply's text may repeat the secret path.
         if status // 100 != 2:
@@ -41,11 +46,11 @@ class WebhookCourier:
         if self._session:
             await self._session.close()
 
-    async def _post(self, headers: dict[str, str], image: bytes) -> int:
+    async def _post(self, headers: dict[str, str], body: io.BytesIO, seconds: float) -> int:
         self._session = self._session or self._open()
-        timeout = aiohttp.ClientTimeout(self._destination.seconds_for(image), self._destination.timeout)
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=self._destination.timeout)
         async with self._session.post(
-            self._url, data=io.BytesIO(image), headers=headers, allow_redirects=False, timeout=timeout
+            self._url, data=body, headers=headers, allow_redirects=False, timeout=timeout
         ) as response:
             # The status has said all. The body is read only so that the connection can be used again.
             with suppress(asyncio.IncompleteReadError, aiohttp.ClientError, OSError):
@@ -54,7 +59,9 @@ class WebhookCourier:
 
     def _open(self) -> aiohttp.ClientSession:
         destination = self._destination
-        headers = {name: value.get_secret_value() for name, value in destination.headers.items()}
+        # An IPv6 zone means something only on this machine, and strict servers refuse it.
+        headers = {"Host": re.sub(r"%.*\]", "]", destination.origin.raw_authority)}
+        headers |= {name.title(): value.get_secret_value() for name, value in destination.headers.items()}
         if destination.login:
             headers["Authorization"] = (
                 "Basic " + base64.b64encode(":".join(destination.login).encode()).decode()

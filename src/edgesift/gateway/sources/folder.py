@@ -47,6 +47,7 @@ class FolderSource:
         digest = hashlib.sha256(settings.name.encode()).hexdigest()[:16]
         self._ledger_path = state / "folders" / f"{digest}.sqlite"
         self._waits: dict[File, _Wait] = {}
+        self._last_scan_seconds = 0.0
 
     async def run(self, intake: Intake) -> None:
         await reconnecting(intake, self._watch)
@@ -74,8 +75,10 @@ class FolderSource:
         for file, wait in self._waits.items():
             if wait.is_over():
                 await self._take(intake, ledger, file, wait)
-        rest = min(REST_PER_SCAN * (scanned - started), LONGEST_REST_SECONDS)
-        await asyncio.sleep(scanned + rest - time.monotonic())
+        # The quicker of two scans, since the first after a start, or a single hiccup, says little.
+        rest = REST_PER_SCAN * min(scanned - started, self._last_scan_seconds)
+        self._last_scan_seconds = scanned - started
+        await asyncio.sleep(scanned + min(rest, LONGEST_REST_SECONDS) - time.monotonic())
 
     async def _take(self, intake: Intake, ledger: Ledger, file: File, wait: _Wait) -> None:
         image = await in_background(self._read_whole, file, wait)

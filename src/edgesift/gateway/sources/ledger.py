@@ -44,6 +44,7 @@ class Ledger:
         make_folder(path.parent, 0o700)
         self._lock = threading.Lock()
         self._database = sqlite3.connect(path, check_same_thread=False)
+        # Hashes of the files that the last scan found on record, to spare the next scan its queries.
         self._present: set[int] = set()
         self._refreshed = 0.0
         if self._database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
@@ -86,13 +87,13 @@ class Ledger:
             self._database.close()
 
     def _renew(self, file: File) -> bool:
+        """Whether the file is on record, which then holds both its marks with a recent date."""
         marks = file.marks()
         with self._lock:
-            if is_taken := bool(
-                self._database.execute("SELECT 1 FROM taken WHERE mark IN (?, ?)", marks).fetchone()
-            ):
+            dates = self._database.execute("SELECT seen FROM taken WHERE mark IN (?, ?)", marks).fetchall()
+            if dates and (len(dates) < len(marks) or min(dates)[0] < time.time() - DAY):
                 self._write(marks)
-        return is_taken
+        return bool(dates)
 
     def _write(self, marks: list[int]) -> None:
         now = int(time.time())
