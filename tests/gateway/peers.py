@@ -19,6 +19,7 @@ from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.messages import Delivery
 from edgesift.gateway.process import new_loop
 from edgesift.gateway.sources import SourceSettings, make_source
+from edgesift.gateway.store.outbox import PIECE_BYTES
 from edgesift.images.formats import format_of
 
 PASSWORD = "s3cret@/#?%41 é:+"
@@ -138,3 +139,11 @@ def delivery(**fields):
     moment = "2026-05-01T06:30:00Z"
     usual = {"id": "a-1", "label": "cat", "confidence": 0.5, "exit": 0, "source": "yard", "size": 1}
     return Delivery.model_validate(usual | {"received": moment, "captured": moment} | fields)
+
+
+async def push(courier, frame, subscription, image):
+    async def pieces():
+        for start in range(0, len(image), PIECE_BYTES):
+            yield image[start : start + PIECE_BYTES]
+
+    await courier.send(frame.model_copy(update={"size": len(image)}), subscription, pieces())

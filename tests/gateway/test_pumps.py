@@ -26,7 +26,7 @@ class Hook:
         self.answers, self.tried, self.taken = list(answers), [], []
 
     async def handle(self, request):
-        frame = request.headers["Edgesift-Id"], await request.read()
+        frame = request.headers["Edgesift-Id"], await request.content.read()
         self.tried.append(frame[0])
         status = self.answers.pop(0) if self.answers else 200
         if status is None:
@@ -69,15 +69,14 @@ async def test_frames_come_in_order_through_failures_and_a_restart(tmp_path, cap
 
 
 @in_loop
-async def test_a_dead_subscriber_holds_up_no_other_even_when_memory_is_short(tmp_path, monkeypatch):
-    monkeypatch.setattr(pumps, "MAX_FRAME_BYTES", 1000)
-    dead, alive = Hook(500, None), Hook()
+async def test_a_dead_subscriber_that_goes_silent_on_a_large_photo_holds_up_no_other(tmp_path):
+    dead, alive = Hook(None), Hook()
     async with dead.listening() as nowhere, alive.listening() as somewhere, connected(tmp_path) as client:
         await client.subscribe("dead", ["cat"], deliver=nowhere)
         await client.subscribe("alive", ["cat"], deliver=somewhere)
-        sent = await send(client, 10)
+        sent = await send(client, 2, 20_000_000)
         await status_when(client, "alive", lambda status: not status.backlog)
-        assert alive.taken == sent and (await client.subscription("dead")).backlog == 10
+        assert alive.taken == sent and (await client.subscription("dead")).backlog == 2
 
         await client.subscribe("dead", ["cat"], deliver=somewhere)
         await status_when(client, "dead", lambda status: not status.backlog)

@@ -19,9 +19,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.deliveries.endpoint import cause
 from edgesift.gateway.deliveries.settings import BrokerEndpoint
-from edgesift.gateway.sources.threads import in_background
+from edgesift.gateway.endpoint import cause
+from edgesift.gateway.threads import in_background
 
 NO_MATCHING_SUBSCRIBERS = 0x10
 MAX_SUBSCRIPTION_ID = 2**28 - 1

@@ -1,6 +1,6 @@
 """The two interfaces between the gateway and its protocols: sources bring frames, couriers take them."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Annotated, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -96,10 +96,11 @@ class DeliveryError(EdgesiftError):
 class Courier(Protocol):
     """Takes one subscription's frames to its destination. The gateway orders, retries and acknowledges."""
 
-    async def send(self, delivery: Delivery, subscription: str, image: bytes) -> None:
+    async def send(self, delivery: Delivery, subscription: str, pieces: AsyncIterator[bytes]) -> None:
         """Return once the far end has the frame, or else raise DeliveryError; never hang on a silent peer.
 
-        One call runs at a time, and it may be cancelled.
+        `pieces` reads the frame from the disk, so a peer that stalls need not keep a photo in memory. One
+        call runs at a time, and it may be cancelled.
         """
 
     async def aclose(self) -> None:

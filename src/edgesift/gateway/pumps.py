@@ -1,7 +1,7 @@
 """Pushing each subscription's frames through its courier: in order, at least once, and on its own."""
 
 import asyncio
-import io
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import NoReturn
 
@@ -11,10 +11,8 @@ from edgesift.gateway.backoff import Backoff
 from edgesift.gateway.core import Gateway
 from edgesift.gateway.deliveries import Destination, make_courier
 from edgesift.gateway.frames import Subscription
-from edgesift.gateway.limits import MAX_FRAME_BYTES, MAX_WAIT_SECONDS
+from edgesift.gateway.limits import MAX_WAIT_SECONDS
 from edgesift.gateway.messages import Delivery
-from edgesift.gateway.ports import Courier
-from edgesift.gateway.room import Room
 from edgesift.gateway.tokens import LOCAL_ADMIN
 
 
@@ -25,8 +23,6 @@ class Pumps:
         self._gateway = gateway
         self._running: dict[int, tuple[Destination, asyncio.Task[None]]] = {}
         self._unfinished: set[asyncio.Task[None]] = set()
-        # A frame is in memory until its courier gives up, so those that are failing keep to their own room.
-        self._room_for_working, self._room_for_failing = Room(MAX_FRAME_BYTES), Room(MAX_FRAME_BYTES)
         gateway.subscriptions.on_change = self._follow
         self._follow()
 
@@ -58,10 +54,9 @@ class Pumps:
                 problem = None
                 try:
                     for delivery in await gateway.waiting(name, LOCAL_ADMIN, 1, MAX_WAIT_SECONDS):
-                        room = self._room_for_failing if activity.problem else self._room_for_working
                         if delivery.id != last_sent:
-                            async with room.holding(delivery.size):
-                                await self._send(courier, delivery, name)
+                            async with aclosing(self._pieces(delivery)) as pieces:
+                                await courier.send(delivery, name, pieces)
                         # If a full disk refuses the acknowledgement, only that is tried again.
                         last_sent = delivery.id
                         await gateway.acknowledge(subscription, [delivery.id])
@@ -75,9 +70,9 @@ class Pumps:
                 if problem:
                     await backoff.wait()
 
-    async def _send(self, courier: Courier, delivery: Delivery, name: str) -> None:
-        image = io.BytesIO()
-        while image.tell() < delivery.size:
-            piece, _ = await self._gateway.piece(delivery.id, image.tell(), LOCAL_ADMIN)
-            image.write(piece)
-        await courier.send(delivery, name, image.getvalue())
+    async def _pieces(self, delivery: Delivery) -> AsyncGenerator[bytes, None]:
+        start = 0
+        while start < delivery.size:
+            piece, _ = await self._gateway.piece(delivery.id, start, LOCAL_ADMIN)
+            start += len(piece)
+            yield piece

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway.addresses import DEFAULT_LISTEN
 from edgesift.gateway.deliveries import Destination
-from edgesift.gateway.deliveries.endpoint import ConfigPath
+from edgesift.gateway.endpoint import ConfigPath
 from edgesift.gateway.limits import MAX_SUBSCRIPTIONS
 from edgesift.gateway.messages import Number, Rule, check_name, problem_in
 from edgesift.gateway.ports import CommonSourceSettings

@@ -14,7 +14,7 @@ from edgesift.gateway.deliveries import MqttDestination, make_courier
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.ports import DeliveryError
 from tests.gateway.broker import Broker, Listener
-from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, in_loop, until
+from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, in_loop, push, until
 from tests.gateway.support import padded, picture
 
 
@@ -34,7 +34,7 @@ async def test_each_frame_is_its_image_and_then_its_event(broker):
     with Listener(broker, "#") as listener:
         async with courier_to(broker.url) as courier:
             for number, image in enumerate(images):
-                await courier.send(delivery(id=f"a-{number}"), "cats", image)
+                await push(courier, delivery(id=f"a-{number}"), "cats", image)
         await until(lambda: len(listener.messages) == 10)
     assert [message.topic for message in listener.messages] == [
         "edgesift/cats/image",
@@ -44,7 +44,7 @@ async def test_each_frame_is_its_image_and_then_its_event(broker):
     assert [message.payload for message in listener.messages[::2]] == images
     assert dict(listener.messages[8].properties.UserProperty)["id"] == "a-4"
     event = json.loads(listener.messages[9].payload)
-    assert event == delivery(id="a-4").model_dump(mode="json") | {"subscription": "cats"}
+    assert event == delivery(id="a-4", size=len(images[4])).model_dump(mode="json") | {"subscription": "cats"}
 
 
 @in_loop
@@ -53,7 +53,7 @@ async def test_a_name_stays_one_level_of_text(broker):
     with Listener(broker, "+/+/event") as listener:
         async with courier_to(broker.url, topic="{class}/{source}") as courier:
             for name in names:
-                await courier.send(delivery(matched=name, source=name), "cats", picture())
+                await push(courier, delivery(matched=name, source=name), "cats", picture())
         await until(lambda: len(listener.messages) == len(names))
     for name, message in zip(names, listener.messages, strict=True):
         assert [unquote(level) for level in message.topic.split("/")] == [name, name, "event"]
@@ -65,40 +65,40 @@ async def test_a_name_stays_one_level_of_text(broker):
 async def test_a_frame_that_nobody_would_get_is_not_given_up(broker):
     async with courier_to(broker.url) as courier, courier_to(broker.url, need_listener=False) as careless:
         with pytest.raises(DeliveryError, match="nobody subscribes to edgesift/cats/image"):
-            await courier.send(delivery(), "cats", picture())
-        await careless.send(delivery(), "cats", picture())
+            await push(courier, delivery(), "cats", picture())
+        await push(careless, delivery(), "cats", picture())
         with Listener(broker, "edgesift/cats/image") as listener:
-            await courier.send(delivery(), "cats", picture())
+            await push(courier, delivery(), "cats", picture())
             await until(lambda: listener.messages)
 
 
 @in_loop
 async def test_it_fails_while_the_broker_is_away_and_works_when_it_is_back(broker):
     async with courier_to(broker.url, need_listener=False, timeout=0.5) as courier:
-        await courier.send(delivery(), "cats", picture())
+        await push(courier, delivery(), "cats", picture())
         broker.stop()
         for problem in "it hung up", "Connection refused":
             with pytest.raises(DeliveryError, match=problem):
-                await courier.send(delivery(), "cats", picture())
+                await push(courier, delivery(), "cats", picture())
         broker.start()
-        await courier.send(delivery(), "cats", picture())
+        await push(courier, delivery(), "cats", picture())
         broker.process.send_signal(signal.SIGSTOP)
         with pytest.raises(DeliveryError, match="timed out"):
-            await courier.send(delivery(), "cats", picture())
+            await push(courier, delivery(), "cats", picture())
         broker.process.send_signal(signal.SIGCONT)
-        await courier.send(delivery(), "cats", picture())
+        await push(courier, delivery(), "cats", picture())
 
 
 @in_loop
 async def test_a_send_that_is_cancelled_half_way_does_not_spoil_the_next(broker):
     async with courier_to(broker.url, need_listener=False) as courier:
-        await courier.send(delivery(), "cats", picture())
+        await push(courier, delivery(), "cats", picture())
         broker.process.send_signal(signal.SIGSTOP)
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(courier.send(delivery(), "cats", padded(20 * MIB)), 0.1)
+            await asyncio.wait_for(push(courier, delivery(), "cats", padded(20 * MIB)), 0.1)
         broker.process.send_signal(signal.SIGCONT)
         with Listener(broker, "+/+/image") as listener:
-            await courier.send(delivery(), "cats", picture("dog"))
+            await push(courier, delivery(), "cats", picture("dog"))
             await until(lambda: listener.messages)
     assert [message.payload for message in listener.messages] == [picture("dog")]
 
@@ -110,8 +110,8 @@ async def test_a_large_photo_crosses_tls_and_a_forbidden_topic_is_a_failure(brok
     with Listener(broker, "+/image") as listener:
         async with courier_to(broker.guarded_url, topic="{subscription}", **login) as courier:
             with pytest.raises(DeliveryError, match="on closed/image: Not authorized"):
-                await courier.send(delivery(), "closed", picture())
-            await courier.send(delivery(), "open", photo)
+                await push(courier, delivery(), "closed", picture())
+            await push(courier, delivery(), "open", photo)
         await until(lambda: listener.messages)
     assert [message.payload for message in listener.messages] == [photo]
 
@@ -122,7 +122,7 @@ async def test_a_frame_over_the_brokers_limit_is_a_failure(tmp_path, limit):
     with Broker(tmp_path, f"{limit} 1000") as broker:
         async with courier_to(broker.url, need_listener=False) as courier:
             with pytest.raises(DeliveryError, match="did not take 2,000 bytes"):
-                await courier.send(delivery(), "cats", padded(2000))
+                await push(courier, delivery(), "cats", padded(2000))
 
 
 @in_loop
@@ -133,7 +133,7 @@ async def test_failed_sends_keep_no_copy_of_the_photo(tmp_path):
             tracemalloc.start()
             for _ in range(3):
                 with suppress(DeliveryError):
-                    await courier.send(delivery(), "cats", bytes(bytearray(photo)))
+                    await push(courier, delivery(), "cats", bytes(bytearray(photo)))
             await asyncio.sleep(0.01)
             held = tracemalloc.get_traced_memory()[0]
             tracemalloc.stop()
@@ -158,5 +158,5 @@ async def test_a_server_without_mqtt_5_is_a_failure(answer, problem):
     async with await asyncio.start_server(serve, "::1", port), courier_to(f"mqtt://[::1]:{port}") as courier:
         started = time.monotonic()
         with pytest.raises(DeliveryError, match=problem):
-            await courier.send(delivery(), "cats", picture())
+            await push(courier, delivery(), "cats", picture())
         assert time.monotonic() - started < 10

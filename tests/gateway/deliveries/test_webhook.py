@@ -2,8 +2,8 @@
 
 import asyncio
 import base64
+import socket
 import traceback
-import tracemalloc
 from contextlib import aclosing, asynccontextmanager, suppress
 from urllib.parse import unquote
 
@@ -13,7 +13,7 @@ from aiohttp import web
 from edgesift.gateway.deliveries import WebhookDestination, make_courier
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.ports import DeliveryError
-from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, in_loop
+from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, in_loop, push
 from tests.gateway.support import padded, picture
 
 SECRET_PATH = "/hook/s3cret%2F%7e?sig=s3cret%3D+a"
@@ -58,7 +58,7 @@ async def misbehaving(start, again=b""):
 
 async def send(url, image=None, frame=None, **settings):
     async with aclosing(make_courier(WebhookDestination(url=url, **settings))) as courier:
-        await courier.send(frame or delivery(), "cats", image or picture())
+        await push(courier, frame or delivery(), "cats", image or picture())
 
 
 async def failure(url, **settings):
@@ -98,7 +98,7 @@ async def test_frames_share_a_connection_and_carry_the_login():
         destination = WebhookDestination(url=url, username="edge", password=PASSWORD)
         async with aclosing(make_courier(destination)) as courier:
             for _ in range(3):
-                await courier.send(delivery(), "cats", picture())
+                await push(courier, delivery(), "cats", picture())
     assert len({request.protocol for request, _ in calls}) == 1
     assert base64.b64decode(calls[2][0].headers["Authorization"].split()[1]).decode() == f"edge:{PASSWORD}"
 
@@ -149,16 +149,20 @@ async def test_a_closed_port_is_a_failure():
 
 
 @in_loop
-async def test_failed_sends_keep_no_copy_of_the_photo():
-    photo = padded(4 * MIB)
-    async with aclosing(make_courier(WebhookDestination(url=f"http://[::1]:{free_port()}"))) as courier:
-        tracemalloc.start()
-        for _ in range(3):
-            with suppress(DeliveryError):
-                await courier.send(delivery(), "cats", bytes(bytearray(photo)))
-        held = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
-    assert held < len(photo)
+async def test_a_server_that_reads_nothing_draws_only_what_the_sockets_hold():
+    drawn = []
+
+    async def pieces():
+        for _ in range(256):
+            drawn.append(MIB // 8)
+            yield padded(MIB // 8)
+
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as silent:
+        destination = WebhookDestination(url=f"http://[::1]:{silent.getsockname()[1]}")
+        async with aclosing(make_courier(destination)) as courier:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(courier.send(delivery(size=32 * MIB), "cats", pieces()), 1)
+    assert 0 < sum(drawn) < 16 * MIB
 
 
 @pytest.mark.parametrize("again", [b"a", bytes(MIB)], ids=["trickle", "flood"])

@@ -11,7 +11,7 @@ from edgesift.gateway.deliveries import MqttDestination, make_courier
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.sources import mqtt
 from tests.gateway.broker import Broker
-from tests.gateway.peers import PASSWORD, Recorder, certificate, delivery, in_loop, running, until
+from tests.gateway.peers import PASSWORD, Recorder, certificate, delivery, in_loop, push, running, until
 from tests.gateway.support import padded, picture
 
 IMAGES = [padded(200, seed) for seed in range(30)]
@@ -153,7 +153,7 @@ async def test_it_does_not_feed_on_the_gateways_own_deliveries(broker):
     async with listening(broker, topic="edgesift/#") as intake:
         await until(lambda: intake.connected)
         courier = make_courier(MqttDestination(url=broker.url))
-        await courier.send(delivery(), "cats", picture())
+        await push(courier, delivery(), "cats", picture())
         await courier.aclose()
         broker.publish("edgesift/other", picture("dog"))
         await until(lambda: intake.frames)

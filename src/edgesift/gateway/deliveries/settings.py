@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, SecretStr, StrictBool, field_validator, model_validator
 
-from edgesift.gateway.deliveries.endpoint import Endpoint
+from edgesift.gateway.endpoint import Endpoint
 
 MAX_TOPIC_LETTERS = 1000
 SLOWEST_BYTES_PER_SECOND = 4000
@@ -13,9 +13,9 @@ TOPIC_FIELDS = re.compile(r"\{(subscription|source|class)\}")
 
 
 class _Destination(Endpoint):
-    def seconds_for(self, image: bytes) -> float:
+    def seconds_for(self, size: int) -> float:
         """How long a delivery may take. A fixed time would never let a large photo over a thin link."""
-        return self.timeout + len(image) / SLOWEST_BYTES_PER_SECOND
+        return self.timeout + size / SLOWEST_BYTES_PER_SECOND
 
 
 class WebhookDestination(_Destination):

@@ -2,17 +2,17 @@
 
 import asyncio
 import base64
-import io
 import json
 import re
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
 
-from edgesift.gateway.deliveries.endpoint import cause
 from edgesift.gateway.deliveries.settings import WebhookDestination
+from edgesift.gateway.endpoint import cause
 from edgesift.gateway.messages import Delivery
 from edgesift.gateway.ports import DeliveryError
 from edgesift.images.formats import SIGNATURE_BYTES, format_of
@@ -27,14 +27,22 @@ class WebhookCourier:
         self._url = URL(f"{destination.origin}{destination.target}", encoded=True)
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, delivery: Delivery, subscription: str, image: bytes) -> None:
-        webhook = f"the webhook at {self._destination.origin}"
-        seconds = self._destination.seconds_for(image)
+    async def send(self, delivery: Delivery, subscription: str, pieces: AsyncIterator[bytes]) -> None:
+        webhook, first = f"the webhook at {self._destination.origin}", await anext(pieces)
+
+        async def whole() -> AsyncIterator[bytes]:
+            yield first
+            async for piece in pieces:
+                yield piece
+
+        headers, seconds = (
+            _headers(delivery, subscription, first),
+            self._destination.seconds_for(delivery.size),
+        )
         try:
-            with io.BytesIO(image) as body:
-                status = await self._post(_headers(delivery, subscription, image), body, seconds)
+            status = await self._post(headers, whole(), seconds)
         except (aiohttp.ClientError, OSError) as error:
-            # aiohttp's errors are in cycles, which would keep this call's photo until a full collection.
+            # aiohttp's errors are in cycles, which would keep this call's pieces until a full collection.
             error.__traceback__ = None
             raise DeliveryError(f"cannot reach {webhook}: {_cause(error)}") from None
         # Only the number is told: a reply's text may repeat the secret path.
@@ -46,7 +54,7 @@ class WebhookCourier:
         if self._session:
             await self._session.close()
 
-    async def _post(self, headers: dict[str, str], body: io.BytesIO, seconds: float) -> int:
+    async def _post(self, headers: dict[str, str], body: AsyncIterator[bytes], seconds: float) -> int:
         self._session = self._session or self._open()
         timeout = aiohttp.ClientTimeout(total=seconds, connect=self._destination.timeout)
         async with self._session.post(
@@ -76,13 +84,14 @@ class WebhookCourier:
         )
 
 
-def _headers(delivery: Delivery, subscription: str, image: bytes) -> dict[str, str]:
+def _headers(delivery: Delivery, subscription: str, start: bytes) -> dict[str, str]:
     facts = delivery.model_dump(mode="json", exclude_none=True) | {"subscription": subscription}
     headers = {
         f"Edgesift-{key.title()}": quote(value if isinstance(value, str) else json.dumps(value), safe=":")
         for key, value in facts.items()
     }
-    return headers | {"Content-Type": f"image/{format_of(image[:SIGNATURE_BYTES])}".lower()}
+    kind = f"image/{format_of(start[:SIGNATURE_BYTES])}".lower()
+    return headers | {"Content-Type": kind, "Content-Length": str(delivery.size)}
 
 
 def _cause(error: Exception) -> str:

@@ -18,7 +18,7 @@ from edgesift.gateway.sources.endings import Ending, ending
 from edgesift.gateway.sources.ledger import File, Ledger
 from edgesift.gateway.sources.retrying import offer, reconnecting
 from edgesift.gateway.sources.settings import FolderSettings
-from edgesift.gateway.sources.threads import in_background
+from edgesift.gateway.threads import in_background
 from edgesift.images.formats import has_image_suffix
 from edgesift.images.pixels import shown
 from edgesift.images.walk import entries
