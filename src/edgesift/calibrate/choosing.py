@@ -13,6 +13,7 @@ from edgesift.calibrate.ladders import first_stops, threshold_ladder, where_stop
 from edgesift.calibrate.prices import Prices
 from edgesift.calibrate.promise import losses_allowed
 from edgesift.model import Array, Model
+from edgesift.model.cascade import bare
 
 LEAST_SAVING = 0.05
 """Less could turn into a loss on other images."""
@@ -40,7 +41,7 @@ class Chooser:
         self._confidences, self._correct = validation.confidences(model), validation.correct
         self._lost = validation.likely_lost(model)
         self._tolerated = losses_allowed(testers, goal) / max(1, testers)
-        self._alone = prices.alone(model)
+        self._alone = prices.alone(bare(model))
 
     def worth_asking(self) -> list[int]:
         """A stage that is asked costs its work even when it does not answer, so some are better skipped."""
