@@ -179,9 +179,8 @@ def random_layer(graph, source):
 def random_picture(graph, random):
     if random.random() < 0.75:
         return IMAGE
-    return graph.op(
-        Resize, IMAGE, size=tuple(int(random.integers(side)) + 1 for side in graph.shape(IMAGE)[:2])
-    )
+    size = tuple(int(random.integers(side)) + 1 for side in graph.shape(IMAGE)[:2])
+    return graph.op(Resize, IMAGE, size=size, mirror=size[0] % 2 == 0)
 
 
 def random_policy(classes, random):

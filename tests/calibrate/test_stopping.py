@@ -37,7 +37,7 @@ def test_a_looser_promise_saves_more_and_each_holds_on_new_images():
         assert loss(classifier) <= max_loss
         assert f"at most {100 * max_loss:g}% of images" in classifier.model.notes["auto"]
         spent.append(evaluate(classifier, SPLITS.test).mean_macs)
-    assert spent[0] > 25_000 > spent[1] > spent[2]
+    assert 25_000 > spent[0] > spent[1] > spent[2]
 
 
 def test_too_few_images_never_stop_early_and_the_note_says_what_they_could_promise():
@@ -65,9 +65,21 @@ def test_a_member_that_a_cheaper_one_beats_is_removed():
     assert model.exits("auto") == (0, 1)
 
 
+def test_a_dearest_member_that_is_plainly_worse_is_removed():
+    model = calibrated(splits=evidence_splits((2.0, 3.5, 0.5))).model
+    assert [stage.ops[0].name for stage in model.stages] == ["member0.scale", "member1.scale"]
+
+
 def test_a_member_that_saves_nothing_is_not_asked_but_stays_for_the_fixed_speeds():
     model = calibrated(cascade((0.002, 0.045, 0.05)), evidence_splits((2.0, 2.2, 3.5))).model
     assert (len(model.stages), model.exits("auto")) == (3, (0, 2))
+
+
+def test_two_equal_members_are_both_kept_where_their_average_is_better():
+    splits = evidence_splits((0, 2.5, 2.5))
+    classifier = calibrated(cascade((0.002, 0.05, 0.05)), splits)
+    alone = evaluate(edgesift.load(member(2, 0.002)), splits.test).accuracy
+    assert evaluate(classifier, splits.test).accuracy > alone + 0.05
 
 
 def test_where_nothing_pays_auto_runs_the_last_member_alone():

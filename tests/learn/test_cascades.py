@@ -136,8 +136,10 @@ def test_the_cascade_command_joins_saved_models_and_eval_shows_each_stage(tmp_pa
     command = ["cascade", "large.sift", "small.sift", "--data", "data", "-o", "both.sift"]
     assert run(command) == 0
     assert "never stops early" in capsys.readouterr().err
-    assert run([*command, "--set", "max_loss=0.1", "--set", "confidence=0.9"]) == 0
-    assert "with 90% confidence, at most 10% of images" in capsys.readouterr().err
+    assert run([*command, "--set", "max_loss=0.1", "--set", "confidence=0.9", "--mirror"]) == 0
+    notes = capsys.readouterr().err
+    assert "with 90% confidence, at most 10% of images" in notes
+    assert "dropped 1 of the stages" in notes  # A mirror reverses these images' classes.
     assert run(["eval", "both.sift", "data", "--frontier", "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
     first, last = facts["exits"]

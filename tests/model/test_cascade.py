@@ -6,7 +6,7 @@ import pytest
 import edgesift
 from edgesift.errors import ModelError
 from edgesift.model import IMAGE, Policy, PolicyThreshold, Relu, Resize, costs, load_model, save_model
-from edgesift.model.cascade import cascade_of, networks, with_only
+from edgesift.model.cascade import cascade_of, mirrored, networks, with_only
 from edgesift.model.interpreter import evaluate, interpret
 from edgesift.model.quantize import quantize
 from tests.graphs import Graph, random_pixels, random_policy, with_exits
@@ -50,6 +50,17 @@ def test_members_keep_their_answers_and_run_from_the_cheapest():
     np.testing.assert_array_equal(
         classifier.run(pixels).logits, interpret(members["large"], pixels, "slow")[0]
     )
+
+
+def test_a_mirrored_member_answers_as_on_the_mirrored_image_and_adds_little_to_the_file(tmp_path):
+    network = small((12, 10, 3), 64)
+    model, pixels = cascade_of({"plain": network, "again": mirrored(network)}), random_pixels(network)
+    np.testing.assert_array_equal(
+        edgesift.load(model).run(pixels).logits, interpret(network, pixels[:, :, ::-1])[0]
+    )
+    for name, each in (("one", network), ("both", model)):
+        save_model(each, tmp_path / name)
+    assert (tmp_path / "both").stat().st_size < 1.1 * (tmp_path / "one").stat().st_size
 
 
 def test_classes_in_another_order_are_matched_by_name():

@@ -42,11 +42,9 @@ class Answers:
         lost: Array = correct[-1] & ~correct
         return lost
 
-    def likely_lost(self, model: Model) -> Array:
-        """The chance of `lost`, by the last stage's confidence, which is steadier than a count of a few."""
-        answers = self.logits.argmax(axis=-1)
-        chance: Array = (answers != answers[-1]) * model.stages[-1].confidence(self.logits[-1])
-        return chance
+    def verdicts(self, model: Model) -> tuple[Array, Array]:
+        """The last stage's answers, and its confidence in them."""
+        return self.logits[-1].argmax(axis=-1), model.stages[-1].confidence(self.logits[-1])
 
     def confidences(self, model: Model) -> Array:
         return np.stack([stage.confidence(row) for stage, row in zip(model.stages, self.logits, strict=True)])

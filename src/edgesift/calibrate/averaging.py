@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.goal import Goal
 from edgesift.calibrate.temperature import cross_entropy, fit_temperature
 from edgesift.model import Array, Blend, Model
 from edgesift.model.cascade import networks
@@ -13,9 +14,10 @@ from edgesift.model.cascade import networks
 _SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8)
 
 
-def with_averaging(model: Model, asked: Sequence[int], validation: Answers) -> Model:
+def with_averaging(model: Model, early: Sequence[int], validation: Answers, goal: Goal) -> Model:
     """Each asked stage takes the share of an earlier member's logits that best fits the validation labels."""
     stages, logits, network = list(model.stages), validation.logits.copy(), networks(model)
+    asked = [*early, len(stages) - 1] if goal.average else []
     for index in asked:
         earlier = next((k for k in reversed(asked) if k < index and network[k] != network[index]), None)
         if earlier is None:

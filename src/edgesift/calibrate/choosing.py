@@ -1,13 +1,14 @@
 """Choices made on validation images: which stages `--speed auto` asks, and how they share its boldness."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
 from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.averaging import after_averaging, with_averaging
 from edgesift.calibrate.goal import Goal
 from edgesift.calibrate.ladders import first_stops, threshold_ladder, where_stopped
 from edgesift.calibrate.prices import Prices
@@ -34,38 +35,42 @@ class Choice:
 
 
 class Chooser:
-    def __init__(self, model: Model, validation: Answers, goal: Goal, prices: Prices, testers: int) -> None:
-        """`testers` is the number of calibration images, on which a promise will have to be proved."""
+    def __init__(
+        self,
+        model: Model,
+        validation: Answers,
+        goal: Goal,
+        prices: Prices,
+        testers: int,
+        verdicts: tuple[Array, Array] | None = None,
+    ) -> None:
+        """`testers` is the number of calibration images, on which a promise will have to be proved.
+
+        Losses count against `verdicts`, by default those of the model's own last stage.
+        """
         self._model, self._goal, self._prices = model, goal, prices
         self._last = len(model.stages) - 1
         self._confidences, self._correct = validation.confidences(model), validation.correct
-        self._lost = validation.likely_lost(model)
+        best, sure = verdicts or validation.verdicts(model)
+        # The chance that another answer is a loss. Its mean is steadier than a count of a few losses.
+        self._lost = (validation.logits.argmax(axis=-1) != best) * sure
         self._tolerated = losses_allowed(testers, goal) / max(1, testers)
         self._alone = prices.alone(bare(model))
 
-    def worth_asking(self) -> list[int]:
-        """A stage that is asked costs its work even when it does not answer, so some are better skipped."""
-        best = self.thresholds(list(range(self._last)))
-        while best.early:
-            fewer = [self.thresholds([k for k in best.early if k != dropped]) for dropped in best.early]
-            better = min([*fewer, best], key=lambda choice: choice.drawback)
-            if better is best:
-                break
-            best = better
-        return best.early
-
     def worth_keeping(self, asked: Sequence[int]) -> list[int]:
         """Any other stays, for the fixed speeds, unless one that costs no more is clearly more accurate."""
-
-        def beats(rival: int, stage: int) -> bool:
-            gains = self._correct[rival].astype(int) - self._correct[stage]
-            clearly = gains.sum() > 2 * math.sqrt(np.count_nonzero(gains))
-            return bool(clearly and self._alone[rival] <= self._alone[stage])
-
         stages = range(self._last + 1)
-        return [
-            k for k in stages if k in (*asked, self._last) or not any(beats(rival, k) for rival in stages)
-        ]
+        return [k for k in stages if k in (*asked, self._last) or not self.is_beaten(k, stages)]
+
+    def is_beaten(self, stage: int, rivals: Iterable[int]) -> bool:
+        for rival in rivals:
+            gains = self._correct[rival].astype(int) - self._correct[stage]
+            if (
+                gains.sum() > 2 * math.sqrt(np.count_nonzero(gains))
+                and self._alone[rival] <= self._alone[stage]
+            ):
+                return True
+        return False
 
     def thresholds(self, early: list[int]) -> Choice:
         spent = self._prices.spent(self._model, [*early, self._last])
@@ -88,3 +93,28 @@ class Chooser:
             keys = np.where(np.maximum.accumulate(lost) <= self._tolerated, means, np.inf), lost
         rung = int(np.lexsort(keys[::-1])[0])
         return Choice(early, ladder, rung, float(means[rung]), tuple(float(key[rung]) for key in keys))
+
+
+def worth_asking(model: Model, validation: Answers, goal: Goal, prices: Prices, testers: int) -> list[int]:
+    """The early stages to ask. One costs its work even when it does not answer, so some are better skipped.
+
+    A skipped member also leaves the average, so every choice is held to the answers of all members together.
+    """
+    everyone = list(range(len(model.stages) - 1))
+    whole = with_averaging(model, everyone, validation, goal)
+    verdicts = after_averaging(whole, validation).verdicts(whole)
+
+    def asking(early: list[int]) -> Choice:
+        fewer = with_averaging(model, early, validation, goal)
+        return Chooser(fewer, after_averaging(fewer, validation), goal, prices, testers, verdicts).thresholds(
+            early
+        )
+
+    best = asking(everyone)
+    while best.early:
+        choices = [asking([k for k in best.early if k != skipped]) for skipped in best.early]
+        better = min([*choices, best], key=lambda choice: choice.drawback)
+        if better is best:
+            break
+        best = better
+    return best.early

@@ -8,13 +8,13 @@ import numpy as np
 
 from edgesift.calibrate.answers import Answers
 from edgesift.calibrate.averaging import after_averaging, with_averaging
-from edgesift.calibrate.choosing import LEAST_SAVING, Choice, Chooser
+from edgesift.calibrate.choosing import LEAST_SAVING, Choice, Chooser, worth_asking
 from edgesift.calibrate.goal import Goal
 from edgesift.calibrate.ladders import first_stops, policy_ladder, where_stopped
 from edgesift.calibrate.prices import Prices
 from edgesift.calibrate.promise import boldest_safe_rung, images_needed, loss_bound
 from edgesift.model import Array, Model, Policy, PolicyThreshold, Threshold
-from edgesift.model.cascade import bare, with_only
+from edgesift.model.cascade import bare, networks, with_only
 from edgesift.model.policy import policy_macs
 
 NOTE, _WEIGHT_NOTE = "auto", "policies' cost weight"
@@ -51,12 +51,19 @@ def with_stop_rules(
     if goal.is_promise and testers < images_needed(goal):
         return _noted(model, _too_few(goal, testers)), validation, calibration
 
-    chooser = Chooser(model, validation, goal, prices, testers)
-    asked = chooser.worth_asking()
+    chooser, network = Chooser(model, validation, goal, prices, testers), networks(model)
+    last = len(model.stages) - 1
+    if chooser.is_beaten(last, (k for k in range(last) if network[k] != network[last])):
+        # The promise is measured against the last stage, so it must not be a member that is plainly worse.
+        rest = range(last)
+        return with_stop_rules(
+            with_only(model, rest), validation.only(rest), calibration.only(rest), goal, fit_policies
+        )
+    asked = worth_asking(model, validation, goal, prices, testers)
     kept = chooser.worth_keeping(asked)
     model, validation, calibration = with_only(model, kept), validation.only(kept), calibration.only(kept)
     if early := [kept.index(stage) for stage in asked]:
-        stopping = with_averaging(model, [*early, len(kept) - 1], validation) if goal.average else model
+        stopping = with_averaging(model, early, validation, goal)
         chosen_on, tested_on = after_averaging(stopping, validation), after_averaging(stopping, calibration)
         if stopped := _stopping_at(early, stopping, chosen_on, tested_on, goal, prices, fit_policies):
             return stopped, chosen_on, tested_on
@@ -79,8 +86,8 @@ def _stopping_at(
     choice, spent = chooser.thresholds(early), prices.spent(model, rows)
     rule: type[Threshold | PolicyThreshold] = Threshold
     sureness = calibration.confidences(model)[early]
-    whole = float(prices.alone(bare(model))[-1])
     if fit_policies:
+        whole = float(prices.alone(bare(model))[-1])
         with_policies = prices.spent(model, rows, policy_macs(len(model.classes)))
         model = _with_policies(model, validation, choice, goal, with_policies, whole, fit_policies)
         # A budget may leave no room even for the first policy.
@@ -94,7 +101,7 @@ def _stopping_at(
     lost = where_stopped(calibration.lost[rows], stops)
     if goal.is_promise:
         rung, bound = boldest_safe_rung(lost, goal), goal.max_loss
-        if rung is None or spent[stops[rung]].mean() > (1 - LEAST_SAVING) * whole:
+        if rung is None or spent[stops[rung]].mean() > (1 - LEAST_SAVING) * prices.alone(model)[-1]:
             return None
     else:
         rung, bound = choice.rung, loss_bound(int(lost[choice.rung].sum()), lost.shape[1], goal.confidence)

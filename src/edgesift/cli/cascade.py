@@ -19,9 +19,12 @@ def command(
     seed: Annotated[
         int, typer.Option(help="Sets the splits: give the one that the models were trained with.")
     ] = 0,
+    mirror: Annotated[
+        bool, typer.Option("--mirror", help="Ask the dearest model again, on the mirrored image.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Join trained models so that each image stops at the cheapest that is sure, or recalibrate one."""
     from edgesift.learn import combine, load_goal
 
-    print_trained(combine(models, data, output, load_goal(changes or []), seed), output, as_json)
+    print_trained(combine(models, data, output, load_goal(changes or []), seed, mirror), output, as_json)

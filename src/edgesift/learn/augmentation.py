@@ -44,9 +44,12 @@ def warped(images: Tensor, strength: float, random: np.random.Generator) -> Tens
     return (moved * gain + offset).contiguous(memory_format=torch.channels_last)
 
 
-def shrunk(images: Tensor, size: tuple[int, int]) -> Tensor:
+def shrunk(images: Tensor, size: tuple[int, int], mirror: bool = False) -> Tensor:
     """Images (N, C, H, W) at a smaller size, as a model's `Resize` makes them."""
-    op, source = Resize(name="", inputs=(IMAGE,), size=size), (images.shape[2], images.shape[3], 0)
+    op, source = (
+        Resize(name="", inputs=(IMAGE,), size=size, mirror=mirror),
+        (images.shape[2], images.shape[3], 0),
+    )
     down, across = (images.new_tensor(op.overlaps(source, axis)) for axis in (0, 1))
     means = down @ images @ across.T * float(op.share(source))
     return means.contiguous(memory_format=torch.channels_last)

@@ -17,7 +17,7 @@ from edgesift.learn.policies import policy_fitter
 from edgesift.learn.progress import note
 from edgesift.learn.reading import check_seed, read_splits
 from edgesift.model import load_model, save_model
-from edgesift.model.cascade import cascade_of
+from edgesift.model.cascade import by_cost, cascade_of, mirrored
 
 
 def combine(
@@ -26,8 +26,12 @@ def combine(
     output: str | os.PathLike[str],
     goal: Goal | None = None,
     seed: int = 0,
+    mirror: bool = False,
 ) -> Trained:
-    """Join saved models as a cascade, or calibrate one anew. No weights change."""
+    """Join saved models as a cascade, or calibrate one anew. No weights change.
+
+    With `mirror`, the dearest model comes once more at the end, on the mirrored image.
+    """
     started, goal, output = time.monotonic(), goal or Goal(), Path(output)
     check_seed(seed)
     # One model may be calibrated in place. Members may not, since the cascade can drop one.
@@ -35,17 +39,24 @@ def combine(
     members = {os.fspath(path): load_model(path) for path in models}
     if len({Path(path).resolve() for path in models}) < len(models):
         raise EdgesiftError("a model can be a member of a cascade only once")
-    model, parents = cascade_of(members), list(members.values())
+    parents = list(members.values())
+    if mirror:
+        dearest = by_cost(members)[-1]
+        members[f"{dearest} mirrored"] = mirrored(members[dearest])
+    model = cascade_of(members)
+    stages = len(model.stages)
     Prices.of(model, goal).check_budget(model, goal)
     read = read_splits(open_data(data), model.preprocessing, seed)
     splits = unknown_to(parents, read)
     if known := len(read.fingerprints) - len(splits.fingerprints):
         note(f"left out {known:,} held-out images that a model was trained on: is this its --seed?")
     names = ", ".join(Path(name).name for name in members)
-    model = replace(model, notes=parents[0].notes if len(parents) == 1 else {"members": names})
+    model = replace(model, notes=parents[0].notes if len(members) == 1 else {"members": names})
     model = calibrate(
         model, splits.validation, splits.calibration, goal, policy_fitter(goal, len(model.classes))
     )
+    if dropped := stages - len(model.stages):
+        note(f"dropped {dropped} of the stages, since a cheaper one is clearly more accurate")
     # The training images of this split shaped nothing here.
     save_model(with_origin(model, replace(splits, train=splits.train.subset(slice(0))), parents), output)
     return scored(output, splits, started)

@@ -72,7 +72,7 @@ class Simulation(nn.Module):
                 sums = _windows(inputs[0].values, op.window, 0).sum((4, 5))
                 inputs = [_Maps(sums * sums.new_tensor(op.shares(sources[0].shape)))]
             case Resize():
-                inputs = [_Maps(shrunk(inputs[0].values, op.size))]
+                inputs = [_Maps(shrunk(inputs[0].values, op.size, op.mirror))]
             case Concat():
                 parts = zip(op.parts(sources).values(), inputs, sources, strict=True)
                 return _Maps(torch.cat([part.apply([x], [source]).values for part, x, source in parts], 1))

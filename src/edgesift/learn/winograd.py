@@ -16,7 +16,8 @@ from torch.overrides import TorchFunctionMode
 
 _POINTS = np.array([0, 1, -1, 2, -1 / 2, 1 / 2, -2, 3 / 2, -2 / 3])
 _LONGEST_TILE = len(_POINTS) - 1
-_LONGEST_SIDE = 32
+_LONGEST_SIDE = 20
+"""On larger maps the transformed values fall out of the cache, and it is slower than the direct way."""
 # In multiply-adds, from timings: moving one transformed value, and one transformed weight, through memory.
 _VALUE_COST, _WEIGHT_COST = 32, 24
 
@@ -40,6 +41,8 @@ def pays(images: Tensor, weights: Tensor) -> bool:
     count, inputs, height, width = images.shape
     if not count or max(height, width) > _LONGEST_SIDE:
         return False
+    if height == width == 1:
+        return True
     rows, columns, outputs = len(_axis(height).inward), len(_axis(width).inward), len(weights)
     products = rows * columns * inputs * outputs * (1 + _WEIGHT_COST / count)
     transforms = rows * width * (height + columns) + _VALUE_COST * rows * columns
@@ -49,6 +52,9 @@ def pays(images: Tensor, weights: Tensor) -> bool:
 def convolve(images: Tensor, weights: Tensor) -> Tensor:
     """As `conv2d(images, weights, padding=1)`, channels last."""
     count, inputs, height, width = images.shape
+    if height == width == 1:
+        # Only the centre tap is on the map, and oneDNN's gradient for this shape is very slow.
+        return (images.flatten(1) @ weights[:, :, 1, 1].T)[:, :, None, None]
     down, across = _axis(height), _axis(width)
     rows, columns = len(down.inward), len(across.inward)
     filters = torch.kron(down.filters, across.filters) @ weights.permute(2, 3, 0, 1).reshape(9, -1)

@@ -20,30 +20,51 @@ def cascade_of(members: Mapping[str, Model]) -> Model:
     It takes the largest of their inputs, and shrinks that for the others. The names are for messages.
     """
     require(members, "a cascade needs at least one member")
-    titles = sorted(members, key=lambda title: _cost(members[title]))
+    titles = by_cost(members)
     settings, classes = _shared_preprocessing(members), members[titles[-1]].classes
     stages: list[Stage] = []
-    pictures = {settings.shape[:2]: IMAGE}
+    pictures = {(settings.shape[:2], False): IMAGE}
     for number, title in enumerate(titles):
         _check_classes(members, title, titles[-1])
         member = in_class_order(members[title], classes, title)
         prefix = f"member{number}." if len(members) > 1 else ""
+        names = {name: prefix + name for name in member.tensors}
         for stage in member.stages:
             ops: list[Op] = []
-            names = {name: prefix + name for name in member.tensors}
-            for name, tensor in member.tensors.items():
-                size = tensor.shape[:2]
-                if tensor.is_picture and any(name in op.inputs for op in _without_resizing(stage.ops)):
-                    if size not in pictures:
-                        pictures[size] = f"{IMAGE} {size[1]}×{size[0]}"
-                        ops.append(Resize(name=pictures[size], inputs=(IMAGE,), size=size))
-                    names[name] = pictures[size]
+            for name, (size, mirror) in _pictures(member).items():
+                if any(name in op.inputs for op in _without_resizing(stage.ops)):
+                    if (size, mirror) not in pictures:
+                        pictures[size, mirror] = f"{'mirrored ' * mirror}{IMAGE} {size[1]}×{size[0]}"
+                        ops.append(
+                            Resize(name=pictures[size, mirror], inputs=(IMAGE,), size=size, mirror=mirror)
+                        )
+                    names[name] = pictures[size, mirror]
             ops += [
                 replace(op, name=names[op.name], inputs=tuple(names[name] for name in op.inputs))
                 for op in _without_resizing(stage.ops)
             ]
             stages.append(replace(stage, ops=tuple(ops)))
     return Model(settings, classes, tuple(stages))
+
+
+def by_cost(members: Mapping[str, Model]) -> list[str]:
+    spent = {title: macs(each, each.ops_for([len(each.stages) - 1])) for title, each in members.items()}
+    return sorted(members, key=spent.__getitem__)
+
+
+def mirrored(model: Model) -> Model:
+    """The last stage alone, looking at the image in a mirror: a second opinion that needs no training."""
+    model = with_only(bare(model), [len(model.stages) - 1])
+    names = {name: f"{name}, mirrored" for name in _pictures(model)}
+    pictures = (
+        Resize(name=names[name], inputs=(IMAGE,), size=size, mirror=not mirror)
+        for name, (size, mirror) in _pictures(model).items()
+    )
+    layers = (
+        replace(op, inputs=tuple(names.get(name, name) for name in op.inputs))
+        for op in _without_resizing(model.ops)
+    )
+    return replace(model, stages=(Stage((*pictures, *layers)),))
 
 
 def bare(model: Model) -> Model:
@@ -74,8 +95,10 @@ def networks(model: Model) -> list[int]:
     return [next(k for k, earlier in enumerate(layers) if earlier & own) for own in layers]
 
 
-def _cost(model: Model) -> int:
-    return macs(model, model.ops_for([len(model.stages) - 1]))
+def _pictures(model: Model) -> dict[str, tuple[tuple[int, int], bool]]:
+    """Each one's size, and whether it is mirrored."""
+    resized = {op.name: (op.size, op.mirror) for op in model.ops if isinstance(op, Resize)}
+    return {IMAGE: (model.preprocessing.shape[:2], False), **resized}
 
 
 def _without_resizing(ops: Sequence[Op]) -> list[Op]:

@@ -1,4 +1,4 @@
-"""The smaller picture that a cascade's cheap members read."""
+"""The smaller or mirrored picture that a cascade's member reads."""
 
 import math
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ class Resize(BaseOp):
     kind: Literal["resize"] = "resize"
     encoding: Encoding = PIXELS
     size: tuple[int, int]
+    mirror: bool = False
 
     def overlaps(self, source: Shape, axis: int) -> Array:
         """(new, old) pixels along an axis: how far each pair overlaps, in whole units."""
@@ -24,7 +25,7 @@ class Resize(BaseOp):
         olds, news = np.arange(old + 1) * new, np.arange(new + 1)[:, None] * old
         overlap = np.minimum(olds[1:], news[1:]) - np.maximum(olds[:-1], news[:-1])
         whole: Array = np.maximum(overlap, 0) // math.gcd(old, new)
-        return whole
+        return whole[::-1].copy() if self.mirror and axis == 1 else whole
 
     def share(self, source: Shape) -> np.float32:
         return np.float32(1 / math.prod(source[k] // math.gcd(source[k], self.size[k]) for k in (0, 1)))
