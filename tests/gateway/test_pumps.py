@@ -11,7 +11,10 @@ from aiohttp.test_utils import RawTestServer
 
 from edgesift.gateway import pumps
 from edgesift.gateway.backoff import Backoff
-from tests.gateway.support import connected, in_loop, padded
+from edgesift.gateway.core import open_gateway
+from edgesift.gateway.settings import Settings
+from edgesift.gateway.tokens import LOCAL_ADMIN
+from tests.gateway.support import classifier, connected, in_loop, padded
 
 
 @pytest.fixture(autouse=True)
@@ -94,3 +97,18 @@ async def test_pushing_ends_with_the_subscription_or_its_destination(tmp_path):
         sent = await send(client, 3)
         await status_when(client, "pushed", lambda status: not status.backlog)
         assert hook.taken == sent and (await client.subscription("pulled")).backlog == 3
+
+
+@in_loop
+async def test_pumps_stop_at_whatever_step_they_are_told_to(tmp_path):
+    async with Hook(*[500] * 10_000).listening() as destination:
+        settings = Settings(state=tmp_path, subscriptions={"s": {"classes": ["cat"], "deliver": destination}})
+        async with open_gateway(classifier(), settings) as gateway:
+            await gateway.accept(padded(300_000), gateway.activity.sender("yard"))
+            for steps in range(80):
+                running = pumps.Pumps(gateway)
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                _, stuck = await asyncio.wait([asyncio.create_task(running.aclose())], timeout=5)
+                assert not stuck
+            assert "answered 500" in (await gateway.subscriptions.describe("s", LOCAL_ADMIN)).problem

@@ -3,21 +3,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from edgesift import load
 from edgesift.calibrate import Goal
 from edgesift.cli import run
 from edgesift.learn import (
-    Batches,
-    CrossEntropy,
-    Epochs,
-    Exit,
     architecture,
     best_heads,
     course,
     exit_heads,
-    fit,
     load_recipe,
     train,
 )
@@ -51,18 +45,6 @@ def test_the_vgg_exits_share_three_and_five_layers():
 
 def test_the_default_recipe_has_the_default_goal():
     assert load_recipe().model_dump(include=set(Goal.model_fields)) == Goal().model_dump()
-
-
-def test_training_an_exit_leaves_the_last_logits_as_they_were():
-    network, batches = architecture("deep", (12, 12, 3), 3, 32).eval(), Batches(stripes([20, 20, 20]), 20)
-    network.to(memory_format=torch.channels_last)
-    images = batches.at(0).images
-    before = network(images)
-    for position, head in exit_heads(network, (12, 12, 3), 3, [0.2, 0.55]):
-        untrained = head.eval()(network[:position](images))
-        fit(Exit(network[:position], head), batches, CrossEntropy(), Epochs(2))
-        assert not torch.equal(head(network[:position](images)), untrained)
-    assert torch.equal(network(images), before)
 
 
 def test_the_heads_that_save_most_are_chosen():

@@ -62,7 +62,7 @@ def test_exits_learn_while_the_last_logits_stay_the_same():
     assert fit(student, batches(), CrossEntropy(), Epochs(4)).step == 4 * 6
     before, logits = copy.deepcopy(student), student(inputs())
     heads = exit_heads(student, (12, 12, 3), 3, [0.2, 0.55])
-    for position, head in heads.items():
+    for position, head in heads:
         fit(Exit(student[:position], head), batches(), CrossEntropy(), Epochs(4))
     outputs = WithExits(student, heads)(inputs())
     assert len(outputs) == 3

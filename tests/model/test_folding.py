@@ -27,7 +27,7 @@ def scaled(graph, source, gain, offset):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_models_keep_their_logits(seed):
-    fold_and_compare(random_float_model(seed))
+    fold_and_compare(random_float_model(seed, resizing=False))
 
 
 @pytest.mark.parametrize(

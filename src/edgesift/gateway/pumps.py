@@ -1,7 +1,7 @@
 """Pushing each subscription's frames through its courier: in order, at least once, and on its own."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import NoReturn
 
@@ -55,8 +55,7 @@ class Pumps:
                 try:
                     for delivery in await gateway.waiting(name, LOCAL_ADMIN, 1, MAX_WAIT_SECONDS):
                         if delivery.id != last_sent:
-                            async with aclosing(self._pieces(delivery)) as pieces:
-                                await courier.send(delivery, name, pieces)
+                            await courier.send(delivery, name, self._pieces(delivery))
                         # If a full disk refuses the acknowledgement, only that is tried again.
                         last_sent = delivery.id
                         await gateway.acknowledge(subscription, [delivery.id])
@@ -70,7 +69,7 @@ class Pumps:
                 if problem:
                     await backoff.wait()
 
-    async def _pieces(self, delivery: Delivery) -> AsyncGenerator[bytes, None]:
+    async def _pieces(self, delivery: Delivery) -> AsyncIterator[bytes]:
         start = 0
         while start < delivery.size:
             piece, _ = await self._gateway.piece(delivery.id, start, LOCAL_ADMIN)

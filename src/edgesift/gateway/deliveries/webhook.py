@@ -62,7 +62,9 @@ class WebhookCourier:
         ) as response:
             # The status has said all. The body is read only so that the connection can be used again.
             with suppress(asyncio.IncompleteReadError, aiohttp.ClientError, OSError):
-                await asyncio.wait_for(response.content.readexactly(MAX_REPLY_BYTES), REPLY_SECONDS)
+                # Not wait_for, which in Python 3.11 can swallow the cancellation that stops the gateway.
+                async with asyncio.timeout(REPLY_SECONDS):
+                    await response.content.readexactly(MAX_REPLY_BYTES)
             return response.status
 
     def _open(self) -> aiohttp.ClientSession:
