@@ -20,6 +20,7 @@ LEAST_SAVING = 0.05
 """Less could turn into a loss on other images."""
 _LEANINGS = (0, 0.5, 1)
 """How far a stage's tolerance of doubt follows the cost of the next stage, as a power of that cost."""
+_FACTORS = (1.0, 1 / 3, 2 / 3, 3 / 2, 3.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +75,20 @@ class Chooser:
 
     def thresholds(self, early: list[int]) -> Choice:
         spent = self._prices.spent(self._model, [*early, self._last])
-        ladders = (threshold_ladder(np.maximum(np.diff(spent), 1e-9) ** power) for power in _LEANINGS)
-        choices = (self.on_ladder(early, self._confidences[early], ladder, spent) for ladder in ladders)
-        return min(choices, key=lambda choice: choice.drawback)
+        sureness = self._confidences[early]
+
+        def best_of(leniencies: Iterable[Array]) -> tuple[Choice, Array]:
+            tried = (
+                (self.on_ladder(early, sureness, threshold_ladder(own), spent), own) for own in leniencies
+            )
+            return min(tried, key=lambda pair: pair[0].drawback)
+
+        choice, leniency = best_of(np.maximum(np.diff(spent), 1e-9) ** power for power in _LEANINGS)
+        # A leaning sets the one ratio between two stages. More stages need one each.
+        for stage in reversed(range(len(early) if len(early) > 2 else 0)):
+            is_it = np.arange(len(early)) == stage
+            choice, leniency = best_of(leniency * factor**is_it for factor in _FACTORS)
+        return choice
 
     def on_ladder(self, early: list[int], sureness: Array, ladder: Array, spent: Array) -> Choice:
         goal, rows, stops = self._goal, [*early, self._last], first_stops(sureness, ladder)

@@ -132,7 +132,7 @@ def training_speed(shape: Shape, classes: int, device: torch.device) -> float:
     """The multiply-adds of a forward pass that this machine trains through in a second."""
     network = small_network(shape, classes, 96)
     macs = total_macs(network, shape)
-    count = max(2, min(128, 400_000_000 // macs))
+    count = max(2, min(128, 1_200_000_000 // macs))
     place(network, device)
     images = torch.randn(count, *shape, device=device).permute(0, 3, 1, 2)
     seconds = []
