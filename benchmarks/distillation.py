@@ -49,7 +49,7 @@ def main():
     parser.add_argument("teacher", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--student", default="cifar-vgg11x0.25")
-    parser.add_argument("--epochs", type=float, default=1.5)
+    parser.add_argument("--epochs", type=float, default=2)
     arguments = parser.parse_args()
     teacher = edgesift.load(arguments.teacher)
     settings, classes = teacher.model.preprocessing, teacher.classes

@@ -1,9 +1,10 @@
 """Each exit's speed against the student and the teacher; and training exits one at a time against jointly.
 
-python -m benchmarks.exits STUDENT TEACHER
+python -m benchmarks.exits
+
+The networks are those of the vgg-gateway recipe, untrained: time does not depend on the weights.
 """
 
-import argparse
 import multiprocessing
 import re
 import time
@@ -25,7 +26,10 @@ from edgesift.learn import (
     exit_heads,
     fit,
     load_recipe,
+    lower,
 )
+from edgesift.model.quantize import quantize
+from edgesift.preprocessing import Preprocessing
 from edgesift.runtime.timing import race
 
 SHAPE, CLASSES, IMAGES = (32, 32, 3), 10, 1536
@@ -57,13 +61,24 @@ def train_exits(jointly):
     return time.perf_counter() - start, memory_mb("VmHWM") - resident, torch.equal(network(probe), before)
 
 
+def compiled(name, exits, pixels):
+    network = architecture(name, SHAPE, CLASSES)
+    module = WithExits(network, exit_heads(network, SHAPE, CLASSES, exits))
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    return edgesift.load(
+        quantize(lower(module, Preprocessing(*SHAPE), "0123456789", [0.5] * 3, [0.25] * 3), pixels)
+    )
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("student", type=Path)
-    parser.add_argument("teacher", type=Path)
-    arguments = parser.parse_args()
-    student, teacher = edgesift.load(arguments.student), edgesift.load(arguments.teacher)
-    pixels = list(np.random.default_rng(0).integers(256, size=(8, *SHAPE), dtype=np.uint8))
+    recipe, images = (
+        load_recipe("vgg-gateway"),
+        np.random.default_rng(0).integers(256, size=(4, *SHAPE), dtype="u1"),
+    )
+    student, teacher = compiled(recipe.student, recipe.exits, images), compiled(recipe.teacher, [], images)
+    pixels = list(images)
     workloads = {speed: (partial(student.run, speed=speed), pixels) for speed in ("fast", "medium", "slow")}
     times = race(workloads | {"teacher": (partial(teacher.run, speed="slow"), pixels)})
     print("| exit | µs | time saved against the student | speed against the teacher |")
