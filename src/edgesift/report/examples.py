@@ -15,7 +15,7 @@ from edgesift.report.odds import probability
 from edgesift.runtime import Evaluation
 from edgesift.runtime.difficulty import easiest_and_hardest
 
-MISTAKES_SHOWN, _EASY_OR_HARD_SHOWN = 24, 7
+MISTAKES_SHOWN, _EASY_OR_HARD_SHOWN = 24, 6
 _THUMBNAIL_SIDE = 160
 _LOSSLESS_BYTES = 64 * 64 * 3
 
