@@ -24,7 +24,6 @@ _USUAL_WIDTH = 64
 
 @dataclass(frozen=True)
 class Member:
-    title: str
     network: nn.Sequential
     preprocessing: Preprocessing
     module: nn.Module
@@ -43,7 +42,7 @@ def make_member(title: str, full: Preprocessing, classes: int) -> Member:
     share = min(1, int(match["side"]) / max(full.height, full.width)) if match["side"] else 1
     own = replace(full, height=max(1, round(share * full.height)), width=max(1, round(share * full.width)))
     network = architecture(match["name"], own.shape, classes, int(match["width"] or _USUAL_WIDTH))
-    return Member(title, network, own, Smaller(network, (own.height / full.height, own.width / full.width)))
+    return Member(network, own, Smaller(network, (own.height / full.height, own.width / full.width)))
 
 
 def check_networks(recipe: Recipe, preprocessing: Preprocessing) -> None:
