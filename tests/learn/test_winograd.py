@@ -5,17 +5,21 @@ from torch import nn
 from edgesift.learn import winograd
 
 
-@pytest.mark.parametrize("size", [(1, 1), (2, 3), (4, 4), (6, 8), (9, 5), (16, 16), (17, 32)])
-def test_values_and_gradients_are_those_of_a_convolution(size):
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (4, 4), (6, 8), (9, 5), (16, 16), (17, 32), (60, 60)])
+def test_values_and_gradients_are_those_of_a_convolution(size, padding):
     torch.manual_seed(0)
     images, weights = (
-        torch.randn(3, 5, *size, requires_grad=True),
+        torch.randn(3, 5, *(side + 2 - 2 * padding for side in size), requires_grad=True),
         torch.randn(7, 5, 3, 3, requires_grad=True),
     )
     upstream = torch.randn(3, 7, *size)
     got, expected = (
         (sums, *torch.autograd.grad(sums, (images, weights), upstream))
-        for sums in (winograd.convolve(images, weights), torch.conv2d(images, weights, padding=1))
+        for sums in (
+            winograd.convolve(images, weights, padding),
+            torch.conv2d(images, weights, padding=padding),
+        )
     )
     for ours, theirs in zip(got, expected, strict=True):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0.004 * theirs.std().item())
@@ -30,8 +34,9 @@ def test_values_and_gradients_are_those_of_a_convolution(size):
         ({"stride": 2}, 64, False),
         ({"groups": 2}, 64, False),
         ({"dilation": 2}, 64, False),
-        ({"padding": 0}, 64, False),
-        ({"padding_mode": "reflect"}, 64, False),
+        ({"padding": 0}, 64, True),
+        ({"padding": 2}, 64, False),
+        ({"padding_mode": "reflect"}, 64, True),
         ({"kernel_size": 5}, 64, False),
     ],
 )
