@@ -12,6 +12,7 @@ from edgesift.model import (
     Add,
     Affine,
     AveragePool,
+    Binarize,
     Blend,
     Concat,
     Conv,
@@ -28,6 +29,7 @@ from edgesift.model import (
     Window,
 )
 from edgesift.model.interpreter import interpret
+from edgesift.model.ops.binarize import residual_thresholds
 from edgesift.model.quantize import quantize
 from edgesift.model.tensor import PIXELS
 from edgesift.preprocessing import Preprocessing
@@ -71,6 +73,17 @@ class Graph:
         return self.op(
             Conv, source, weights=weights, bias=bias, stride=stride, padding=padding, groups=groups
         )
+
+    def binary_conv(self, source, outputs, *geometry, **settings):
+        name = self.conv(source, outputs, *geometry, **settings)
+        conv = self.ops[-1]
+        conv.weights[:], conv.bias[:] = np.where(conv.weights < 0, -1, 1), 0
+        return name
+
+    def binarize(self, source, levels=(1,)):
+        step = 2.0 ** -(sum(levels) - 1).bit_length()
+        thresholds = np.tile(step * residual_thresholds(levels)[:, None], self.shape(source)[2])
+        return self.op(Binarize, source, levels=levels, step=step, thresholds=thresholds.astype(np.float32))
 
     def dense(self, source, outputs):
         return self.conv(source, outputs, self.shape(source)[:2])

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgesift.compiler.code import I8, I16, I32, Code, splat, vector
 from edgesift.compiler.schedule import Schedule
-from edgesift.compiler.targets import TARGETS, host_target, host_targets
+from edgesift.compiler.targets import AVX512_WITH_POPCOUNT, TARGETS, _missing, host_target
 from edgesift.runtime import native
 
 
@@ -49,15 +49,30 @@ def _pack(code, a, b, low, high, element):
     return _saturate(code, code.pick(a, order, b), low, high, element)
 
 
+def _shuffle(code, table, indices):
+    """Each byte picks from its own 128 bits of the table, or gives zero if its top bit is set."""
+    result = table.type(None)
+    for entry in range(16):
+        chosen = code.ir.icmp_unsigned(
+            "==", code.ir.and_(indices, splat(I8, table.type.count, 0x8F)), splat(I8, table.type.count, entry)
+        )
+        entries = code.pick(table, [lane // 16 * 16 + entry for lane in range(table.type.count)])
+        result = code.ir.select(chosen, entries, result)
+    return result
+
+
 INTRINSICS = {
     "vpdpbusd": lambda code, total, a, b: code.ir.add(total, _sums_of(code, _byte_products(code, a, b), 4)),
     "pmadd.ub.sw": lambda code, a, b: _saturate(
         code, _sums_of(code, _byte_products(code, a, b), 2), -32768, 32767, I16
     ),
     "pmadd.wd": lambda code, a, b: _sums_of(code, _word_products(code, a, b), 2),
+    "pshuf.b": _shuffle,
     "packssdw": lambda code, a, b: _pack(code, a, b, -32768, 32767, I16),
     "packuswb": lambda code, a, b: _pack(code, a, b, 0, 255, I8),
 }
+INTRINSICS |= {"pmaddubs.w": INTRINSICS["pmadd.ub.sw"], "pmaddw.d": INTRINSICS["pmadd.wd"]}
+EVERY_TARGET = {**TARGETS, "avx512 with popcount": AVX512_WITH_POPCOUNT}
 
 
 def _emulated_call(original):
@@ -75,9 +90,9 @@ def _emulated_call(original):
 
 def engine_for(model, name, monkeypatch):
     """Native code for a target: the real thing where this CPU can run it."""
-    target = TARGETS[name]
+    target = EVERY_TARGET[name]
     with monkeypatch.context() as patch:
-        if name not in host_targets():
+        if _missing(target):
             patch.setattr(Code, "call", _emulated_call(Code.call))
             target = replace(target, features=host_target().features)
         return native.Native(Schedule(model, target))

@@ -11,6 +11,8 @@ from edgesift.exchange.onnx_in import from_onnx
 from edgesift.exchange.onnx_out import to_onnx
 from edgesift.model import Activation, AveragePool, MaxPool, Window, save_model
 from edgesift.model.interpreter import interpret
+from edgesift.model.quantize import quantize
+from tests.binary_graphs import random_float_binary_model
 from tests.exchange.runtimes import on_onnxruntime, on_openvino
 from tests.graphs import Graph, random_float_model, random_int8_model, random_pixels
 
@@ -50,6 +52,12 @@ def check_round_trip(model, folder):
 def test_random_float_models(tmp_path, seed):
     check_runtimes(random_float_model(seed), FLOAT_TOLERANCE)
     check_round_trip(random_float_model(seed, resizing=False), tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_binary_models(seed):
+    model = random_float_binary_model(seed, with_int8=False)
+    check_runtimes(quantize(model, random_pixels(model)), FLOAT_TOLERANCE)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgesift.calibrate.temperature import fit_temperature
 from edgesift.images import Splits
-from edgesift.model import Array, Conv, Model
+from edgesift.model import Array, Binarize, Conv, Model
 from edgesift.model.quantize import Quantizer
 from edgesift.runtime import load
 from edgesift.runtime.evaluation import labels_for
@@ -59,7 +59,8 @@ def with_precision(
         return model
     quantizer = quantizer_for(model, splits)
     int8 = quantizer.quantize()
-    if precision == "int8" and tune is None:
+    # A binary network answers the least change with other signs, which would read as a loss that it is not.
+    if (precision == "int8" and tune is None) or any(isinstance(op, Binarize) for op in model.ops):
         return int8
     fidelity = Fidelity(model, splits)
     loss, deadline = fidelity.loss(int8), time.monotonic() + seconds
@@ -102,7 +103,10 @@ def _halves(layers: list[str]) -> list[list[str]]:
 
 
 def precision_of(model: Model) -> str:
-    layers = [op.is_float for op in model.ops if isinstance(op, Conv)]
-    if all(layers):
+    layers = [op for op in model.ops if isinstance(op, Conv)]
+    floats = sum(op.is_float for op in layers)
+    if floats == len(layers):
         return "float"
-    return f"int8, with {sum(layers)} of {len(layers)} layers in float" if any(layers) else "int8"
+    if binary := sum(op.is_binary and not op.is_float for op in layers):
+        return "binary" if binary == len(layers) else f"binary in {binary} of {len(layers)} layers"
+    return f"int8, with {floats} of {len(layers)} layers in float" if floats else "int8"

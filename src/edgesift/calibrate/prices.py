@@ -1,6 +1,6 @@
 """What stages cost, in the unit that the goal counts in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from edgesift.calibrate.goal import Goal
 from edgesift.errors import EdgesiftError
-from edgesift.model import Array, Model, costs
+from edgesift.model import Array, Model, Op, costs
 from edgesift.runtime import load, time_layers
 
 
@@ -19,15 +19,15 @@ class Prices:
     unit: str
 
     @classmethod
-    def in_macs(cls, model: Model) -> Self:
-        return cls({op.name: costs.macs(model, [op]) / 1e6 for op in model.ops}, 1e-6, "million MACs")
+    def in_macs(cls, model: Model, count: Callable[[Model, list[Op]], float] = costs.macs) -> Self:
+        return cls({op.name: count(model, [op]) / 1e6 for op in model.ops}, 1e-6, "million MACs")
 
     @classmethod
     def of(cls, model: Model, goal: Goal) -> Self:
         if goal.cost == "macs":
-            return cls.in_macs(model)
+            return cls.in_macs(model, costs.work)
         times = time_layers(load(model), np.zeros(model.preprocessing.shape, np.uint8))
-        return cls(times, sum(times.values()) / max(1, costs.macs(model, model.ops)), "µs")
+        return cls(times, sum(times.values()) / max(1, costs.work(model, model.ops)), "µs")
 
     def spent(self, model: Model, exits: Sequence[int], policy_macs: int = 0) -> Array:
         """What an image has cost by each of these exits, if all are asked, and a policy after each."""

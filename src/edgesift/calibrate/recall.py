@@ -93,5 +93,5 @@ def _frames_and_work(model: Model, odds: Array, own: Array, leeways: Array) -> t
         ]
     )
     going_on = (so_far[:, None] >= thresholds.T[..., None]).mean(axis=(2, 3))
-    spent = [1 + costs.macs(model, model.ops_for(exits[:count])) for count in range(1, len(exits) + 1)]
+    spent = [1 + costs.work(model, model.ops_for(exits[:count])) for count in range(1, len(exits) + 1)]
     return going_on[-1], spent[0] + float(np.diff(spent) @ going_on[:-1].mean(axis=1))

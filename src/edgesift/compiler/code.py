@@ -128,6 +128,15 @@ class Code:
         self.ir.cbranch(self.ir.icmp_signed("!=", following, stop), body, after)
         self.ir.position_at_end(after)
 
+    def pieces(self, length: int, size: int, carried: dict[Any, Value]) -> Iterator[tuple[Index, int]]:
+        """Each piece's start and length: a loop for those of full size, and then what is left."""
+        whole, left = divmod(length, size)
+        if whole:
+            with self.loop(whole, carried) as index:
+                yield self.linear(index, size), size
+        if left:
+            yield whole * size, left
+
 
 @cache
 def splat(kind: Any, lanes: int, number: int) -> Value:

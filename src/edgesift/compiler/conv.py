@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
+from edgesift.compiler.binary import BinaryPlan
 from edgesift.compiler.epilogue import trace
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout, in_blocks, padded, round_up
@@ -18,14 +20,18 @@ from edgesift.model import Array, Conv, Model
 from edgesift.model.runs import WORD_BYTES
 
 
-def plan_conv(model: Model, chain: Chain, op: Conv, target: Target) -> "DirectPlan | WinogradPlan":
+def plan_conv(model: Model, chain: Chain, op: Conv, target: Target) -> "Plan":
     """The choices that come before memory is laid out, since they settle the halo that the input needs."""
-    direct = DirectPlan(model, chain, op, target)
+    plans: list[Plan] = []
+    if BinaryPlan.suits(model, op):
+        plans.append(BinaryPlan(model, chain, op, target))
+        # Bytes are in the running only where they can be quicker, and no other layer shares the choice.
+        if len(model.input_levels(op)) == 1 or len(model.readers[op.inputs[0]]) > 1 or model.is_dense(op):
+            return plans[0]
+    plans.append(DirectPlan(model, chain, op, target))
     if target.winograd and WinogradPlan.suits(model, chain, op):
-        winograd = WinogradPlan(model, chain, op, target)
-        if winograd.cycles < direct.cycles:
-            return winograd
-    return direct
+        plans.append(WinogradPlan(model, chain, op, target))
+    return min(plans, key=lambda plan: plan.cycles) if len(plans) > 1 else plans[0]
 
 
 class DirectPlan:
@@ -52,7 +58,7 @@ class DirectPlan:
             self._channels // target.lanes,
             chain.pooling,
             lambda tile: None if one_vector and tile.vectors > 1 else cycles(tile),
-            may_skip=not self._whole_rows,
+            skip="never" if self._whole_rows else "if it pays",
         )
         self.halo = self.tiling.halo
 
@@ -128,9 +134,7 @@ class DirectPlan:
         if not zero_points.any():
             return padded(op.bias[None], self._channels, axis=1)
         by_tap = (op.weights * op.per_weight(zero_points)).sum(axis=3)
-        biases = [
-            op.bias - by_tap[:, rows.start : rows.stop, columns.start : columns.stop].sum(axis=(1, 2))
-            for rows in self.tiling.live_taps(0)
-            for columns in self.tiling.live_taps(1)
-        ]
-        return padded(np.stack(biases), self._channels, axis=1)
+        return padded(op.bias - self.tiling.border_sums(by_tap), self._channels, axis=1)
+
+
+Plan: TypeAlias = BinaryPlan | DirectPlan | WinogradPlan

@@ -1,4 +1,4 @@
-"""Kernels that only move bytes: the image into scratch memory, and padding into a halo."""
+"""Kernels that only move bytes: the image into scratch memory, padding into a halo, and zeros."""
 
 from dataclasses import dataclass
 
@@ -57,6 +57,16 @@ class HaloKernel:
             with code.loop(whole) as index:
                 copy(code, code.at(start, (index, piece)), padding, piece)
         copy(code, code.at(start, whole * piece), padding, left)
+
+
+@dataclass(frozen=True)
+class ClearKernel:
+    size: int
+    """A multiple of 64."""
+
+    def emit(self, code: Code) -> None:
+        with code.loop(self.size // _CHUNK) as index:
+            code.store(vector(I8, _CHUNK)(None), code.at(code.arguments[1], (index, _CHUNK)))
 
 
 def copy(code: Code, target: Value, source: Value, size: int) -> None:

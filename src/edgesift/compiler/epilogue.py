@@ -3,16 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 
+from edgesift.compiler.bits import BitLayout
 from edgesift.compiler.code import F32, Code, Index, Value, vector
 from edgesift.compiler.formula import Formula, Step, Term
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout
 from edgesift.compiler.narrowing import Narrowing
 from edgesift.compiler.targets import Target
-from edgesift.model import AveragePool, Conv, MaxPool, Model, Op, Tensor
+from edgesift.model import AveragePool, Binarize, Conv, MaxPool, Model, Op, Tensor
 
 Place = tuple[int, int, int]
 """Row, column and vector, from a tile's corner."""
@@ -23,6 +25,9 @@ _ARITHMETIC: dict[str, Callable[[Code, Value, Value], Value]] = {
     "divide": lambda code, a, b: code.ir.fdiv(a, b),
     "maximum": Code.maximum,
     "minimum": Code.minimum,
+    "at least": lambda code, a, b: code.ir.fcmp_ordered(">=", a, b),
+    "just one": lambda code, a, b: code.ir.xor(a, b),
+    "where": lambda code, mask, a: code.ir.select(mask, a, a.type(None)),
 }
 
 
@@ -33,7 +38,8 @@ class Epilogue:
     lanes: int
     narrow: Narrowing
     steps: tuple[Step, ...]
-    result: int
+    results: tuple[int, ...]
+    """The step to store; for bits, one for each plane."""
     output: Layout
     inputs: tuple[Layout, ...]
 
@@ -89,15 +95,20 @@ class Epilogue:
             for index in self._live_steps:
                 for place in group:
                     value(index, place)
-            return [value(self.result, place) for place in group]
+            return [value(self.results[0], place) for place in group]
 
         origin = self.output.address(code, output, row, column, channel)
-        self._store(code, origin, sorted(heads), results)
+        if not isinstance(self.output, BitLayout):
+            self._store(code, origin, sorted(heads), results)
+            return
+        for place, (plane, result) in product(sorted(heads), enumerate(self.results)):
+            offset = plane * self.output.plane_bytes + self.output.offset(*place[:2], place[2] * lanes)
+            self.output.store(code, value(result, place), code.at(origin, offset))
 
     @property
     def _live_steps(self) -> list[int]:
-        live = {self.result}
-        for index in reversed(range(self.result + 1)):
+        live = set(self.results)
+        for index in reversed(range(max(live) + 1)):
             if index in live and self.steps[index].opcode in _ARITHMETIC:
                 live.update(self.steps[index][1:])
         return sorted(live)
@@ -136,7 +147,7 @@ def trace(
 ) -> Epilogue:
     """`layouts` are the output's and then the inputs'."""
     formula = Formula(constants, target.lanes)
-    inputs = iter(range(len(layouts)))
+    inputs, last = iter(range(len(layouts))), chain.ops[-1]
     inner: dict[str, Term] = {}
     for op in chain.ops:
         sources = [model.tensors[name] for name in op.inputs]
@@ -149,13 +160,15 @@ def trace(
                 values.append(inner[name])
             else:
                 values.append(inner[name].through(source.encoding))
-        inner[op.name] = op.apply(values, sources)
-    result, encoding = inner[chain.output], chain.ops[-1].encoding
-    if not encoding.is_float:
-        result = result.ready_to_narrow(encoding)
-    return Epilogue(
-        target.lanes, target.narrow, tuple(formula.steps), result.index, layouts[0], tuple(layouts[1:])
-    )
+        if op is last and isinstance(op, Binarize) and isinstance(layouts[0], BitLayout):
+            results = values[0].bits(op.thresholds)
+        else:
+            value = inner[op.name] = op.apply(values, sources)
+            results = [
+                value if op is not last or op.encoding.is_float else value.ready_to_narrow(op.encoding)
+            ]
+    stored = tuple(result.index for result in results)
+    return Epilogue(target.lanes, target.narrow, tuple(formula.steps), stored, layouts[0], tuple(layouts[1:]))
 
 
 def _read(formula: Formula, op: Op, index: int, source: Tensor) -> Term:

@@ -1,15 +1,19 @@
 """Traces ops' arithmetic into a list of float32 steps, dropping steps that change nothing."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from edgesift.compiler.layout import Constants, padded, round_up
 from edgesift.compiler.narrowing import ROUNDER, ROUNDS_UP_TO
-from edgesift.model import Encoding
+from edgesift.model import Array, Encoding
 
-Opcode = Literal["head", "tensor", "number", "by channel", "add", "multiply", "divide", "maximum", "minimum"]
+Opcode = (
+    Literal["head", "tensor", "number", "by channel", "add", "multiply", "divide", "maximum", "minimum"]
+    | Literal["at least", "just one", "where"]
+)
 
 
 class Step(NamedTuple):
@@ -23,12 +27,12 @@ class Formula:
     def __init__(self, constants: Constants, lanes: int) -> None:
         self.steps: list[Step] = []
         self._constants = constants
-        self._lanes = lanes
+        self.lanes = lanes
 
     def term(self, step: Step, *extremes: float) -> "Term":
         """A new step, whose value lies between the least and the greatest of `extremes`."""
         self.steps.append(step)
-        unknown = bool(np.isnan(extremes).any())
+        unknown = not extremes or bool(np.isnan(extremes).any())
         return Term(
             self,
             len(self.steps) - 1,
@@ -41,7 +45,7 @@ class Formula:
         low, high = float(values.min()), float(values.max())
         if low == high:
             return self.term(Step("number", self._constants.add(values[0])), low)
-        offset = self._constants.add(padded(values, round_up(len(values), self._lanes)))
+        offset = self._constants.add(padded(values, round_up(len(values), self.lanes)))
         return self.term(Step("by channel", offset), low, high)
 
     def stored(self, step: Step, encoding: Encoding) -> "Term":
@@ -75,6 +79,23 @@ class Term:
         other = self._as_term(other)
         reach = max(-self.low, self.high) / other.low if other.low > 0 else np.inf
         return self._with("divide", other, -reach, reach)
+
+    def __ge__(self, other: Any) -> "Term":
+        """1 or 0."""
+        return self._with("at least", self._as_term(other))._with("where", self.formula.constant(1), 0, 1)
+
+    def bits(self, thresholds: Array) -> list["Term"]:
+        """From the highest, masks of the bits of the number of rising thresholds that the value reaches."""
+        # Nothing reaches NaN, so the lanes past the channels give zeros.
+        spare = -thresholds.shape[1] % self.formula.lanes
+        rows = np.pad(thresholds.astype(np.float32), ((0, 0), (0, spare)), constant_values=np.nan)
+        reached = [self._with("at least", self.formula.constant(row)) for row in rows]
+        masks: list[Term] = []
+        for level in reversed(range(len(rows).bit_length())):
+            # A bit turns at each of its own thresholds, and wherever the bit above it turns.
+            turns = masks[-1:] + reached[2**level - 1 :: 2 ** (level + 1)]
+            masks.append(reduce(lambda a, b: a._with("just one", b), turns))
+        return masks
 
     def clip(self, low: Any, high: Any) -> "Term":
         result = self

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgesift.model import Concat, Conv, Elementwise, MaxPool, Model, Op, Relu, Resize, Stage
+from edgesift.model import Affine, Concat, Conv, Elementwise, MaxPool, Model, Op, Relu, Resize, Stage
 
 _MOST_POOLED_PIXELS = 4
 _LONGEST_CHAIN = 8
@@ -70,10 +70,14 @@ def _can_follow(model: Model, chain: Chain, op: Op) -> bool:
         size, shape = op.window.size, model.tensors[chain.output].shape
         return (
             isinstance(chain.head, Conv)
-            and all(isinstance(earlier, Relu) for earlier in chain.ops[1:])
+            and all(map(_keeps_order, chain.ops[1:]))
             and op.window.stride == size
             and size[0] * size[1] <= _MOST_POOLED_PIXELS
             and not any(op.window.padding)
             and op.window.positions(shape) == (shape[0] // size[0], shape[1] // size[1])
         )
     return isinstance(op, Elementwise) and model.tensors[op.name].shape == model.tensors[chain.output].shape
+
+
+def _keeps_order(op: Op) -> bool:
+    return isinstance(op, Relu) or (isinstance(op, Affine) and bool((op.gain >= 0).all()))

@@ -9,9 +9,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from edgesift.compiler.binary import BinaryPlan
+from edgesift.compiler.bits import BitLayout
 from edgesift.compiler.code import Code
-from edgesift.compiler.conv import DirectPlan, plan_conv
-from edgesift.compiler.copies import HaloKernel, ImageKernel
+from edgesift.compiler.conv import Plan, plan_conv
+from edgesift.compiler.copies import ClearKernel, HaloKernel, ImageKernel
 from edgesift.compiler.fusion import Chain, fuse
 from edgesift.compiler.layout import ALIGNMENT, Constants, Layout, padded, round_up
 from edgesift.compiler.memory import plan_memory
@@ -19,7 +21,7 @@ from edgesift.compiler.nest import ConvKernel
 from edgesift.compiler.resize import ResizeKernel
 from edgesift.compiler.sweep import SweepKernel, sweep_kernel
 from edgesift.compiler.targets import Target
-from edgesift.compiler.winograd import WinogradKernel, WinogradPlan
+from edgesift.compiler.winograd import WinogradKernel
 from edgesift.model import Conv, Model, Resize
 from edgesift.model.tensor import require
 
@@ -62,7 +64,7 @@ class _Work:
     needed_by: int
     chain: Chain
     inputs: list[Buffer]
-    plan: DirectPlan | WinogradPlan | None
+    plan: Plan | None
 
 
 class Schedule:
@@ -126,10 +128,14 @@ class Schedule:
         )
 
     def _add_writer(self, call: Call) -> None:
-        """Add a call, and another to fill its output's halo if it has one."""
-        self.calls.append(call)
+        """Add a call, and another to fill what it leaves out: a halo, or the end of a word of bits."""
         buffer = call.buffers[0]
         layout = self._layouts[buffer]
+        if isinstance(layout, BitLayout) and layout.pitch - layout.shape[2] >= self.target.lanes:
+            self.calls.append(
+                Call(call.layer, ClearKernel(layout.size), Constants(), (buffer,), call.stage, call.needed_by)
+            )
+        self.calls.append(call)
         if any(layout.halo) and not call.first_channel:
             encoding = self.model.tensors[buffer.tensor].encoding
             pixel = np.broadcast_to(buffer.centre or encoding.zero_points, layout.shape[2]).astype(
@@ -185,7 +191,9 @@ def _lay_out(model: Model, work: list[_Work], lanes: int) -> dict[Buffer, Layout
             tensor = model.tensors[buffer.tensor]
             if tensor.is_picture:
                 layouts.setdefault(buffer, Layout(tensor.shape, False, tensor.shape[2]))
-        if item.plan:
+        if isinstance(item.plan, BinaryPlan):
+            layouts[item.inputs[0]] = item.plan.source
+        elif item.plan:
             source = layouts[item.inputs[0]]
             top, left, bottom, right = map(max, source.halo, item.plan.halo)
             layouts[item.inputs[0]] = replace(source, halo=(top, left, bottom, right))

@@ -73,24 +73,9 @@ class DenseTaps:
     def _add_span(
         self, code: Code, totals: dict[Place, Value], pixels: Value, weights: Value, words: int
     ) -> None:
-        run = self.product.run
-        whole, left = divmod(words, run)
-        if whole:
-            with code.loop(whole, totals) as index:
-                self._add_run(
-                    code,
-                    totals,
-                    code.at(pixels, (index, 4 * run)),
-                    code.at(weights, (index, run * self._step_bytes)),
-                    run,
-                )
-        if left:
+        for first, size in code.pieces(words, self.product.run, totals):
             self._add_run(
-                code,
-                totals,
-                code.at(pixels, 4 * run * whole),
-                code.at(weights, run * whole * self._step_bytes),
-                left,
+                code, totals, code.at(pixels, (first, 4)), code.at(weights, (first, self._step_bytes)), size
             )
 
     def _add_run(

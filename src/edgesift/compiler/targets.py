@@ -1,11 +1,12 @@
 """The CPUs that the compiler can write for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from llvmlite import binding
 
+from edgesift.compiler.counting import Count, NibbleLookup, Popcount, PortableCount
 from edgesift.compiler.narrowing import Narrowing, narrow_by_packing, narrow_portably
 from edgesift.compiler.products import ByteDot, PairedBytes, Product, WidenedBytes
 from edgesift.errors import EdgesiftError
@@ -21,6 +22,8 @@ class Target:
     """LLVM's names for what the CPU must have."""
     byte_products: tuple[Product, ...]
     """Ways to multiply int8 weights, fastest first. The last must take any weights."""
+    count: Count
+    """The way to multiply binary weights by binarized values."""
     narrow: Narrowing = narrow_by_packing
     winograd: bool = False
 
@@ -42,20 +45,23 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", 16, 32, _AVX512, (ByteDot(),)),
-        Target("avx2-vnni", 8, 16, (*_AVX2, "avxvnni"), (ByteDot(),)),
+        Target("avx512", 16, 32, _AVX512, (ByteDot(),), NibbleLookup()),
+        Target("avx2-vnni", 8, 16, (*_AVX2, "avxvnni"), (ByteDot(),), NibbleLookup()),
         Target(
             "avx2",
             8,
             16,
             _AVX2,
             (PairedBytes(run=4), PairedBytes(run=2), PairedBytes(run=1), WidenedBytes()),
+            NibbleLookup(),
             winograd=True,
         ),
-        Target("generic", 4, 16, (), (WidenedBytes(),), narrow_portably, winograd=True),
+        Target("generic", 4, 16, (), (WidenedBytes(),), PortableCount(), narrow_portably, winograd=True),
     )
 }
 """Fastest first."""
+AVX512_WITH_POPCOUNT = replace(TARGETS["avx512"], features=(*_AVX512, "avx512vpopcntdq"), count=Popcount())
+"""What `avx512` means on all such CPUs but Cascade Lake and Cooper Lake."""
 
 
 def host_targets() -> list[str]:
@@ -74,7 +80,7 @@ def host_target(name: str | None = None) -> Target:
             f"this CPU lacks {', '.join(missing)}, so it cannot run the target {name}; "
             f"it can run {', '.join(host_targets())}"
         )
-    return TARGETS[name]
+    return AVX512_WITH_POPCOUNT if name == "avx512" and not _missing(AVX512_WITH_POPCOUNT) else TARGETS[name]
 
 
 def _missing(target: Target) -> list[str]:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby, product
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from edgesift.compiler.code import Code, Index
 from edgesift.compiler.layout import Halo
-from edgesift.model import Shape, Window
+from edgesift.model import Array, Shape, Window
 
 # Skipping takes code for each kind of border tile, so it must save enough to be worth compiling.
 _WORTH_SKIPPING = 0.06
@@ -72,6 +74,16 @@ class Tiling:
     def live_taps(self, axis: int) -> list[range]:
         return list(dict.fromkeys(live for stretch in self.stretches[axis] for live in stretch.live))
 
+    def border_sums(self, by_tap: Array) -> Array:
+        """(outputs, rows, columns) as (kinds of border, outputs): summed over the taps that each computes."""
+        return np.stack(
+            [
+                by_tap[:, rows.start : rows.stop, columns.start : columns.stop].sum(axis=(1, 2))
+                for rows in self.live_taps(0)
+                for columns in self.live_taps(1)
+            ]
+        )
+
 
 def choose_tiling(
     window: Window,
@@ -79,7 +91,7 @@ def choose_tiling(
     vectors: int,
     pooling: tuple[int, int],
     cycles: Callable[[Tile], float | None],
-    may_skip: bool,
+    skip: Literal["never", "if it pays", "always"],
 ) -> Tiling:
     """The cheapest tiling. `cycles` estimates one step of a tile, or is None if the tile cannot be held."""
     lengths = (
@@ -99,10 +111,10 @@ def choose_tiling(
     stretches, halo, bodies = [], list(window.padding), 1
     for axis in (0, 1):
         chosen = (Stretch(range(axes[axis].count), (range(window.size[axis]),) * tile[axis]),)
-        if may_skip and (halo[axis] or halo[axis + 2]):
+        if skip != "never" and (halo[axis] or halo[axis + 2]):
             skipping = _skipping(window, source, axis, axes[axis], pooling[axis])
             count = sum(len(stretch.tap_groups()) for stretch in skipping)
-            if (
+            if skip == "always" or (
                 _taps(skipping) <= (1 - _WORTH_SKIPPING) * _taps(chosen)
                 and bodies * count <= _MOST_LOOP_BODIES
             ):

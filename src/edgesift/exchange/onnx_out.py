@@ -14,6 +14,7 @@ from edgesift.model import (
     Affine,
     Array,
     AveragePool,
+    Binarize,
     Blend,
     Concat,
     Conv,
@@ -28,6 +29,7 @@ from edgesift.model import (
     Shape,
     Window,
 )
+from edgesift.model.ops.binarize import signed_sums
 
 _OPSET, _IR_VERSION = 17, 8
 
@@ -88,7 +90,7 @@ class _Graph:
     def _compute(self, op: Op) -> str:
         # Dense layers become matrix products, which runtimes are quicker at, and their outputs stay (N, C).
         source = self._model.tensors[op.inputs[0]]
-        dense = isinstance(op, Conv) and op.groups == 1 and op.window.covers(source.shape)
+        dense = self._model.is_dense(op)
         if dense or (isinstance(op, Elementwise) and self._flat.issuperset(op.inputs)):
             self._flat.add(op.name)
         flat = op.name in self._flat
@@ -111,6 +113,8 @@ class _Graph:
                 return self._node("Concat", *inputs, axis=1)
             case Activation():
                 return self._activation(op, inputs[0])
+            case Binarize():
+                return self._binarize(op, inputs[0], source.encoding.scales)
             case Affine():
                 scaled = self._node("Mul", inputs[0], self._by_channel(op, op.gain))
                 return self._node("Add", scaled, self._by_channel(op, op.offset))
@@ -136,6 +140,16 @@ class _Graph:
             value = self._node("Pad", value, np.array([0, 0, *pads[:2], 0, 0, *pads[2:]], np.int64))
             return self._node("AveragePool", value, **settings | {"pads": overhang.tolist()})
         return self._node("AveragePool", value, count_include_pad=int(counted), **settings)
+
+    def _binarize(self, op: Binarize, value: str, scales: Array) -> str:
+        # Half way between whole sums, so that a runtime's rounding cannot cross a threshold.
+        thresholds = (op.thresholds - (0 if op.thresholds.dtype.kind == "f" else 0.5)) * scales
+        sums = (op.step * signed_sums(op.levels)).astype(np.float32)
+        result = sums[0]
+        for threshold, above in zip(thresholds, sums[1:], strict=True):
+            reached = self._node("GreaterOrEqual", value, self._by_channel(op, threshold))
+            result = self._node("Where", reached, above, result)
+        return str(result)
 
     def _activation(self, op: Activation, value: str) -> str:
         if op.function in ("silu", "hard_swish") and op.inputs[0] in self._maxima:

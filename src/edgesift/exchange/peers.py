@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from edgesift.exchange.onnx_out import to_onnx
 from edgesift.model import IMAGE, Array, Model
+from edgesift.model.ops.binarize import without_signs
 from edgesift.runtime.timing import Workload
 
 # All three report usage to their makers unless told otherwise before they are imported.
@@ -33,8 +35,11 @@ Peer = Callable[[Array], Array]
 def peer_workloads(model: Model, pixels: Array) -> dict[str, Workload]:
     """The model's last exit in each peer, on uint8 images (N, H, W, C).
 
-    They get the image normalised and channels first, as they like it, and are not charged for that.
+    They get the image normalised and channels first, as they like it, and are not charged for that. Binary
+    layers, which they lack, become ordinary ones of the same shapes.
     """
+    stages = (replace(stage, ops=tuple(map(without_signs, stage.ops))) for stage in model.stages)
+    model = replace(model, stages=tuple(stages))
     network = onnx.shape_inference.infer_shapes(
         to_onnx(model, len(model.stages) - 1, quantized=False, batch=1)
     )

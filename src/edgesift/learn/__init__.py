@@ -3,6 +3,9 @@
 from edgesift.learn.architectures import architecture
 from edgesift.learn.auditions import Audition, best_heads, candidate_heads
 from edgesift.learn.batches import Batch, Batches
+from edgesift.learn.binary.conversion import binarize
+from edgesift.learn.binary.layers import BinaryConv2d, BinaryLinear
+from edgesift.learn.binary.signs import ResidualSign
 from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst, WarpUntil
 from edgesift.learn.cascade import Cascade, PolicyNetwork, Smaller
 from edgesift.learn.checkpoint import Checkpoint, Resume
@@ -26,6 +29,8 @@ __all__ = [
     "Audition",
     "Batch",
     "Batches",
+    "BinaryConv2d",
+    "BinaryLinear",
     "Callback",
     "Cascade",
     "Checkpoint",
@@ -42,6 +47,7 @@ __all__ = [
     "PolicyNetwork",
     "ProgressBar",
     "Recipe",
+    "ResidualSign",
     "Resume",
     "Reward",
     "Run",
@@ -54,6 +60,7 @@ __all__ = [
     "WithExits",
     "architecture",
     "best_heads",
+    "binarize",
     "candidate_heads",
     "classifier_head",
     "combine",

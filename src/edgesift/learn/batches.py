@@ -91,7 +91,11 @@ class Batches:
 
 
 def _statistics(images: LabelledImages) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each channel's mean and deviation, 0 to 1. A mean is a whole pixel value, so int8 can pad with it."""
+    """Each channel's mean and deviation, 0 to 1.
+
+    A mean is a whole pixel value, so int8 can pad with it. All share one deviation, so that binary weights on
+    the normalised image are binary on its pixels too.
+    """
     pixels = images.spread(1 + _SAMPLE_VALUES // images.pixels(slice(1)).size).pixels(slice(None))
-    mean, std = np.rint(pixels.mean(axis=(0, 1, 2))), np.maximum(pixels.std(axis=(0, 1, 2)), 1)
-    return tuple((mean / 255).tolist()), tuple((std / 255).tolist())
+    mean, std = np.rint(pixels.mean(axis=(0, 1, 2))), max(1.0, float(pixels.std(axis=(0, 1, 2)).mean()))
+    return tuple((mean / 255).tolist()), (std / 255,) * len(mean)

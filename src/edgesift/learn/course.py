@@ -12,6 +12,8 @@ from edgesift.images import Splits
 from edgesift.learn.architectures import SCRATCH, architecture, is_architecture
 from edgesift.learn.auditions import FEWEST_JUDGES, Audition, best_heads, candidate_heads
 from edgesift.learn.batches import Batch, Batches
+from edgesift.learn.binary.conversion import binarize, start_from
+from edgesift.learn.binary.layers import has_binary_layers
 from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst, WarpUntil
 from edgesift.learn.cascade import Cascade
 from edgesift.learn.checkpoint import Checkpoint
@@ -21,13 +23,14 @@ from edgesift.learn.finishing import rehearsal
 from edgesift.learn.hints import Guessing, Hints
 from edgesift.learn.loop import Callback, Loss
 from edgesift.learn.losses import CrossEntropy, Distillation
-from edgesift.learn.networks import block_costs, nearest_gap, total_macs
+from edgesift.learn.networks import block_costs, nearest_gap, takes_any_size, total_macs
 from edgesift.learn.optimizers import default_optimizers, fine_tuning_optimizers
 from edgesift.learn.phases import Phase
-from edgesift.learn.plan import TWIN, Plan, choose_style, student_name
+from edgesift.learn.plan import TWIN, Plan, choose_style, levels_of, student_name
 from edgesift.learn.pretrained import Student
 from edgesift.learn.recipe import Recipe
 from edgesift.learn.reward import USUAL_COST_WEIGHT, Reward
+from edgesift.model import Model
 from edgesift.model.policy import policy_macs
 from edgesift.preprocessing import Preprocessing
 from edgesift.runtime import Classifier
@@ -48,6 +51,8 @@ class Given:
     student: Student | None
     teacher: Classifier | Tensor | None
     """A saved model, or a timm network's features for each training image."""
+    start: Model | None
+    """A saved binary model, whose signs the student starts from."""
 
 
 class Course:
@@ -70,10 +75,14 @@ class Course:
         self._labels = CrossEntropy(self._style.smoothing)
         self._anew = partial(default_optimizers, rate=recipe.learning_rate)
         student = given.student.blocks if given.student else self._network(student_name(recipe), plan.width)
+        if given.start:
+            start_from(student, given.start, recipe.weights)
         self._macs = total_macs(student, self._shape)
-        members = [make_member(title, preprocessing, self._classes) for title in recipe.members]
+        members = [
+            make_member(title, preprocessing, self._classes, levels_of(recipe)) for title in recipe.members
+        ]
         members.sort(key=lambda member: member.macs)
-        heads = exit_heads(student, self._shape, self._classes, self._style.exits)
+        heads = self._like(student, exit_heads(student, self._shape, self._classes, self._style.exits))
         normalisation = batches.mean, batches.std
         self.ensemble = Ensemble(student, heads, members, preprocessing, splits.train.classes, normalisation)
         self.phases = [*self._classifiers(plan, given), *self._together(), *self._exits()]
@@ -88,7 +97,9 @@ class Course:
             teacher = given.teacher
         elif plan.teacher == TWIN or is_architecture(plan.teacher):
             twin = plan.teacher == TWIN
-            teacher = self._network(SCRATCH if twin else plan.teacher, 2 * plan.width)
+            # A binary student's teacher is ahead of it by its precision alone.
+            width = plan.width * (1 if has_binary_layers(student) else 2)
+            teacher = self._network(SCRATCH if twin else plan.teacher, width)
             ratio = total_macs(teacher, self._shape) / self._macs
             # For equal epochs: the student's own are slowed by the teacher's forward pass.
             yield self._from_nothing(
@@ -121,7 +132,7 @@ class Course:
         self, name: str, module: nn.Module, loss: Loss, time: float = 1, side: int = 0
     ) -> Phase:
         augmenting: list[Callback] = [WarpUntil(self._style.warp)]
-        if (side or min(self._shape[:2])) >= _SMALLEST_SIDE_TO_SHRINK:
+        if (side or min(self._shape[:2])) >= _SMALLEST_SIDE_TO_SHRINK and takes_any_size(module):
             augmenting.append(SmallImagesFirst(self._style.small_images_first))
         return Phase(name, lambda: module, loss, self._anew, augmenting, time)
 
@@ -150,7 +161,9 @@ class Course:
     def _exits(self) -> Iterator[Phase]:
         recipe, ensemble, candidates = self._recipe, self.ensemble, []
         if recipe.exits == "auto" and ensemble.heads and len(self._splits.validation) >= FEWEST_JUDGES:
-            candidates = candidate_heads(ensemble.student, self._shape, self._classes)
+            candidates = self._like(
+                ensemble.student, candidate_heads(ensemble.student, self._shape, self._classes)
+            )
         if len({head.position for head in candidates}) < len(ensemble.heads):
             candidates = []
         if candidates:
@@ -178,4 +191,14 @@ class Course:
         return torch.stack([self._labels(own, batch) for own in logits]).sum()
 
     def _network(self, name: str, width: int) -> nn.Sequential:
-        return architecture(name, self._shape, self._classes, width)
+        return architecture(name, self._shape, self._classes, width, levels_of(self._recipe))
+
+    def _like(self, student: nn.Module, heads: list[Head]) -> list[Head]:
+        """A binary student's heads are binary up to their dense layer, or they would be slower than it."""
+        if not has_binary_layers(student):
+            return heads
+        levels = levels_of(self._recipe)
+        return [
+            Head(position, binarize(head, levels, keep=[str(len(head) - 1)], reads_image=False))
+            for position, head in heads
+        ]

@@ -9,6 +9,7 @@ from torch import nn
 
 from edgesift.errors import EdgesiftError
 from edgesift.learn.architectures import architecture, is_architecture
+from edgesift.learn.binary.layers import has_binary_layers
 from edgesift.learn.cascade import Smaller
 from edgesift.learn.exits import Head, WithExits
 from edgesift.learn.lowering import lower
@@ -34,14 +35,14 @@ class Member:
         return total_macs(self.network, self.preprocessing.shape)
 
 
-def make_member(title: str, full: Preprocessing, classes: int) -> Member:
+def make_member(title: str, full: Preprocessing, classes: int, levels: int) -> Member:
     """From a title such as "cifar-resnet8", or "scratch:96@24" for a width of 96 and a longer side of 24."""
     match = _MEMBER.fullmatch(title)
     if not match:
         raise EdgesiftError(f"a member is written NAME, NAME:WIDTH or NAME:WIDTH@SIDE, not {title!r}")
     share = min(1, int(match["side"]) / max(full.height, full.width)) if match["side"] else 1
     own = replace(full, height=max(1, round(share * full.height)), width=max(1, round(share * full.width)))
-    network = architecture(match["name"], own.shape, classes, int(match["width"] or _USUAL_WIDTH))
+    network = architecture(match["name"], own.shape, classes, int(match["width"] or _USUAL_WIDTH), levels)
     return Member(network, own, Smaller(network, (own.height / full.height, own.width / full.width)))
 
 
@@ -49,8 +50,11 @@ def check_networks(recipe: Recipe, preprocessing: Preprocessing) -> None:
     """Refuse a mistyped name now, before the images are read."""
     names = (name for name in (recipe.student, str(recipe.teacher)) if is_architecture(name))
     with torch.device("meta"):
-        for title in (*names, *recipe.members):
-            make_member(title, preprocessing, classes=2)
+        networks = [make_member(title, preprocessing, 2, 1).network for title in (*names, *recipe.members)]
+    if recipe.levels != "auto" and not any(map(has_binary_layers, networks)):
+        raise EdgesiftError(
+            "the recipe sets levels, but has no binary network: set student=binary, or take a rebnet recipe"
+        )
 
 
 @dataclass

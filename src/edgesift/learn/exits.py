@@ -16,7 +16,7 @@ USUAL_GROWTH = 2
 class Head(NamedTuple):
     position: int
     """The number of the network's blocks before it."""
-    module: nn.Module
+    module: nn.Sequential
 
 
 class Exit(nn.Module):

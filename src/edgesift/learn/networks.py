@@ -37,16 +37,21 @@ def classifier_head(inputs: int, classes: int) -> nn.Sequential:
     return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten(), dense)
 
 
+def first_steps(shape: Shape) -> tuple[int, int, list[tuple[int, int]]]:
+    """The first layer's stride and pooling, and the pooling windows of the groups after it."""
+    height, width, _ = shape
+    # The first layer shrinks the image by pooling, which learns better than a stride, and then by both.
+    stride, pool = (2 if min(height, width) >= least else 1 for least in (48, 24))
+    height, width = (math.ceil(side / stride) // pool for side in (height, width))
+    return stride, pool, list(halvings(height, width, at_least=_FEWEST_GROUPS - 1))
+
+
 def small_network(shape: Shape, classes: int, width: int) -> nn.Sequential:
     """Pairs of convolutions, each with half the map and twice the channels of the last, up to `width`."""
-    height, columns, channels = shape
-    # The first layer shrinks the image by pooling, which learns better than a stride, and then by both.
-    stride, pool = (2 if min(height, columns) >= least else 1 for least in (48, 24))
-    height, columns = (math.ceil(side / stride) // pool for side in (height, columns))
-    pools = list(halvings(height, columns, at_least=_FEWEST_GROUPS - 1))
+    stride, pool, pools = first_steps(shape)
     widths = [16 * max(1, round(width / 2**group / 16)) for group in range(len(pools), 0, -1)] + [width]
     blocks = [
-        conv_block(channels, widths[0], (pool, pool), stride),
+        conv_block(shape[2], widths[0], (pool, pool), stride),
         conv_block(widths[0], widths[0]),
     ]
     for inputs, outputs, window in zip(widths[:-1], widths[1:], pools, strict=True):
@@ -60,6 +65,10 @@ def halvings(height: int, width: int, at_least: int) -> Iterator[tuple[int, int]
         window = (2 if height >= 4 else 1, 2 if width >= 4 else 1)
         yield window
         height, width, at_least = height // window[0], width // window[1], at_least - 1
+
+
+def takes_any_size(network: nn.Module) -> bool:
+    return any(isinstance(layer, nn.AdaptiveMaxPool2d | nn.AdaptiveAvgPool2d) for layer in network.modules())
 
 
 def nearest_gap(macs: Sequence[int], share: float, gaps: Iterable[int]) -> int:

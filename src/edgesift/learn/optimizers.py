@@ -6,7 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 
+from edgesift.learn.binary.layers import BinaryLayer
+
 _MOMENTUM = 0.7
+_WIDEST_DENSE = 512
 # A polynomial that lifts small singular values as fast as it can while keeping all of them near 1.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 
@@ -49,9 +52,16 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 def default_optimizers(module: nn.Module, rate: float = 0.05) -> list[Optimizer]:
-    """Muon at `rate` for convolutions without a bias, the mark of batch norm; a slower Adam elsewhere."""
+    """Muon at `rate` for convolutions and binary layers without a bias, the mark of batch norm.
+
+    A slower Adam takes the rest, and dense layers so large that Muon's own work would outweigh theirs.
+    """
     normalised = {
-        layer.weight for layer in module.modules() if isinstance(layer, nn.Conv2d) and layer.bias is None
+        layer.weight
+        for layer in module.modules()
+        if isinstance(layer, nn.Conv2d | BinaryLayer)
+        and layer.bias is None
+        and (layer.weight.ndim > 2 or min(layer.weight.shape) <= _WIDEST_DENSE)
     }
     trained = [weights for weights in module.parameters() if weights.requires_grad]
     optimizers: list[Optimizer] = []

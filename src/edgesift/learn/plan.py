@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from edgesift.learn.architectures import DEEP, SCRATCH, architecture, is_architecture
+from edgesift.learn.architectures import OF_ANY_WIDTH, SCRATCH, USUAL_LEVELS, architecture, is_architecture
 from edgesift.learn.devices import fast_arithmetic, place
 from edgesift.learn.networks import small_network, total_macs
 from edgesift.learn.pretrained import STUDENT, TEACHER
@@ -62,6 +62,10 @@ def pretrained_name(recipe: Recipe, typical: Shape) -> str:
 def student_name(recipe: Recipe) -> str:
     """Of a student that trains from nothing."""
     return SCRATCH if recipe.student == "auto" else recipe.student
+
+
+def levels_of(recipe: Recipe) -> int:
+    return USUAL_LEVELS if recipe.levels == "auto" else recipe.levels
 
 
 def choose_preprocessing(typical: Shape, recipe: Recipe) -> Preprocessing:
@@ -121,7 +125,7 @@ def _width(recipe: Recipe, shape: Shape, classes: int, images: int, work: float 
 
     if recipe.width != "auto":
         return recipe.width
-    if student_name(recipe) not in (SCRATCH, DEEP):
+    if student_name(recipe) not in OF_ANY_WIDTH:
         return _WIDTHS[3]  # It has a width of its own, so this one only sizes a twin.
     widest = max(_WIDTHS[0], 160 * (images / 40_000) ** 0.25)
     affordable = math.inf if work is None else max(5 * math.sqrt(work), 2 * macs(_WIDTHS[0]))

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 
 from edgesift.calibrate import Goal
 from edgesift.errors import EdgesiftError
+from edgesift.model.ops.binarize import MAX_LEVELS
 
 MAX_SIZE = 512
 _SHIPPED = Path(__file__).with_name("recipes")
@@ -27,6 +28,7 @@ class Recipe(Goal):
     student: str
     weights: str
     width: Annotated[int, Field(ge=16, le=1024)] | Auto
+    levels: Annotated[int, Field(ge=1, le=MAX_LEVELS)] | Auto
     exits: Annotated[list[Share], Field(max_length=5)] | Auto
     exit_epochs: Annotated[float, Field(gt=0, le=10)]
     members: Annotated[list[str], Field(max_length=10)]

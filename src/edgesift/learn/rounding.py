@@ -14,7 +14,8 @@ from edgesift.learn.batches import Batch, Batches
 from edgesift.learn.devices import evaluating
 from edgesift.learn.loop import Callback, Epochs, Seconds, fit
 from edgesift.learn.losses import divergence
-from edgesift.model import IMAGE, AveragePool, Concat, Conv, MaxPool, Model, Op, Resize, Window
+from edgesift.model import IMAGE, AveragePool, Binarize, Concat, Conv, MaxPool, Model, Op, Resize, Window
+from edgesift.model.tensor import require
 
 _RATE = 0.01
 """In steps of an int8 weight."""
@@ -28,6 +29,7 @@ def tune_int8(
     callbacks: Sequence[Callback] = (),
 ) -> Model:
     """New weights and biases for `int8`. Its scales and zero points stay."""
+    require(not any(isinstance(op, Binarize) for op in int8.ops), "a binary model cannot be tuned in int8")
     student, teacher = Simulation(int8, batches), Simulation(original, batches).to(batches.device)
 
     def loss(logits: list[Tensor], batch: Batch) -> Tensor:
@@ -139,6 +141,9 @@ class _Maps:
 
     def __truediv__(self, other: Any) -> "_Maps":
         return _Maps(self.values / self._operand(other))
+
+    def __ge__(self, other: Any) -> "_Maps":
+        return _Maps(self.values >= self._operand(other))
 
     def clip(self, low: Any, high: Any) -> "_Maps":
         return _Maps(self.values.clamp(self._operand(low), self._operand(high)))

@@ -16,7 +16,7 @@ from edgesift.calibrate.prices import Prices
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
 from edgesift.images import Splits, open_data
-from edgesift.learn.architectures import DEEP, SCRATCH
+from edgesift.learn.architectures import OF_ANY_WIDTH
 from edgesift.learn.batches import Batches
 from edgesift.learn.checkpoint import Checkpoint
 from edgesift.learn.course import Course, Given
@@ -42,6 +42,7 @@ from edgesift.learn.reading import check_seed, read_splits
 from edgesift.learn.recipe import Recipe, load_recipe
 from edgesift.learn.rounding import tune_int8
 from edgesift.learn.teachers import saved_teacher, teacher_features
+from edgesift.model import load_model
 from edgesift.runtime import load
 
 MAX_MINUTES = 100_000
@@ -76,7 +77,8 @@ def train(
     student = pretrained_student(name, recipe.weights, shape, len(classes)) if name else None
     check_networks(recipe, preprocessing)
     teacher = saved_teacher(recipe, preprocessing, classes)
-    parents = [teacher] if teacher else []
+    start = load_model(recipe.weights) if recipe.weights and not student else None
+    parents = [parent for parent in (teacher, start) if parent]
     splits = unknown_to(parents, read_splits(labelled, preprocessing, seed))
     for label in sorted(set(range(len(classes))) - set(splits.train.labels.tolist())):
         note(f"the class {classes[label]!r} has no training images, so the model will not learn it")
@@ -113,7 +115,9 @@ def train(
             make_plan(recipe, shape, len(classes), count, work, student.blocks if student else None)
         )
     plan = Plan(**checkpoint.state["plan"])
-    given = Given(student, load(teacher) if teacher else teacher_features(recipe, plan, batches, checkpoint))
+    given = Given(
+        student, load(teacher) if teacher else teacher_features(recipe, plan, batches, checkpoint), start
+    )
     course = Course(recipe, plan, given, preprocessing, splits, batches, checkpoint)
     if recipe.budget != "auto":
         untrained = course.ensemble.lowered()
@@ -136,6 +140,7 @@ def train(
         "training images": count,
         "student": name or _described(student_name(recipe), plan),
         "teacher": Path(plan.teacher).name if taught else "none",
+        **({"started from": Path(recipe.weights).name} if start else {}),
         **({"members": ", ".join(recipe.members)} if recipe.members else {}),
         "mirrored": "yes" if batches.mirror else "no",
         **{f"{name} epochs": value for name, value in epochs.items()},
@@ -154,7 +159,7 @@ def train(
 
 
 def _described(student: str, plan: Plan) -> str:
-    return f"{student}, width {plan.width}" if student in (SCRATCH, DEEP) else student
+    return f"{student}, width {plan.width}" if student in OF_ANY_WIDTH else student
 
 
 def _check_options(minutes: float | None, precision: str, seed: int) -> None:

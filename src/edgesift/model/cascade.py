@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from edgesift.errors import ModelError
-from edgesift.model.costs import macs
+from edgesift.model.costs import work
 from edgesift.model.model import Model, split_into_stages
-from edgesift.model.ops import IMAGE, Blend, Conv, Op, Resize
+from edgesift.model.ops import IMAGE, Affine, Blend, Conv, Op, Resize
 from edgesift.model.stage import Stage
 from edgesift.model.tensor import require
 from edgesift.preprocessing import Preprocessing
@@ -48,7 +48,7 @@ def cascade_of(members: Mapping[str, Model]) -> Model:
 
 
 def by_cost(members: Mapping[str, Model]) -> list[str]:
-    spent = {title: macs(each, each.ops_for([len(each.stages) - 1])) for title, each in members.items()}
+    spent = {title: work(each, each.ops_for([len(each.stages) - 1])) for title, each in members.items()}
     return sorted(members, key=spent.__getitem__)
 
 
@@ -77,7 +77,7 @@ def in_class_order(model: Model, classes: tuple[str, ...], title: str) -> Model:
     """The bare model, with its own classes in this order."""
     places = {name: place for place, name in enumerate(model.classes)}
     model, order = bare(model), [places[name] for name in classes]
-    stages = (Stage((*stage.ops[:-1], _in_order(stage.ops[-1], order, title))) for stage in model.stages)
+    stages = (Stage(_in_order(stage.ops, order, title)) for stage in model.stages)
     return replace(model, classes=classes, stages=tuple(stages))
 
 
@@ -135,12 +135,15 @@ def _check_classes(members: Mapping[str, Model], one: str, other: str) -> None:
             )
 
 
-def _in_order(op: Op, order: list[int], title: str) -> Op:
-    """A stage's last op, with its outputs in the cascade's order of classes."""
+def _in_order(ops: Sequence[Op], order: list[int], title: str) -> tuple[Op, ...]:
+    """A stage's ops, with the last one's outputs in the cascade's order of classes."""
     if order == sorted(order):
-        return op
+        return tuple(ops)
+    *before, op = ops
+    rows = np.array(order)
+    if isinstance(op, Affine) and before and op.inputs == (before[-1].name,):
+        return *_in_order(before, order, title), replace(op, gain=op.gain[rows], offset=op.offset[rows])
     if not isinstance(op, Conv) or op.groups > 1:
         raise ModelError(f"{title} has its classes in another order, and does not end in a dense layer")
-    rows = np.array(order)
     scales = None if op.weight_scales is None else op.weight_scales[rows]
-    return replace(op, weights=op.weights[rows], bias=op.bias[rows], weight_scales=scales)
+    return *before, replace(op, weights=op.weights[rows], bias=op.bias[rows], weight_scales=scales)

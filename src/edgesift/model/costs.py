@@ -6,6 +6,7 @@ import numpy as np
 
 from edgesift.model.model import Model
 from edgesift.model.ops import Affine, Conv, Op
+from edgesift.model.packing import packed_arrays
 from edgesift.model.stage import Speed
 from edgesift.model.tensor import Array
 
@@ -18,6 +19,11 @@ def macs(model: Model, ops: Iterable[Op]) -> int:
             rows, columns, _ = model.tensors[op.name].shape
             total += rows * columns * op.weights.size
     return total
+
+
+def work(model: Model, ops: Iterable[Op]) -> float:
+    """Multiply-adds, of which one on signs counts a quarter for each level: about what it takes a CPU."""
+    return sum(macs(model, [op]) * (len(model.input_levels(op)) / 4 or 1) for op in ops)
 
 
 def macs_by_exit(model: Model, speed: Speed) -> dict[int, int]:
@@ -43,7 +49,15 @@ def parameters(ops: Iterable[Op]) -> int:
 
 
 def weight_bytes(ops: Iterable[Op]) -> int:
-    return sum(array.nbytes for op in ops for array in vars(op).values() if isinstance(array, np.ndarray))
+    """As the file holds them."""
+    total = 0
+    for op in ops:
+        arrays = {name: value for name, value in vars(op).items() if isinstance(value, np.ndarray)}
+        if isinstance(op, Conv) and (packed := packed_arrays(op.weights)):
+            del arrays["weights"]
+            arrays |= packed
+        total += sum(array.nbytes for array in arrays.values())
+    return total
 
 
 def _learned(op: Op) -> tuple[Array, ...]:

@@ -20,7 +20,7 @@ from edgesift.model.tensor import Array, require
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**31
 _METADATA_KEY = "edgesift"
-_DTYPES = {"U8", "I8", "I32", "F32"}
+_DTYPES = {"U8", "I8", "I16", "I32", "F32"}
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesift.model.ops import IMAGE, Affine, Conv, MaxPool, Op, Relu
+from edgesift.model.ops import IMAGE, Affine, Binarize, Conv, MaxPool, Op, Relu
 
 
 def folded(ops: list[Op], logits: list[str]) -> tuple[list[Op], list[str]]:
@@ -39,7 +39,8 @@ def _merge(first: Op, second: Op) -> list[Op] | None:
     """A chain of ops that equals the two in turn. The image's normalisation stays, for the quantiser."""
     on_image = first.inputs == (IMAGE,)
     match first, second:
-        case Conv(), Affine():
+        # Binary weights must stay ±1.
+        case Conv(), Affine() if not first.is_binary:
             weights = first.weights * second.gain[:, None, None, None]
             return [replace(first, weights=weights, bias=first.bias * second.gain + second.offset)]
         case Affine(), Affine():
@@ -47,13 +48,15 @@ def _merge(first: Op, second: Op) -> list[Op] | None:
             cancels = np.abs(gain - 1).max() <= np.finfo(np.float32).eps and not offset.any()
             return [] if cancels and not on_image else [replace(first, gain=gain, offset=offset)]
         # Padding stays zero, so it would miss an offset.
-        case Affine(), Conv() if not on_image and not (any(second.padding) and first.offset.any()):
+        case Affine(), Conv() if not (
+            on_image or second.is_binary or (any(second.padding) and first.offset.any())
+        ):
             shift = (second.weights * second.per_weight(first.offset)).sum(axis=(1, 2, 3))
             weights = second.weights * second.per_weight(first.gain)
             return [replace(second, weights=weights, bias=second.bias + shift)]
         case Conv(), Conv() if second.groups == 1 and _only_reorders(first):
             return [replace(second, weights=second.weights[..., first.weights[:, 0, 0].argmax(axis=0)])]
-        case MaxPool(), Relu():
+        case (MaxPool(), Relu()) | (Binarize(), MaxPool()):
             return [second, first]
         case MaxPool(), Affine() if (second.gain >= 0).all():
             return [second, first]

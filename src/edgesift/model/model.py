@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from edgesift.errors import ModelError
-from edgesift.model.ops import IMAGE, Activation, Conv, Op, Resize
+from edgesift.model.ops import IMAGE, Activation, Binarize, Conv, Op, Resize
 from edgesift.model.scores import Scores
 from edgesift.model.stage import Speed, Stage, exit_for
 from edgesift.model.tensor import PIXELS, StoredArray, Tensor, require
@@ -88,15 +88,29 @@ class Model:
                 readers[name].append(op)
         return readers
 
+    def is_dense(self, op: Op) -> bool:
+        return isinstance(op, Conv) and op.groups == 1 and op.window.covers(self.tensors[op.inputs[0]].shape)
+
+    def input_levels(self, op: Op) -> tuple[int, ...]:
+        """For a layer of binary weights on binarized values, their levels; for any other op, none."""
+        source = self._writers.get(op.inputs[0])
+        return source.levels if isinstance(source, Binarize) and isinstance(op, Conv) and op.is_binary else ()
+
+    @cached_property
+    def _writers(self) -> dict[str, Op]:
+        return {op.name: op for op in self.ops}
+
     def describe(self, op: Op) -> str:
         """What an op is, in a word or three."""
-        source = self.tensors[op.inputs[0]].shape
+        binary = "binary " if isinstance(op, Conv) and op.is_binary else ""
         match op:
-            case Conv() if op.groups == 1 and op.window.covers(source):
-                return "dense"
+            case Conv() if self.is_dense(op):
+                return f"{binary}dense"
             case Conv():
                 rows, columns = op.window.size
-                return f"{'depthwise' if op.is_depthwise else 'conv'} {rows}×{columns}"
+                return f"{binary}{'depthwise' if op.is_depthwise else 'conv'} {rows}×{columns}"
+            case Binarize():
+                return f"binarize to {len(op.levels)} bit{'s' * (len(op.levels) > 1)}"
             case Activation():
                 return op.function.replace("_", " ")
             case _:

@@ -18,14 +18,14 @@ MIN_SCALE = 2.0**-30
 MAX_SCALE = 2.0**30
 
 
-def _array_named(name: object, info: ValidationInfo) -> Array:
+def array_named(name: object, info: ValidationInfo) -> Array:
     arrays: dict[str, Array] = info.context or {}
     if not isinstance(name, str) or name not in arrays:
         raise ValueError(f"the file has no array named {name!r}")
     return arrays[name]
 
 
-def _name_array(array: Array, info: SerializationInfo) -> str:
+def name_array(array: Array, info: SerializationInfo) -> str:
     arrays: Any = info.context
     # Named by content, so that equal arrays, such as the scales that neighbouring ops share, are stored once.
     name = hashlib.sha256(repr((array.dtype.name, array.shape)).encode() + array.tobytes()).hexdigest()[:16]
@@ -33,7 +33,7 @@ def _name_array(array: Array, info: SerializationInfo) -> str:
     return name
 
 
-StoredArray: TypeAlias = Annotated[Array, PlainValidator(_array_named), PlainSerializer(_name_array)]
+StoredArray: TypeAlias = Annotated[Array, PlainValidator(array_named), PlainSerializer(name_array)]
 """An array that the file's JSON refers to by name."""
 
 

@@ -4,6 +4,7 @@ A rule takes the call's result on the example, then the call's own arguments und
 returns an op, which the caller names, or its input if the call changes no value.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,12 +13,14 @@ import numpy as np
 from torch import Tensor, as_tensor, nn
 
 from edgesift.errors import ModelError
+from edgesift.learn.binary.signs import STEP, ResidualSign
 from edgesift.model import (
     Activation,
     Add,
     Affine,
     Array,
     AveragePool,
+    Binarize,
     Concat,
     Conv,
     MaxPool,
@@ -27,6 +30,7 @@ from edgesift.model import (
     Shape,
     Window,
 )
+from edgesift.model.ops.binarize import residual_thresholds
 from edgesift.model.tensor import require
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -115,6 +119,19 @@ def _hardtanh(
 ) -> Op:
     require(min_val == 0, f"the lower bound must be 0, not {min_val}")
     return Relu(name="", inputs=(input.name,), ceiling=float(max_val))
+
+
+def _residual_sign(_: Tensor, layer: ResidualSign, input: Feature) -> Op:
+    steps = layer.steps().int().tolist()
+    unit = math.gcd(*steps)
+    thresholds = (STEP * residual_thresholds(steps)).astype(np.float32)
+    return Binarize(
+        name="",
+        inputs=(input.name,),
+        levels=tuple(count // unit for count in steps),
+        step=STEP * unit,
+        thresholds=np.tile(thresholds[:, None], input.shape[2]),
+    )
 
 
 def _activation(function: Any) -> Callable[..., Op]:
@@ -243,6 +260,7 @@ RULES: dict[str, Callable[..., Op | Feature]] = {
     "linear": _linear,
     "BatchNorm2d": _batch_norm_layer,
     "batch_norm": _batch_norm,
+    "ResidualSign": _residual_sign,
     "relu": _relu,
     "relu6": _relu6,
     "hardtanh": _hardtanh,

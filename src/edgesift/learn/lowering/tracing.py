@@ -6,6 +6,8 @@ from typing import Any
 from torch import Size, Tensor, device, dtype, fx, nn
 
 from edgesift.errors import ModelError
+from edgesift.learn.binary.signs import ResidualSign
+from edgesift.learn.devices import evaluating
 from edgesift.learn.lowering.rules import BATCH_NORMS, RULES, SEEN_THROUGH, Feature
 from edgesift.model import FLOAT, IMAGE, Op
 from edgesift.model import Tensor as Stored
@@ -14,11 +16,7 @@ from edgesift.model.tensor import require
 
 def trace(module: nn.Module, example: Tensor, first: Op) -> tuple[list[Op], list[str]]:
     """The ops, from `first`, whose output is `example`; and the names of the module's outputs."""
-    try:
-        graph = _Tracer().trace(module)
-    except (fx.proxy.TraceError, RuntimeError, TypeError) as error:
-        raise ModelError(f"torch.fx cannot trace this module: {_first_line(error)}") from error
-    walker = _Walker(fx.GraphModule(module, graph), example, first)
+    walker = _Walker(fx.GraphModule(module, graph_of(module)), example, first)
     returned = walker.run(example)
     outputs = returned if isinstance(returned, tuple | list) else [returned]
     features = [walker.feature(output) for output in outputs]
@@ -29,10 +27,25 @@ def trace(module: nn.Module, example: Tensor, first: Op) -> tuple[list[Op], list
     return walker.ops, [feature.name for feature in features]
 
 
+def graph_of(module: nn.Module, whole: tuple[type[nn.Module], ...] = ()) -> fx.Graph:
+    """Of the module in evaluation mode. Layers of the `whole` kinds are one node each."""
+    try:
+        with evaluating(module):
+            return _Tracer(whole).trace(module)
+    except (fx.proxy.TraceError, RuntimeError, TypeError) as error:
+        raise ModelError(f"torch.fx cannot trace this module: {_first_line(error)}") from error
+
+
 class _Tracer(fx.Tracer):
     """Opens the known layers, so that one rule serves a layer and its functional form."""
 
+    def __init__(self, whole: tuple[type[nn.Module], ...]) -> None:
+        super().__init__()
+        self._whole = whole
+
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        if isinstance(m, self._whole) or type(m) is ResidualSign:
+            return True
         if isinstance(m, BATCH_NORMS):
             # PyTorch's own forward cannot be traced. A subclass's, which may add an activation, must be.
             return type(m).forward is nn.BatchNorm2d.forward
@@ -69,7 +82,10 @@ class _Walker(fx.Interpreter):
         try:
             value = super().run_node(n)
             if reads_image and not _is_about_shape(value):
-                require(kind.rstrip("_") in RULES and _is_torch(target), "edgesift has no such op")
+                require(
+                    kind.rstrip("_") in RULES and (target is ResidualSign or _is_torch(target)),
+                    "edgesift has no such op",
+                )
                 self._record(n, RULES[kind.rstrip("_")](value, *arguments, **keywords), value)
         except (ModelError, RuntimeError, TypeError, ValueError) as error:
             place = f" in {_layer(n)!r}" if _layer(n) else ""

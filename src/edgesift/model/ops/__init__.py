@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 from edgesift.model.ops.base import IMAGE
+from edgesift.model.ops.binarize import Binarize
 from edgesift.model.ops.concat import Concat
 from edgesift.model.ops.conv import Conv
 from edgesift.model.ops.elementwise import Activation, Add, Affine, Blend, Multiply, Relu
@@ -15,6 +16,7 @@ __all__ = [
     "Add",
     "Affine",
     "AveragePool",
+    "Binarize",
     "Blend",
     "Concat",
     "Conv",
@@ -27,6 +29,6 @@ __all__ = [
     "Resize",
 ]
 
-Elementwise: TypeAlias = Activation | Add | Affine | Blend | Multiply | Relu
+Elementwise: TypeAlias = Activation | Add | Affine | Binarize | Blend | Multiply | Relu
 Pool: TypeAlias = AveragePool | MaxPool
 Op: TypeAlias = Conv | Elementwise | Pool | Concat | Resize

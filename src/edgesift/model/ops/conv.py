@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from edgesift.model.ops.base import BaseOp, V, only
+from edgesift.model.packing import StoredWeights, are_signs
 from edgesift.model.tensor import Array, Shape, StoredArray, Tensor, check_array, check_scales, require
 from edgesift.model.window import Window
 
@@ -21,7 +22,7 @@ class Conv(BaseOp):
     """
 
     kind: Literal["conv"] = "conv"
-    weights: StoredArray
+    weights: StoredWeights
     bias: StoredArray
     weight_scales: StoredArray | None = None
     stride: tuple[int, int] = (1, 1)
@@ -33,6 +34,10 @@ class Conv(BaseOp):
     @property
     def is_float(self) -> bool:
         return self.weight_scales is None
+
+    @property
+    def is_binary(self) -> bool:
+        return are_signs(self.weights)
 
     @property
     def is_depthwise(self) -> bool:
