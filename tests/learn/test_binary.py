@@ -90,6 +90,7 @@ def compiled_and_trained(network, shape, count=24, mean=0.5):
         for norm in network.modules():
             if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
                 norm.momentum = 1.0
+            if type(norm) in (nn.BatchNorm1d, nn.BatchNorm2d):
                 norm.weight.copy_(torch.randn_like(norm.weight) * (torch.rand_like(norm.weight) > 0.1))
                 norm.bias.normal_(std=0.3)
         network.train()(images)

@@ -30,8 +30,8 @@ class BinaryLayer(nn.Module):
         if self.training:
             return self._sums(values, signs * scale, self.bias)
         # A little slower, but the sums are exact, so the compiled layer can give the same.
-        sums = self._sums(values, signs, None) * scale
-        return sums if self.bias is None else sums.add(self.bias.view(self._by_channel))
+        sums: Tensor = self._sums(values, signs, None) * scale
+        return sums if self.bias is None else sums + self.bias.view(self._by_channel)
 
     def _sums(self, values: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         raise NotImplementedError
