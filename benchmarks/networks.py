@@ -56,6 +56,10 @@ def binary(network, levels):
     return graph.model()
 
 
+def lenet_300_100():
+    return _plain((28, 28, 1), [], [300, 100])
+
+
 def alexnet():
     graph = Graph((224, 224, 3))
     x = graph.normalised()

@@ -249,6 +249,28 @@ def random_int8_model(seed, weights="quantised", resizing=True):
     return model
 
 
+def pruned(model, seed):
+    """With most weights at zero, whole rows and maps among them, and with areas in some layers."""
+    random = np.random.default_rng([seed, 2])
+
+    def prune(op):
+        if not isinstance(op, Conv):
+            return op
+        outputs, _, _, inputs = op.weights.shape
+        live = random.random(op.weights.shape) < random.choice([0.1, 0.3, 0.5])
+        live &= (random.random((outputs, 1, 1, inputs)) < 0.9) & (random.random((outputs, 1, 1, 1)) < 0.9)
+        op = replace(op, weights=op.weights * live)
+        rows, columns, _ = model.tensors[op.name].shape
+        if (op.stride, op.groups) != ((1, 1), 1) or random.random() < 0.6:
+            return op
+        stripes = random.random((outputs, rows, 1, inputs)) < 0.6
+        return replace(op, areas=stripes & (random.random((outputs, rows, columns, inputs)) < 0.8))
+
+    return replace(
+        model, stages=tuple(replace(stage, ops=tuple(map(prune, stage.ops))) for stage in model.stages)
+    )
+
+
 def with_exits(thresholds=(0.6, 0.5)):
     """A small int8 network with two early exits."""
     graph = Graph((12, 10, 3), seed=1)

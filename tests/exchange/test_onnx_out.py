@@ -14,7 +14,7 @@ from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
 from tests.binary_graphs import random_float_binary_model
 from tests.exchange.runtimes import on_onnxruntime, on_openvino
-from tests.graphs import Graph, random_float_model, random_int8_model, random_pixels
+from tests.graphs import Graph, pruned, random_float_model, random_int8_model, random_pixels
 
 # Shares of the largest logit. In int8, a value that lies half way between two steps may round the other way.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 1e-2
@@ -58,6 +58,12 @@ def test_random_float_models(tmp_path, seed):
 def test_random_binary_models(seed):
     model = random_float_binary_model(seed, with_int8=False)
     check_runtimes(quantize(model, random_pixels(model)), FLOAT_TOLERANCE)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_pruned_models(seed):
+    check_runtimes(pruned(random_float_model(seed), seed), FLOAT_TOLERANCE)
+    check_runtimes(pruned(random_int8_model(seed), seed), INT8_TOLERANCE)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -35,6 +35,7 @@ class BinaryPlan:
             and not reader.is_float
             and model.input_levels(reader)
             and reader.groups == 1
+            and reader.areas is None
             and max(reader.padding) <= _WIDEST_PADDING
             for reader in model.readers[op.inputs[0]]
         )

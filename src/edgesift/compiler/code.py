@@ -72,6 +72,21 @@ class Code:
         mask = _lane_numbers(tuple(lanes))
         return self.ir.shuffle_vector(source, source if second is None else second, mask)
 
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """A square of vectors, turned by swapping ever larger blocks across its diagonal."""
+        rows, size = list(rows), len(rows)
+        for block in (1 << power for power in range(size.bit_length() - 1)):
+            low = [size + lane - block if lane & block else lane for lane in range(size)]
+            for upper in (row for row in range(size) if not row & block):
+                a, b = rows[upper], rows[upper + block]
+                rows[upper] = self.pick(a, low, b)
+                rows[upper + block] = self.pick(a, [lane + block for lane in low], b)
+        return rows
+
+    def entry(self, table: Value, index: Index, fields: int = 1, field: int = 0) -> Value:
+        """From a table of int32 with some fields to a row, a number to count or address with."""
+        return self.ir.sext(self.load(I32, self.at(table, (index, 4 * fields), 4 * field)), I64)
+
     def bytes_to_floats(self, value: Value) -> Value:
         lanes = value.type.count
         return self.ir.sitofp(self.ir.zext(value, vector(I32, lanes)), vector(F32, lanes))

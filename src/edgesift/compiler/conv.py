@@ -11,7 +11,9 @@ from edgesift.compiler.epilogue import trace
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout, in_blocks, padded, round_up
 from edgesift.compiler.nest import ConvKernel, Taps
+from edgesift.compiler.plane_steps import PlanesPlan
 from edgesift.compiler.products import Floats
+from edgesift.compiler.sparse import SparsePlan
 from edgesift.compiler.taps import DenseTaps, DepthwiseTaps
 from edgesift.compiler.targets import Target
 from edgesift.compiler.tiling import choose_tiling
@@ -22,7 +24,13 @@ from edgesift.model.runs import WORD_BYTES
 
 def plan_conv(model: Model, chain: Chain, op: Conv, target: Target) -> "Plan":
     """The choices that come before memory is laid out, since they settle the halo that the input needs."""
+    if op.areas is not None:
+        return PlanesPlan(model, chain, op, target)
     plans: list[Plan] = []
+    if op.is_sparse and op.groups == 1:
+        plans.append(SparsePlan(model, chain, op, target))
+        if op.stride == (1, 1) and not model.is_dense(op):
+            plans.append(PlanesPlan(model, chain, op, target))
     if BinaryPlan.suits(model, op):
         plans.append(BinaryPlan(model, chain, op, target))
         # Bytes are in the running only where they can be quicker, and no other layer shares the choice.
@@ -137,4 +145,4 @@ class DirectPlan:
         return padded(op.bias - self.tiling.border_sums(by_tap), self._channels, axis=1)
 
 
-Plan: TypeAlias = BinaryPlan | DirectPlan | WinogradPlan
+Plan: TypeAlias = BinaryPlan | DirectPlan | PlanesPlan | SparsePlan | WinogradPlan

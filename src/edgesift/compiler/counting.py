@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from edgesift.compiler.code import I8, I32, Code, Value, splat, vector
-from edgesift.compiler.products import Product
+from edgesift.compiler.products import Product, x86_name
 
 
 class Count(Product):
@@ -58,11 +58,11 @@ class NibbleLookup(Count):
 
     def _ones(self, code: Code, bits: Value) -> Value:
         table = bits.type([(index % 16).bit_count() for index in range(bits.type.count)])
-        return code.call(_x86("pshuf.b", bits), bits.type, table, bits)
+        return code.call(x86_name("pshuf.b", bits), bits.type, table, bits)
 
     def settle(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
         ones = splat(I8, counts.type.count, 1)
-        pairs = code.call(_x86("pmadd.ub.sw", counts), factor.type, counts, ones)
+        pairs = code.call(x86_name("pmadd.ub.sw", counts), factor.type, counts, ones)
         return code.ir.add(total, _halves_product(code, pairs, factor))
 
 
@@ -84,11 +84,4 @@ class PortableCount(Count):
 
 
 def _halves_product(code: Code, a: Value, b: Value) -> Value:
-    return code.call(_x86("pmadd.wd", a), vector(I32, a.type.count // 2), a, b)
-
-
-def _x86(instruction: str, operand: Any) -> str:
-    if operand.type.count * operand.type.element.width == 256:
-        return f"llvm.x86.avx2.{instruction}"
-    wide = {"pmadd.ub.sw": "pmaddubs.w", "pmadd.wd": "pmaddw.d"}.get(instruction, instruction)
-    return f"llvm.x86.avx512.{wide}.512"
+    return code.call(x86_name("pmadd.wd", a), vector(I32, a.type.count // 2), a, b)

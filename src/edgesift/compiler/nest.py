@@ -5,7 +5,7 @@ from functools import cache, reduce
 from itertools import product
 from typing import Any, Protocol
 
-from edgesift.compiler.code import F32, I32, I64, Code, Index, Value, vector
+from edgesift.compiler.code import F32, Code, Index, Value, vector
 from edgesift.compiler.epilogue import Epilogue, Place
 from edgesift.compiler.tiling import Stretch, Tiling
 from edgesift.model import Window
@@ -66,9 +66,7 @@ class ConvKernel:
         channel = code.linear(first_vector, self.epilogue.lanes)
         first_input = 0
         if self.first_inputs is not None:
-            first_input = code.ir.zext(
-                code.load(I32, code.at(constants, self.first_inputs, (indices[2], 4))), I64
-            )
+            first_input = code.entry(code.at(constants, self.first_inputs), indices[2])
         corner = layout.address(
             code,
             source,

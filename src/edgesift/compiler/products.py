@@ -150,3 +150,11 @@ class WidenedBytes(Halves):
 
 def _widened(code: Code, halves: Value) -> Value:
     return code.ir.sext(halves, vector(I32, halves.type.count))
+
+
+def x86_name(instruction: str, operand: Value) -> str:
+    """LLVM's name for one of AVX2's instructions, at the width of its operand."""
+    if operand.type.count * operand.type.element.width == 256:
+        return f"llvm.x86.avx2.{instruction}"
+    wide = {"pmadd.ub.sw": "pmaddubs.w", "pmadd.wd": "pmaddw.d"}.get(instruction, instruction)
+    return f"llvm.x86.avx512.{wide}.512"

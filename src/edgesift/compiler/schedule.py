@@ -17,11 +17,9 @@ from edgesift.compiler.copies import ClearKernel, HaloKernel, ImageKernel
 from edgesift.compiler.fusion import Chain, fuse
 from edgesift.compiler.layout import ALIGNMENT, Constants, Layout, padded, round_up
 from edgesift.compiler.memory import plan_memory
-from edgesift.compiler.nest import ConvKernel
 from edgesift.compiler.resize import ResizeKernel
-from edgesift.compiler.sweep import SweepKernel, sweep_kernel
+from edgesift.compiler.sweep import sweep_kernel
 from edgesift.compiler.targets import Target
-from edgesift.compiler.winograd import WinogradKernel
 from edgesift.model import Conv, Model, Resize
 from edgesift.model.tensor import require
 
@@ -32,6 +30,14 @@ class Kernel(Protocol):
     """A hashable description of one function. Equal kernels are compiled once."""
 
     def emit(self, code: Code) -> None: ...
+
+
+class ChainKernel(Kernel, Protocol):
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def workspace_bytes(self) -> int: ...
 
 
 class Buffer(NamedTuple):
@@ -110,7 +116,7 @@ class Schedule:
         channels = chain.channels or range(layouts[0].shape[2])
         layouts[0] = replace(layouts[0], shape=(*layouts[0].shape[:2], len(channels)))
         if item.plan:
-            kernel: ConvKernel | WinogradKernel | SweepKernel = item.plan.kernel(layouts, constants)
+            kernel: ChainKernel = item.plan.kernel(layouts, constants)
         else:
             kernel = sweep_kernel(self.model, chain, layouts, constants, self.target)
         self.labels[chain.head.name] = kernel.label

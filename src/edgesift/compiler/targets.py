@@ -26,6 +26,7 @@ class Target:
     """The way to multiply binary weights by binarized values."""
     narrow: Narrowing = narrow_by_packing
     winograd: bool = False
+    shuffles_bytes: bool = True
 
     def machine(self) -> Any:
         """LLVM's code generator for this target, on the host's architecture."""
@@ -56,7 +57,17 @@ TARGETS = {
             NibbleLookup(),
             winograd=True,
         ),
-        Target("generic", 4, 16, (), (WidenedBytes(),), PortableCount(), narrow_portably, winograd=True),
+        Target(
+            "generic",
+            4,
+            16,
+            (),
+            (WidenedBytes(),),
+            PortableCount(),
+            narrow_portably,
+            winograd=True,
+            shuffles_bytes=False,
+        ),
     )
 }
 """Fastest first."""

@@ -185,9 +185,22 @@ class _Graph:
         if dense:
             value = value if op.inputs[0] in self._flat else self._node("Flatten", value)
             value = self._node("Gemm", value, *operands, transB=1)
+        elif op.areas is not None:
+            value = self._partial(op, op.areas, value, operands[0], operands[1])
         else:
             value = self._node("Conv", value, *operands, group=op.groups, **_window(op.window))
         return self._node("Mul", value, self._by_channel(op, scales)) if whole else value
+
+    def _partial(self, op: Conv, areas: Array, value: str, weights: str | Array, bias: str | Array) -> str:
+        """Each pair of maps is convolved apart and masked, and then an output's pairs are added."""
+        outputs, rows, columns, inputs = areas.shape
+        by_input = self._node("Transpose", weights, perm=[1, 0, 2, 3])
+        kernels = self._node("Reshape", by_input, np.array([-1, 1, *op.window.size]))
+        pairs = self._node("Conv", value, kernels, group=inputs, **_window(op.window))
+        pairs = self._node("Reshape", pairs, np.array([-1, inputs, outputs, rows, columns]))
+        masked = self._node("Mul", pairs, areas.transpose(3, 0, 1, 2).astype(np.float32))
+        sums = self._node("ReduceSum", masked, np.array([1]), keepdims=0)
+        return self._node("Add", sums, self._node("Reshape", bias, np.array([-1, 1, 1])))
 
     def _by_channel(self, op: Op, values: Array) -> Array:
         return values.astype(np.float32).reshape((-1,) if op.name in self._flat else (-1, 1, 1))

@@ -1,4 +1,4 @@
-"""ONNX Runtime and OpenVINO on the same network: one thread, batch 1, each quantised its own way."""
+"""ONNX Runtime and OpenVINO on the same network: one thread, each quantised its own way."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from edgesift.exchange.onnx_out import to_onnx
-from edgesift.model import IMAGE, Array, Model
+from edgesift.model import IMAGE, Array, Conv, Model, Op
 from edgesift.model.ops.binarize import without_signs
 from edgesift.runtime.timing import Workload
 
@@ -29,19 +29,19 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
 Peer = Callable[[Array], Array]
-"""Takes one input, without its batch axis, and gives logits that the next call overwrites."""
+"""Takes one input or one batch, and gives logits that the next call overwrites."""
 
 
-def peer_workloads(model: Model, pixels: Array) -> dict[str, Workload]:
-    """The model's last exit in each peer, on uint8 images (N, H, W, C).
+def peer_workloads(model: Model, pixels: Array, batch: int = 1) -> dict[str, Workload]:
+    """The model's last exit in each peer, on uint8 images (N, H, W, C) that make whole batches.
 
     They get the image normalised and channels first, as they like it, and are not charged for that. Binary
-    layers, which they lack, become ordinary ones of the same shapes.
+    layers and partial areas, which they lack, become ordinary layers of the same shapes.
     """
-    stages = (replace(stage, ops=tuple(map(without_signs, stage.ops))) for stage in model.stages)
+    stages = (replace(stage, ops=tuple(map(_ordinary, stage.ops))) for stage in model.stages)
     model = replace(model, stages=tuple(stages))
     network = onnx.shape_inference.infer_shapes(
-        to_onnx(model, len(model.stages) - 1, quantized=False, batch=1)
+        to_onnx(model, len(model.stages) - 1, quantized=False, batch=batch)
     )
     nodes = network.graph.node
     start = next((node.input[0] for node in nodes if node.op_type in ("Conv", "Gemm")), "pixels")
@@ -51,15 +51,20 @@ def peer_workloads(model: Model, pixels: Array) -> dict[str, Workload]:
     extractor = onnx.utils.Extractor(network)
     prepare: Any = ReferenceEvaluator(extractor.extract_model(["pixels"], [start]))
     inputs = np.ascontiguousarray(
-        np.concatenate([prepare.run(None, {"pixels": image[None]})[0] for image in pixels])
+        [prepare.run(None, {"pixels": images})[0] for images in np.split(pixels, len(pixels) // batch)]
     )
     rest = extractor.extract_model([start], ["logits"])
     return {name: (peer, list(inputs)) for name, peer in peers(rest, inputs).items()}
 
 
+def _ordinary(op: Op) -> Op:
+    return replace(op, areas=None) if isinstance(op, Conv) else without_signs(op)
+
+
 def peers(network: onnx.ModelProto, inputs: Array) -> dict[str, Peer]:
-    """Each runtime at each precision, for a float network of batch 1. `inputs` give the ranges for int8."""
-    content, batches = network.SerializeToString(), [value[None] for value in inputs]
+    """Each runtime at each precision, for a float network of a fixed batch. `inputs` give int8's ranges."""
+    shape = [-1, *(axis.dim_value for axis in network.graph.input[0].type.tensor_type.shape.dim[1:])]
+    content, batches = network.SerializeToString(), [value.reshape(shape) for value in inputs]
     core = openvino.Core()
     nncf.set_log_level(logging.ERROR)
     with contextlib.redirect_stdout(sys.stderr):
@@ -85,7 +90,7 @@ def _onnxruntime(content: bytes, example: Array) -> Peer:
     binding.bind_output(result, "cpu", 0, logits.dtype, logits.shape, logits.ctypes.data)
 
     def run(value: Array) -> Array:
-        buffer[0] = value
+        buffer[:] = value
         session.run_with_iobinding(binding)
         return logits
 
@@ -115,7 +120,7 @@ def _openvino(core: openvino.Core, network: openvino.Model) -> Peer:
     logits: Array = request.get_output_tensor().data
 
     def run(value: Array) -> Array:
-        buffer[0] = value
+        buffer[:] = value
         # The bare binding: the public wrapper spends microseconds on sorting out its arguments and results.
         openvino._pyopenvino.InferRequest.infer(request, {}, True, False)
         return logits

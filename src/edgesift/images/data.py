@@ -12,6 +12,7 @@ import numpy as np
 
 from edgesift.errors import DataError, ImageError
 from edgesift.images.formats import open_image
+from edgesift.images.holdout import USUAL_VALIDATION
 from edgesift.images.index import Example, Index, Part
 from edgesift.images.labelled import LabelledImages, Splits
 from edgesift.images.pixels import preprocess, reading, shown, upright_size
@@ -50,14 +51,18 @@ class LabelledData:
         return height, width, 1 if grey else 3
 
     def split(
-        self, settings: Preprocessing, seed: int = 0, progress: Callable[[int, int], object] | None = None
+        self,
+        settings: Preprocessing,
+        seed: int = 0,
+        progress: Callable[[int, int], object] | None = None,
+        most_validation: int = USUAL_VALIDATION,
     ) -> Splits:
         """Decode everything and divide it into four splits, the same ones for the same images and seed."""
         from edgesift.images.splitting import DecodedSet
 
         if len(self.classes) < 2:
             raise DataError(f"training needs at least 2 classes, but the only one is {self.classes[0]!r}")
-        return DecodedSet(self._index, self.classes, settings, progress).split(seed)
+        return DecodedSet(self._index, self.classes, settings, progress).split(seed, most_validation)
 
     def for_evaluation(
         self, settings: Preprocessing, progress: Callable[[int, int], object] | None = None

@@ -10,14 +10,22 @@ from edgesift.images.index import Part
 from edgesift.images.labelled import Integers
 
 SHARE = 0.1
-MOST_IMAGES = {Part.CALIBRATION: 1500, Part.VALIDATION: 1500, Part.TEST: 2000}
+USUAL_VALIDATION = 1500
+MOST_IMAGES = {Part.CALIBRATION: 1500, Part.VALIDATION: USUAL_VALIDATION, Part.TEST: 2000}
 # A recall of 0.95 can be promised for a class only from 19 calibration images on.
 CALIBRATION_IMAGES, CALIBRATION_FROM = 19, 80
 _RARE_CLASS_IMAGES = 5
 _TRAINING_SHARE = 0.4
 
 
-def hold_out(parts: Integers, labels: Integers, groups: Integers, keys: Integers, seed: int) -> Integers:
+def hold_out(
+    parts: Integers,
+    labels: Integers,
+    groups: Integers,
+    keys: Integers,
+    seed: int,
+    most_validation: int = USUAL_VALIDATION,
+) -> Integers:
     """Each image's part, once the parts that the data lacks are filled from its training images.
 
     `keys` come from the images' content and decide the order, so names and places make no difference.
@@ -32,7 +40,8 @@ def hold_out(parts: Integers, labels: Integers, groups: Integers, keys: Integers
         least = (counts >= 4).astype(np.int64)
         if part == Part.CALIBRATION:
             least = np.where(totals >= CALIBRATION_FROM, np.minimum(CALIBRATION_IMAGES, counts // 2), least)
-        parts[pool.take(np.maximum(_fair_share(counts, MOST_IMAGES[part]), least), least)] = part
+        most = most_validation if part == Part.VALIDATION else MOST_IMAGES[part]
+        parts[pool.take(np.maximum(_fair_share(counts, most), least), least)] = part
     for part in missing:
         if part not in parts:
             parts[pool.take_any()] = part

@@ -45,7 +45,7 @@ class DecodedSet:
     def images(self) -> LabelledImages:
         return self._all.subset(self._rows)
 
-    def split(self, seed: int) -> Splits:
+    def split(self, seed: int, most_validation: int) -> Splits:
         # In order of content, so that renaming or moving files changes nothing.
         self._rows = self._rows[np.argsort(self._keys[self._rows], kind="stable")]
         given, parts = self._given_groups(), self._parts[self._rows]
@@ -65,7 +65,7 @@ class DecodedSet:
             found = f"only {images.classes[trained[0]]!r} has" if len(trained) else "no class has"
             cause = f" ({len(self.skipped)} left out, such as {self.skipped[-1]})" if self.skipped else ""
             raise DataError(f"training needs at least 2 classes, but {found} usable training images{cause}")
-        parts = hold_out(parts, images.labels, groups, self._keys[self._rows], seed)
+        parts = hold_out(parts, images.labels, groups, self._keys[self._rows], seed, most_validation)
         if empty := [part.name.lower() for part in Part if part not in parts]:
             raise DataError(
                 f"too few different images to keep some for {' and '.join(empty)}: the {len(images)} images "

@@ -17,9 +17,12 @@ from edgesift.learn.loop import Callback, Epochs, Loss, Run, Seconds, fit
 from edgesift.learn.losses import CrossEntropy, Distillation
 from edgesift.learn.lowering import lower
 from edgesift.learn.networks import classifier_head, conv_block, small_network
-from edgesift.learn.optimizers import Muon, default_optimizers
+from edgesift.learn.optimizers import Muon, default_optimizers, sparse_optimizers
 from edgesift.learn.policies import fit_policies
 from edgesift.learn.progress import ProgressBar
+from edgesift.learn.pruning.chain import Chain
+from edgesift.learn.pruning.channels import PruneChannels
+from edgesift.learn.pruning.nest import GrowAndPrune
 from edgesift.learn.recipe import Recipe, load_goal, load_recipe, recipe_text
 from edgesift.learn.reward import Reward
 from edgesift.learn.rounding import tune_int8
@@ -33,11 +36,13 @@ __all__ = [
     "BinaryLinear",
     "Callback",
     "Cascade",
+    "Chain",
     "Checkpoint",
     "CrossEntropy",
     "Distillation",
     "Epochs",
     "Exit",
+    "GrowAndPrune",
     "Guessing",
     "Head",
     "Hints",
@@ -46,6 +51,7 @@ __all__ = [
     "Muon",
     "PolicyNetwork",
     "ProgressBar",
+    "PruneChannels",
     "Recipe",
     "ResidualSign",
     "Resume",
@@ -74,6 +80,7 @@ __all__ = [
     "lower",
     "recipe_text",
     "small_network",
+    "sparse_optimizers",
     "train",
     "tune_int8",
 ]

@@ -14,6 +14,7 @@ SCRATCH, DEEP, BINARY = "scratch", "deep", "binary"
 OF_ANY_WIDTH = (SCRATCH, DEEP, BINARY)
 USUAL_LEVELS = 2
 _VGG_GROUPS = {"11": (1, 1, 2, 2, 2), "13": (2,) * 5, "16": (2, 2, 3, 3, 3), "19": (2, 2, 4, 4, 4)}
+_LENETS = {"lenet-300-100": ((), (300, 100)), "lenet-5": ((20, 50), (500,))}
 _CIFAR = re.compile(r"cifar-(?P<family>vgg|resnet)(?P<depth>\d{1,3})(x(?P<factor>\d(\.\d+)?))?")
 
 
@@ -29,7 +30,9 @@ class Residual(nn.Module):
 
 def is_architecture(name: str) -> bool:
     """Any other name is one of timm's pretrained networks."""
-    return name in OF_ANY_WIDTH or (name.startswith(("cifar-", "rebnet-")) and not name.endswith(".sift"))
+    return name in OF_ANY_WIDTH or (
+        name.startswith(("cifar-", "lenet-", "rebnet-")) and not name.endswith(".sift")
+    )
 
 
 def architecture(
@@ -38,6 +41,8 @@ def architecture(
     """The network of this name. The published ones have their own `width`, and only binary ones `levels`."""
     if name == BINARY:
         return shortcut_network(shape, classes, width, levels)
+    if name in _LENETS:
+        return lenet(shape, classes, *_LENETS[name])
     if name in PUBLISHED:
         return published_network(name, shape, classes, levels)
     if name in (SCRATCH, DEEP):
@@ -49,7 +54,8 @@ def architecture(
         if match["family"] == "resnet" and int(depth) >= 8 and int(depth) % 6 in (2, 4):
             return resnet(shape, classes, (int(depth) - 2) // 6, factor)
     raise EdgesiftError(
-        f"there is no network {name!r}: there are scratch, deep, binary, rebnet-arch1, 2 and 3, "
+        f"there is no network {name!r}: there are scratch, deep, binary, lenet-300-100, lenet-5, "
+        "rebnet-arch1, 2 and 3, "
         "cifar-vgg11, 13, 16 and 19, and "
         "cifar-resnet8, 14, 20 and so on; a suffix such as x1.5 widens the last two kinds"
     )
@@ -62,6 +68,26 @@ def deep_network(shape: Shape, classes: int, width: int) -> nn.Sequential:
         channels = len(next(blocks[index].parameters()))
         blocks[index] = Residual(nn.Sequential(blocks[index], conv_block(channels, channels)))
     return nn.Sequential(*blocks)
+
+
+def lenet(shape: Shape, classes: int, maps: Sequence[int], neurons: Sequence[int]) -> nn.Sequential:
+    """LeCun and others' networks at the widths that pruning papers use, with batch norm and ReLU."""
+    *sides, inputs = shape
+    blocks: list[nn.Module] = []
+    for outputs in maps:
+        blocks.append(conv_block(inputs, outputs, (2, 2)))
+        blocks[-1].set_submodule("0", nn.Conv2d(inputs, outputs, 5, bias=False))
+        inputs, sides = outputs, [(side - 4) // 2 for side in sides]
+    if min(sides) < 1:
+        raise EdgesiftError(
+            f"lenet-5 needs images of at least 16 pixels a side, not {min(shape[:2])}: set size"
+        )
+    layers: list[nn.Module] = [nn.Flatten()]
+    inputs *= sides[0] * sides[1]
+    for outputs in neurons:
+        layers += [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU(inplace=True)]
+        inputs = outputs
+    return nn.Sequential(*blocks, nn.Sequential(*layers, nn.Linear(inputs, classes)))
 
 
 def vgg(shape: Shape, classes: int, groups: Sequence[int], factor: float = 1) -> nn.Sequential:

@@ -78,11 +78,16 @@ def mirroring_is_harmless(plain: Array, mirrored: Array, labels: Array) -> bool:
     return True
 
 
-def _belief_in_truth(run: Run, images: LabelledImages, direction: int) -> Array:
+def logits_for(run: Run, images: LabelledImages, direction: int = 1) -> torch.Tensor:
+    """The module's, in evaluation mode. A `direction` of −1 mirrors the images."""
     size = run.batches.size
     with evaluating(run.module):
         logits = [
             run.module(run.batches.inputs(images.pixels(slice(start, start + size))[:, :, ::direction]))
             for start in range(0, len(images), size)
         ]
-    return torch.cat(logits).softmax(1).cpu().numpy()[np.arange(len(images)), images.labels]
+    return torch.cat(logits)
+
+
+def _belief_in_truth(run: Run, images: LabelledImages, direction: int) -> Array:
+    return logits_for(run, images, direction).softmax(1).cpu().numpy()[np.arange(len(images)), images.labels]

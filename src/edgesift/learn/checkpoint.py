@@ -10,6 +10,7 @@ import torch
 from edgesift.errors import EdgesiftError
 from edgesift.files import replacing
 from edgesift.learn.loop import Callback, Run
+from edgesift.learn.surgery import load_any_size
 
 _SECONDS_BETWEEN_SAVES = 3.0
 _LARGEST_SHARE_OF_TIME = 0.01
@@ -54,7 +55,7 @@ class Resume(Callback):
         self._began = time.monotonic() - self._checkpoint.seconds(self._phase)
         self._due = time.monotonic() + _SECONDS_BETWEEN_SAVES
         if saved := self._checkpoint.state.get(self._phase):
-            run.module.load_state_dict(saved["module"])
+            load_any_size(run.module, saved["module"])
             for optimizer, state in zip(run.optimizers, saved["optimizers"], strict=True):
                 optimizer.load_state_dict(state)
             run.step, run.progress, run.memory = saved["step"], saved["progress"], saved["memory"]

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from edgesift.calibrate.precision import Precision, quantizer_for
 from edgesift.calibrate.prices import Prices
 from edgesift.images import Splits
 from edgesift.learn.architectures import SCRATCH, architecture, is_architecture
@@ -18,7 +19,7 @@ from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst, WarpUnt
 from edgesift.learn.cascade import Cascade
 from edgesift.learn.checkpoint import Checkpoint
 from edgesift.learn.ensemble import Ensemble, make_member
-from edgesift.learn.exits import Exit, Head, exit_heads
+from edgesift.learn.exits import Exit, Head, exit_heads, fitted_to
 from edgesift.learn.finishing import rehearsal
 from edgesift.learn.hints import Guessing, Hints
 from edgesift.learn.loop import Callback, Loss
@@ -28,12 +29,15 @@ from edgesift.learn.optimizers import default_optimizers, fine_tuning_optimizers
 from edgesift.learn.phases import Phase
 from edgesift.learn.plan import TWIN, Plan, choose_style, levels_of, student_name
 from edgesift.learn.pretrained import Student
+from edgesift.learn.pruning.applying import growing
+from edgesift.learn.pruning.channels import PruneChannels
+from edgesift.learn.pruning.nest import GrowAndPrune
 from edgesift.learn.recipe import Recipe
 from edgesift.learn.reward import USUAL_COST_WEIGHT, Reward
 from edgesift.model import Model
 from edgesift.model.policy import policy_macs
 from edgesift.preprocessing import Preprocessing
-from edgesift.runtime import Classifier
+from edgesift.runtime import Classifier, evaluate, load
 
 _TWIN_TIME = 0.8
 _EXIT_TIME = 0.2
@@ -67,6 +71,7 @@ class Course:
         splits: Splits,
         batches: Batches,
         checkpoint: Checkpoint,
+        precision: Precision,
     ) -> None:
         torch.manual_seed(batches.seed)
         self._recipe, self._splits, self._checkpoint = recipe, splits, checkpoint
@@ -85,10 +90,19 @@ class Course:
         heads = self._like(student, exit_heads(student, self._shape, self._classes, self._style.exits))
         normalisation = batches.mean, batches.std
         self.ensemble = Ensemble(student, heads, members, preprocessing, splits.train.classes, normalisation)
+        self.nest: GrowAndPrune | None = None
+        self._precision = precision
         self.phases = [*self._classifiers(plan, given), *self._together(), *self._exits()]
         if recipe.mirror == "auto":
             first = self.phases[0]
             self.phases[0] = replace(first, callbacks=[*first.callbacks, MirrorIfHarmless(splits.validation)])
+
+    def accuracy_as_saved(self) -> float:
+        """The student's as it is now, on validation images."""
+        model = self.ensemble.student_with([])
+        if self._precision != "float":
+            model = quantizer_for(model, self._splits).quantize()
+        return evaluate(load(model), self._splits.validation).accuracy
 
     def _classifiers(self, plan: Plan, given: Given) -> Iterator[Phase]:
         recipe, student = self._recipe, self.ensemble.student
@@ -116,13 +130,20 @@ class Course:
                 [macs for macs, _ in block_costs(student, self._shape)],
                 given.student.classifier,
             )
-            gap = nearest_gap(costs, recipe.frozen, range(len(student)))
+            # Every layer has to make up for the channels that go.
+            gap = nearest_gap(costs, recipe.frozen if recipe.keep == 1 else 0, range(len(student)))
             tuning = partial(fine_tuning_optimizers, rate=recipe.fine_tuning_rate)
             module = partial(Exit, student[:gap], student[gap:])
             phase = replace(phase, module=module, optimizers=tuning, warm_up=_WARM_UP)
         if isinstance(given.teacher, Tensor):
             guessing = Guessing(phase.module(), classifier, given.teacher.shape[1])
             phase = replace(phase, module=lambda: guessing, loss=Hints(self._labels, given.teacher))
+        if recipe.grow:
+            phase, self.nest = growing(
+                phase, student, self._shape, recipe, self._splits.validation, self.accuracy_as_saved
+            )
+        elif recipe.keep < 1:
+            phase = replace(phase, callbacks=[*phase.callbacks, PruneChannels(recipe.keep)])
         yield phase
         for index, member in enumerate(self.ensemble.members):
             side = min(member.preprocessing.shape[:2])
@@ -167,13 +188,16 @@ class Course:
         if len({head.position for head in candidates}) < len(ensemble.heads):
             candidates = []
         if candidates:
-            audition = partial(Audition, ensemble.student, candidates)
+            audition = partial(self._audition, candidates)
             yield Phase(
                 "audition", audition, self._each_head, self._anew, (), _AUDITION_EPOCHS, _AUDITION_EPOCHS
             )
         for index in range(len(ensemble.heads)):
             module, epochs = partial(self._exit, index, candidates), recipe.exit_epochs
             yield Phase(f"exit {index}", module, self._labels, self._anew, (), _EXIT_TIME * epochs, epochs)
+
+    def _audition(self, candidates: list[Head]) -> Audition:
+        return Audition(self.ensemble.student, fitted_to(self.ensemble.student, self._shape, candidates))
 
     def _exit(self, index: int, candidates: list[Head]) -> Exit:
         ensemble, state = self.ensemble, self._checkpoint.state
@@ -184,7 +208,7 @@ class Course:
                     model, candidates, len(ensemble.heads), self._splits, self._recipe
                 )
             ensemble.heads = [candidates[chosen] for chosen in state["exits"]]
-        position, head = ensemble.heads[index]
+        position, head = fitted_to(ensemble.student, self._shape, ensemble.heads)[index]
         return Exit(nn.Sequential(*list(ensemble.student)[:position]), head)
 
     def _each_head(self, logits: list[Tensor], batch: Batch) -> Tensor:

@@ -11,7 +11,7 @@ from edgesift.errors import EdgesiftError
 from edgesift.learn.architectures import architecture, is_architecture
 from edgesift.learn.binary.layers import has_binary_layers
 from edgesift.learn.cascade import Smaller
-from edgesift.learn.exits import Head, WithExits
+from edgesift.learn.exits import Head, WithExits, fitted_to
 from edgesift.learn.lowering import lower
 from edgesift.learn.networks import total_macs
 from edgesift.learn.recipe import Recipe
@@ -84,4 +84,9 @@ class Ensemble:
         return replace(cascade_of({**members, "the student": student}), preprocessing=self.preprocessing)
 
     def student_with(self, heads: Sequence[Head]) -> Model:
-        return lower(WithExits(self.student, heads), self.preprocessing, self.classes, *self.normalisation)
+        return lower(
+            WithExits(self.student, fitted_to(self.student, self.preprocessing.shape, heads)),
+            self.preprocessing,
+            self.classes,
+            *self.normalisation,
+        )

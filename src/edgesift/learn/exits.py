@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from edgesift.learn.devices import evaluating
 from edgesift.learn.networks import block_costs, classifier_head, conv_block, halvings, nearest_gap
+from edgesift.learn.surgery import set_input_width
 from edgesift.model import Shape
 
 USUAL_GROWTH = 2
@@ -72,6 +73,14 @@ def exit_heads(
         cost = spent[position] + sum(each for each, _ in block_costs(head, shapes[position]))
         if cost < next_cost:
             heads, next_cost = [Head(position, head), *heads], cost
+    return heads
+
+
+def fitted_to(network: nn.Sequential, shape: Shape, heads: Sequence[Head]) -> Sequence[Head]:
+    """The same heads, changed in place to read the channels that the network has now, after any pruning."""
+    blocks = block_costs(network, shape) if heads else []
+    for position, head in heads:
+        set_input_width(list(head.modules()), blocks[position][1][2])
     return heads
 
 

@@ -1,7 +1,9 @@
 """The default recipe's layers and network, in shapes that both train and compile well."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import nn
@@ -76,26 +78,34 @@ def nearest_gap(macs: Sequence[int], share: float, gaps: Iterable[int]) -> int:
     return min(gaps, key=lambda gap: abs(sum(macs[:gap]) - share * sum(macs)))
 
 
-def block_costs(network: nn.Sequential, shape: Shape) -> list[tuple[int, Shape]]:
-    """Each block's multiply-adds for one image, and the shape (H, W, C) that it reads."""
-    macs: list[int] = []
-    shapes: list[Shape] = []
+def layer_macs(network: nn.Module, shape: Shape) -> dict[nn.Module, int]:
+    """The multiply-adds for one image of each convolution and dense layer that runs."""
+    macs: dict[nn.Module, int] = defaultdict(int)
 
     def count(layer: nn.Module, _: object, output: torch.Tensor) -> None:
-        macs[-1] += layer.get_parameter("weight").numel() * output[0, 0].numel()
+        macs[layer] += layer.get_parameter("weight").numel() * output[0, 0].numel()
 
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-    hooks = [layer.register_forward_hook(count) for layer in layers]
-    values = torch.zeros(1, shape[2], *shape[:2], device=layers[0].weight.device)
-    with evaluating(network):
+    with evaluating(network), ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                hooks.enter_context(layer.register_forward_hook(count))
+        network(next(network.parameters()).new_zeros(1, shape[2], *shape[:2]))
+    return dict(macs)
+
+
+def block_costs(network: nn.Sequential, shape: Shape) -> list[tuple[int, Shape]]:
+    """Each block's multiply-adds for one image, and the shape (H, W, C) that it reads."""
+    shapes: list[Shape] = []
+    with ExitStack() as hooks:
         for block in network:
-            macs.append(0)
-            shapes.append((values.shape[2], values.shape[3], values.shape[1]))
-            values = block(values)
-    for hook in hooks:
-        hook.remove()
-    return list(zip(macs, shapes, strict=True))
+            hook = block.register_forward_pre_hook(
+                lambda _, x: shapes.append((*x[0].shape[2:], x[0].shape[1]))
+            )
+            hooks.enter_context(hook)
+        macs = layer_macs(network, shape)
+    own = (sum(macs.get(layer, 0) for layer in block.modules()) for block in network)
+    return list(zip(own, shapes, strict=True))
 
 
-def total_macs(network: nn.Sequential, shape: Shape) -> int:
-    return sum(macs for macs, _ in block_costs(network, shape))
+def total_macs(network: nn.Module, shape: Shape) -> int:
+    return sum(layer_macs(network, shape).values())

@@ -10,6 +10,7 @@ from edgesift.learn.binary.layers import BinaryLayer
 
 _MOMENTUM = 0.7
 _WIDEST_DENSE = 512
+_DECAY = 0.05
 # A polynomial that lifts small singular values as fast as it can while keeping all of them near 1.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 
@@ -74,6 +75,16 @@ def default_optimizers(module: nn.Module, rate: float = 0.05) -> list[Optimizer]
         ]
         optimizers.append(Adam(groups, betas=(0.8, 0.99)))
     return optimizers
+
+
+def sparse_optimizers(module: nn.Module, rate: float) -> list[Optimizer]:
+    """AdamW, whose decay lets the weights that do little sink to where pruning finds them."""
+    trained = [weights for weights in module.parameters() if weights.requires_grad]
+    groups = [
+        {"params": [weights for weights in trained if weights.ndim >= 2], "weight_decay": _DECAY},
+        {"params": [bias for bias in trained if bias.ndim < 2], "weight_decay": 0.0},
+    ]
+    return [AdamW(groups, rate / 5, betas=(0.9, 0.99), fused=True)]
 
 
 def fine_tuning_optimizers(module: nn.Module, rate: float) -> list[Optimizer]:

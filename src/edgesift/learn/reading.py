@@ -4,6 +4,7 @@ from contextlib import closing
 
 from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledData, Splits
+from edgesift.images.holdout import USUAL_VALIDATION
 from edgesift.learn.progress import ProgressBar, note
 from edgesift.preprocessing import Preprocessing
 
@@ -16,10 +17,15 @@ def check_seed(seed: int) -> None:
         raise EdgesiftError(f"the seed must be 0 to {MAX_SEED}, not {seed}")
 
 
-def read_splits(data: LabelledData, preprocessing: Preprocessing, seed: int) -> Splits:
+def read_splits(
+    data: LabelledData, preprocessing: Preprocessing, seed: int, most_validation: int = USUAL_VALIDATION
+) -> Splits:
     with closing(ProgressBar("reading")) as bar:
         splits = data.split(
-            preprocessing, seed, lambda done, total: bar.show(done / total, f"{done:,} images")
+            preprocessing,
+            seed,
+            lambda done, total: bar.show(done / total, f"{done:,} images"),
+            most_validation,
         )
     for reason in splits.skipped[:_SKIPPED_TO_NAME]:
         note(f"skipped {reason}")

@@ -3,9 +3,9 @@
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from edgesift.calibrate import Goal
 from edgesift.errors import EdgesiftError
@@ -32,6 +32,13 @@ class Recipe(Goal):
     exits: Annotated[list[Share], Field(max_length=5)] | Auto
     exit_epochs: Annotated[float, Field(gt=0, le=10)]
     members: Annotated[list[str], Field(max_length=10)]
+    keep: Annotated[float, Field(gt=0, le=1)]
+    grow: bool
+    accuracy: Annotated[float, Field(gt=0, le=1)] | Auto
+    max_parameters: Annotated[int, Field(ge=1)] | Auto
+    seed_width: Annotated[float, Field(gt=0, le=1)]
+    seed_density: Annotated[float, Field(gt=0, le=1)]
+    partial_area: Annotated[float, Field(ge=0, lt=1)]
     together: Annotated[float, Field(ge=0, le=10)]
     gradient: Literal["sampled", "exact"]
     teacher: bool | str
@@ -39,6 +46,7 @@ class Recipe(Goal):
     temperature: Annotated[float, Field(ge=0.1, le=100)]
     alpha: Share
     epochs: Annotated[float, Field(gt=0)] | Auto
+    validation_images: Annotated[int, Field(ge=1, le=100_000)]
     batch_size: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: Annotated[float, Field(gt=0, le=1)]
     fine_tuning_rate: Annotated[float, Field(gt=0, le=1)]
@@ -48,6 +56,16 @@ class Recipe(Goal):
     warp: Annotated[float, Field(ge=0, le=3)] | Auto
     mirror: bool | Auto
     small_images_first: Annotated[float, Field(ge=0, le=0.9)] | Auto
+
+    @model_validator(mode="after")
+    def _growing_stands_alone(self) -> Self:
+        if self.grow != (self.accuracy != "auto"):
+            raise ValueError("grow=true and a target, such as accuracy=0.95, go together: set both")
+        if self.grow and (self.keep < 1 or self.members):
+            raise ValueError(
+                "grow=true trains one network and sizes it itself, so it takes no keep or members"
+            )
+        return self
 
 
 def load_recipe(source: str | Path = "default", changes: Iterable[str] = ()) -> Recipe:

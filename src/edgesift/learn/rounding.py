@@ -14,6 +14,7 @@ from edgesift.learn.batches import Batch, Batches
 from edgesift.learn.devices import evaluating
 from edgesift.learn.loop import Callback, Epochs, Seconds, fit
 from edgesift.learn.losses import divergence
+from edgesift.learn.pruning.areas import partial_convolution
 from edgesift.model import IMAGE, AveragePool, Binarize, Concat, Conv, MaxPool, Model, Op, Resize, Window
 from edgesift.model.tensor import require
 
@@ -101,6 +102,7 @@ class _Layer(nn.Module):
         self._op = op
         weights = torch.tensor(op.weights, dtype=torch.float32).permute(0, 3, 1, 2)
         self.weights = nn.Parameter(weights, requires_grad=not op.is_float)
+        self.live = nn.Buffer(weights != 0 if op.is_sparse else torch.tensor(True))
         self.shift = nn.Parameter(torch.zeros(len(weights)), requires_grad=not op.is_float)
         # A step of the shift then moves the sum about as far as a step of all the weights does.
         self._shift_unit = np.linalg.norm(op.weights.reshape(len(weights), -1).astype(np.float32), axis=1)
@@ -108,6 +110,9 @@ class _Layer(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         top, left, bottom, right = self._op.padding
         padded = functional.pad(values, (left, right, top, bottom))
+        if self._op.areas is not None:
+            areas = values.new_tensor(self._op.areas).permute(0, 3, 1, 2)
+            return partial_convolution(padded, *self._numbers(), areas)
         return functional.conv2d(padded, *self._numbers(), self._op.stride, groups=self._op.groups)
 
     def _numbers(self) -> tuple[Tensor, Tensor]:
@@ -115,7 +120,7 @@ class _Layer(nn.Module):
         return (
             (self.weights, bias)
             if self._op.is_float
-            else (_rounded(self.weights.clamp(-127, 127)), _rounded(bias))
+            else (_rounded(self.weights.clamp(-127, 127) * self.live), _rounded(bias))
         )
 
     def tuned(self) -> Conv:

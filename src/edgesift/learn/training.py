@@ -38,6 +38,7 @@ from edgesift.learn.plan import (
 from edgesift.learn.policies import policy_fitter
 from edgesift.learn.pretrained import pretrained_student
 from edgesift.learn.progress import ProgressBar, note
+from edgesift.learn.pruning.applying import verdict
 from edgesift.learn.reading import check_seed, read_splits
 from edgesift.learn.recipe import Recipe, load_recipe
 from edgesift.learn.rounding import tune_int8
@@ -79,7 +80,7 @@ def train(
     teacher = saved_teacher(recipe, preprocessing, classes)
     start = load_model(recipe.weights) if recipe.weights and not student else None
     parents = [parent for parent in (teacher, start) if parent]
-    splits = unknown_to(parents, read_splits(labelled, preprocessing, seed))
+    splits = unknown_to(parents, read_splits(labelled, preprocessing, seed, recipe.validation_images))
     for label in sorted(set(range(len(classes))) - set(splits.train.labels.tolist())):
         note(f"the class {classes[label]!r} has no training images, so the model will not learn it")
     keep_freed_memory()
@@ -118,7 +119,7 @@ def train(
     given = Given(
         student, load(teacher) if teacher else teacher_features(recipe, plan, batches, checkpoint), start
     )
-    course = Course(recipe, plan, given, preprocessing, splits, batches, checkpoint)
+    course = Course(recipe, plan, given, preprocessing, splits, batches, checkpoint, precision)
     if recipe.budget != "auto":
         untrained = course.ensemble.lowered()
         untrained = untrained if precision == "float" else rehearsal(untrained, splits)
@@ -146,6 +147,10 @@ def train(
         **{f"{name} epochs": value for name, value in epochs.items()},
     }
     model = replace(course.ensemble.lowered(), notes=notes)
+    if course.nest:
+        said = verdict(recipe, model, course.accuracy_as_saved())
+        note(said)
+        model = replace(model, notes={**notes, "target": said}, rounds=course.nest.rounds)
     # Few models need either remedy for int8, so their time comes out of the tenth by which a run may be late.
     spare = math.inf if minutes is None else 60 * minutes * _SHARE_FOR_REMEDIES
     tuning = Seconds(spare / 2) if minutes else Epochs(length.count * _SHARE_FOR_REMEDIES)

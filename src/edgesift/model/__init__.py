@@ -1,7 +1,7 @@
 """The model type, its meaning and its file."""
 
 from edgesift.model.file import load_model, save_model
-from edgesift.model.model import Model
+from edgesift.model.model import Model, Round
 from edgesift.model.ops import (
     IMAGE,
     Activation,
@@ -49,6 +49,7 @@ __all__ = [
     "Pool",
     "Relu",
     "Resize",
+    "Round",
     "Shape",
     "Speed",
     "Stage",

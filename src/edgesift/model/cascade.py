@@ -143,7 +143,7 @@ def _in_order(ops: Sequence[Op], order: list[int], title: str) -> tuple[Op, ...]
     rows = np.array(order)
     if isinstance(op, Affine) and before and op.inputs == (before[-1].name,):
         return *_in_order(before, order, title), replace(op, gain=op.gain[rows], offset=op.offset[rows])
-    if not isinstance(op, Conv) or op.groups > 1:
+    if not isinstance(op, Conv) or op.groups > 1 or op.areas is not None:
         raise ModelError(f"{title} has its classes in another order, and does not end in a dense layer")
     scales = None if op.weight_scales is None else op.weight_scales[rows]
     return *before, replace(op, weights=op.weights[rows], bias=op.bias[rows], weight_scales=scales)

@@ -12,12 +12,17 @@ from edgesift.model.tensor import Array
 
 
 def macs(model: Model, ops: Iterable[Op]) -> int:
-    """Multiply-adds of the convolutions and dense layers, taps on padding included, as papers count them."""
+    """Multiply-adds of the convolutions and dense layers, taps on padding included, as papers count them.
+
+    A pruned layer's zeros and masked areas do not count.
+    """
     total = 0
     for op in ops:
         if isinstance(op, Conv):
             rows, columns, _ = model.tensors[op.name].shape
-            total += rows * columns * op.weights.size
+            positions = rows * columns if op.areas is None else op.areas.sum(axis=(1, 2))
+            taps = np.count_nonzero(op.weights, axis=(1, 2)) if op.is_sparse else op.weights.size
+            total += int(np.sum(positions * taps))
     return total
 
 
@@ -52,11 +57,10 @@ def weight_bytes(ops: Iterable[Op]) -> int:
     """As the file holds them."""
     total = 0
     for op in ops:
-        arrays = {name: value for name, value in vars(op).items() if isinstance(value, np.ndarray)}
-        if isinstance(op, Conv) and (packed := packed_arrays(op.weights)):
-            del arrays["weights"]
-            arrays |= packed
-        total += sum(array.nbytes for array in arrays.values())
+        for name, array in vars(op).items():
+            if isinstance(array, np.ndarray):
+                packed = packed_arrays(array) if isinstance(op, Conv) and name in ("weights", "areas") else {}
+                total += sum(part.nbytes for part in packed.values() or [array])
     return total
 
 

@@ -15,12 +15,13 @@ from safetensors.numpy import save
 from edgesift.errors import EdgesiftError, ModelError, first_problem
 from edgesift.files import replacing
 from edgesift.model.model import Model
+from edgesift.model.packing import FileArrays
 from edgesift.model.tensor import Array, require
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**31
 _METADATA_KEY = "edgesift"
-_DTYPES = {"U8", "I8", "I16", "I32", "F32"}
+_DTYPES = {"U8", "I8", "U16", "I16", "I32", "F32"}
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -39,7 +40,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     """Read a model, after checking its checksum and every shape, scale and range in it."""
     try:
         description, arrays = _read(Path(path))
-        return _adapter().validate_python(description, context=arrays, extra="forbid")
+        return _adapter().validate_python(description, context=FileArrays(arrays), extra="forbid")
     except ValidationError as error:
         raise ModelError(f"{path}: {first_problem(error)}") from None
     except EdgesiftError as error:

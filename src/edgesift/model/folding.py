@@ -47,14 +47,14 @@ def _merge(first: Op, second: Op) -> list[Op] | None:
             gain, offset = first.gain * second.gain, first.offset * second.gain + second.offset
             cancels = np.abs(gain - 1).max() <= np.finfo(np.float32).eps and not offset.any()
             return [] if cancels and not on_image else [replace(first, gain=gain, offset=offset)]
-        # Padding stays zero, so it would miss an offset.
+        # Padding and masked areas stay zero, so they would miss an offset.
         case Affine(), Conv() if not (
-            on_image or second.is_binary or (any(second.padding) and first.offset.any())
+            on_image or second.is_binary or (_has_gaps(second) and first.offset.any())
         ):
             shift = (second.weights * second.per_weight(first.offset)).sum(axis=(1, 2, 3))
             weights = second.weights * second.per_weight(first.gain)
             return [replace(second, weights=weights, bias=second.bias + shift)]
-        case Conv(), Conv() if second.groups == 1 and _only_reorders(first):
+        case Conv(), Conv() if second.groups == 1 and second.areas is None and _only_reorders(first):
             return [replace(second, weights=second.weights[..., first.weights[:, 0, 0].argmax(axis=0)])]
         case (MaxPool(), Relu()) | (Binarize(), MaxPool()):
             return [second, first]
@@ -63,10 +63,18 @@ def _merge(first: Op, second: Op) -> list[Op] | None:
     return None
 
 
+def _has_gaps(conv: Conv) -> bool:
+    return any(conv.padding) or conv.areas is not None
+
+
 def _only_reorders(conv: Conv) -> bool:
     """Whether the layer changes nothing but the order of the channels, as from RGB to BGR."""
     count = len(conv.weights)
     if conv.weights.shape != (count, 1, 1, count) or conv.stride != (1, 1) or conv.groups > 1:
         return False
     matrix = conv.weights[:, 0, 0]
-    return not conv.bias.any() and np.array_equal(matrix[matrix.argmax(axis=0)], np.eye(count))
+    return (
+        conv.areas is None
+        and not conv.bias.any()
+        and np.array_equal(matrix[matrix.argmax(axis=0)], np.eye(count))
+    )

@@ -77,7 +77,10 @@ def _accumulate(op: Conv, stored: Array, source: Tensor) -> Array:
     values = stored if op.is_float else (stored - op.zero_points(source)).astype(np.float64)
     patches = windows(values, op.window)
     weights = op.weights.astype(values.dtype, copy=False)
-    if op.groups == 1:
+    if op.areas is not None:
+        by_position = weights[:, None, None] * op.areas[:, :, :, None, None]
+        sums = np.einsum("nyxrci,oyxrci->nyxo", patches, by_position, optimize=True)
+    elif op.groups == 1:
         sums = np.tensordot(patches, weights, axes=((3, 4, 5), (1, 2, 3)))
     else:
         by_group = weights.reshape(op.groups, -1, *weights.shape[1:]).transpose(2, 3, 0, 1, 4).copy()

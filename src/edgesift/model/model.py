@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from edgesift.errors import ModelError
 from edgesift.model.ops import IMAGE, Activation, Binarize, Conv, Op, Resize
@@ -18,6 +20,16 @@ MAX_STAGES = 16
 MAX_OPS = 10_000
 MAX_CLASSES = 100_000
 MAX_TENSOR_VALUES = 2**27
+
+
+@dataclass(frozen=True)
+class Round:
+    epoch: Annotated[float, Field(ge=0, le=1e9)]
+    parameters: Annotated[int, Field(ge=0, le=2**40)]
+    accuracy: Annotated[float, Field(ge=0, le=1)]
+    """On validation images."""
+    growing: bool
+    chosen: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +45,8 @@ class Model:
     """How the model was made, for people to read."""
     scores: Scores | None = None
     """What the model made of its calibration images, from which a gateway keeps a recall."""
+    rounds: tuple[Round, ...] = ()
+    """How the network grew and was pruned, if it did."""
 
     def __post_init__(self) -> None:
         count = len(self.classes)
@@ -89,7 +103,12 @@ class Model:
         return readers
 
     def is_dense(self, op: Op) -> bool:
-        return isinstance(op, Conv) and op.groups == 1 and op.window.covers(self.tensors[op.inputs[0]].shape)
+        return (
+            isinstance(op, Conv)
+            and op.groups == 1
+            and op.areas is None
+            and op.window.covers(self.tensors[op.inputs[0]].shape)
+        )
 
     def input_levels(self, op: Op) -> tuple[int, ...]:
         """For a layer of binary weights on binarized values, their levels; for any other op, none."""
@@ -102,13 +121,13 @@ class Model:
 
     def describe(self, op: Op) -> str:
         """What an op is, in a word or three."""
-        binary = "binary " if isinstance(op, Conv) and op.is_binary else ""
+        kind = "binary " * op.is_binary + "sparse " * op.is_sparse if isinstance(op, Conv) else ""
         match op:
             case Conv() if self.is_dense(op):
-                return f"{binary}dense"
+                return f"{kind}dense"
             case Conv():
                 rows, columns = op.window.size
-                return f"{binary}{'depthwise' if op.is_depthwise else 'conv'} {rows}×{columns}"
+                return f"{kind}{'depthwise' if op.is_depthwise else 'conv'} {rows}×{columns}"
             case Binarize():
                 return f"binarize to {len(op.levels)} bit{'s' * (len(op.levels) > 1)}"
             case Activation():

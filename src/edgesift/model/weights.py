@@ -56,9 +56,10 @@ def _nearest(weights: Array, covariance: Array | None) -> Array:
     if covariance is None:
         return np.rint(weights)
     rows = weights.reshape(len(weights), -1).astype(np.float64)
+    live = rows != 0  # A pruned weight makes up for nothing.
     damped = covariance + (_DAMPING * covariance.diagonal().mean() + 1e-6) * np.eye(len(covariance))
     spread = np.linalg.cholesky(np.linalg.inv(damped)).T
     for index in range(len(spread)):
-        error = rows[:, index] - np.rint(rows[:, index]).clip(-127, 127)
+        error = rows[:, index] - np.rint(rows[:, index]).clip(-127, 127) * live[:, index]
         rows[:, index:] -= np.outer(error / spread[index, index], spread[index, index:])
     return np.rint(rows).reshape(weights.shape)

@@ -56,13 +56,13 @@ class Examples:
                 self.classes[self.evaluation.answers[index]],
                 probability(self.top_odds[index]),
                 int(self.evaluation.exits[index]),
-                _thumbnail(self.images.pixels([index])[0]),
+                thumbnail(self.images.pixels([index])[0]),
             )
             for index in chosen
         ]
 
 
-def _thumbnail(pixels: Array) -> str:
+def thumbnail(pixels: Array) -> str:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     # JPEG's blocks would show in a tiny image once it is enlarged.

@@ -14,6 +14,7 @@ from edgesift.report.confusion import confusion
 from edgesift.report.examples import Examples
 from edgesift.report.forwarding import WANTED_RECALL, Sweep
 from edgesift.report.odds import batches_of_odds
+from edgesift.report.pruning import kept_pixels
 from edgesift.report.speed import measure_layers, measure_settings
 from edgesift.runtime import Classifier, evaluate
 
@@ -55,6 +56,7 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
             easy=easy,
             hard=hard,
             frontier=frontier(classifier, images) if len(model.stages) > 1 else None,
+            kept_pixels=kept_pixels(model),
             mean_macs=evaluation.mean_macs,
             curves=sweep.curves(),
             settings=measure_settings(classifier, images, evaluation),

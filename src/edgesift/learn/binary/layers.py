@@ -31,7 +31,9 @@ class BinaryLayer(nn.Module):
             return self._sums(values, signs * scale, self.bias)
         # A little slower, but the sums are exact, so the compiled layer can give the same.
         sums: Tensor = self._sums(values, signs, None) * scale
-        return sums if self.bias is None else sums + self.bias.view(self._by_channel)
+        if self.bias is not None:
+            sums = sums + self.bias.view(self._by_channel)
+        return sums
 
     def _sums(self, values: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         raise NotImplementedError

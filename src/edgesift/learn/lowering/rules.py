@@ -6,7 +6,7 @@ returns an op, which the caller names, or its input if the call changes no value
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor, as_tensor, nn
 
 from edgesift.errors import ModelError
 from edgesift.learn.binary.signs import STEP, ResidualSign
+from edgesift.learn.pruning.areas import PartialConv2d
 from edgesift.model import (
     Activation,
     Add,
@@ -54,7 +55,7 @@ def _conv(
     padding: Sizes | str = 0,
     dilation: Sizes = 1,
     groups: int = 1,
-) -> Op:
+) -> Conv:
     require(_pair(dilation) == (1, 1), "dilation is not supported")
     require(isinstance(weight, Tensor), "the weights must not depend on the image")
     rows, columns = weight.shape[2:]
@@ -71,6 +72,12 @@ def _conv(
         padding=sides,
         groups=groups,
     )
+
+
+def _partial_conv(result: Tensor, layer: PartialConv2d, input: Feature) -> Op:
+    conv = _conv(result, input, layer.weight, layer.bias, padding=layer.padding)
+    areas = layer.areas.permute(0, 2, 3, 1).cpu().numpy().copy()
+    return conv if areas.all() else replace(conv, areas=areas)
 
 
 def _linear(result: Tensor, input: Feature, weight: Tensor, bias: Tensor | None = None) -> Op:
@@ -257,6 +264,7 @@ def _array(tensor: Tensor) -> Array:
 
 RULES: dict[str, Callable[..., Op | Feature]] = {
     "conv2d": _conv,
+    "PartialConv2d": _partial_conv,
     "linear": _linear,
     "BatchNorm2d": _batch_norm_layer,
     "batch_norm": _batch_norm,
@@ -287,7 +295,7 @@ RULES: dict[str, Callable[..., Op | Feature]] = {
 }
 """By the name of the function or method. An in-place form, such as `relu_`, shares the rule."""
 
-BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+OWN_LAYERS = (PartialConv2d, ResidualSign)
 SEEN_THROUGH = (
     *(nn.Conv2d, nn.Linear, nn.ReLU, nn.Hardtanh, nn.Flatten, nn.Identity, nn.Dropout, nn.Dropout2d),
     *(nn.Sigmoid, nn.SiLU, nn.Hardsigmoid, nn.Hardswish),

@@ -6,9 +6,9 @@ from typing import Any
 from torch import Size, Tensor, device, dtype, fx, nn
 
 from edgesift.errors import ModelError
-from edgesift.learn.binary.signs import ResidualSign
 from edgesift.learn.devices import evaluating
-from edgesift.learn.lowering.rules import BATCH_NORMS, RULES, SEEN_THROUGH, Feature
+from edgesift.learn.lowering.rules import OWN_LAYERS, RULES, SEEN_THROUGH, Feature
+from edgesift.learn.surgery import NORMS
 from edgesift.model import FLOAT, IMAGE, Op
 from edgesift.model import Tensor as Stored
 from edgesift.model.tensor import require
@@ -44,9 +44,9 @@ class _Tracer(fx.Tracer):
         self._whole = whole
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        if isinstance(m, self._whole) or type(m) is ResidualSign:
+        if isinstance(m, self._whole) or type(m) in OWN_LAYERS:
             return True
-        if isinstance(m, BATCH_NORMS):
+        if isinstance(m, NORMS):
             # PyTorch's own forward cannot be traced. A subclass's, which may add an activation, must be.
             return type(m).forward is nn.BatchNorm2d.forward
         return not isinstance(m, SEEN_THROUGH) and super().is_leaf_module(m, module_qualified_name)
@@ -76,14 +76,14 @@ class _Walker(fx.Interpreter):
         target: Any = n.target
         if n.op == "call_module":
             layer = self.fetch_attr(target)
-            target = nn.BatchNorm2d if isinstance(layer, BATCH_NORMS) else type(layer)
+            target = nn.BatchNorm2d if isinstance(layer, NORMS) else type(layer)
             arguments = (layer, *arguments)
         kind = target if isinstance(target, str) else target.__name__
         try:
             value = super().run_node(n)
             if reads_image and not _is_about_shape(value):
                 require(
-                    kind.rstrip("_") in RULES and (target is ResidualSign or _is_torch(target)),
+                    kind.rstrip("_") in RULES and (target in OWN_LAYERS or _is_torch(target)),
                     "edgesift has no such op",
                 )
                 self._record(n, RULES[kind.rstrip("_")](value, *arguments, **keywords), value)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from edgesift.model.ops.base import BaseOp, V, only
-from edgesift.model.packing import StoredWeights, are_signs
+from edgesift.model.packing import StoredMask, StoredWeights, are_signs
 from edgesift.model.tensor import Array, Shape, StoredArray, Tensor, check_array, check_scales, require
 from edgesift.model.window import Window
 
@@ -30,6 +30,8 @@ class Conv(BaseOp):
     groups: int = 1
     centre: tuple[int, ...] | None = None
     """For an int8 layer on the image: each channel's pixel value that stands for zero and fills padding."""
+    areas: StoredMask | None = None
+    """(outputs, output rows, output columns, inputs): where each input map adds to each output map."""
 
     @property
     def is_float(self) -> bool:
@@ -38,6 +40,11 @@ class Conv(BaseOp):
     @property
     def is_binary(self) -> bool:
         return are_signs(self.weights)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it was pruned. Rounding alone leaves far fewer zeros."""
+        return self.areas is not None or 2 * int(np.count_nonzero(self.weights)) <= self.weights.size
 
     @property
     def is_depthwise(self) -> bool:
@@ -90,4 +97,8 @@ class Conv(BaseOp):
                 len(self.centre) == source.shape[2] and all(0 <= value <= 255 for value in self.centre),
                 f"the centre must be one pixel value for each channel, not {self.centre}",
             )
-        return (*self.window.positions(source.shape), shape[0])
+        positions = self.window.positions(source.shape)
+        if self.areas is not None:
+            require((self.stride, self.groups) == ((1, 1), 1), "a layer with areas takes no stride or groups")
+            check_array("areas", self.areas, "bool", (shape[0], *positions, shape[3]))
+        return (*positions, shape[0])

@@ -1,0 +1,106 @@
+"""Each of NeST's ways to grow, alone, against adding as much at random. Pairs of runs share their seed.
+
+python -m benchmarks.growth MNIST [--seeds N]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from edgesift.images import open_data
+from edgesift.learn import (
+    Batches,
+    Callback,
+    Chain,
+    CrossEntropy,
+    Epochs,
+    architecture,
+    fit,
+    sparse_optimizers,
+)
+from edgesift.learn.callbacks import logits_for
+from edgesift.learn.pruning import growth
+from edgesift.learn.pruning.probe import probe
+from edgesift.preprocessing import Preprocessing
+
+LOSS, STEPS_A_ROUND, GROWING_ENDS = CrossEntropy(), 10, 0.6
+
+
+def connections(chain, seen, batch, guided):
+    for link, own in zip(chain.links, seen, strict=True):
+        gradient = own.gradients.mean(0)
+        growth.wake_connections(
+            link, gradient if guided else torch.rand(gradient.shape), int(link.live.sum()) // 10
+        )
+
+
+def neurons(chain, seen, batch, guided):
+    bridging = growth.bridging_gradient(seen[0].inputs, seen[1].slopes)
+    growth.grow_neuron(chain, 0, bridging if guided else torch.randn(bridging.shape))
+
+
+def maps(chain, seen, batch, guided):
+    with torch.no_grad():
+        growth.grow_map(chain, 1, lambda: float(LOSS(chain.network(batch.images), batch)) if guided else 0.0)
+
+
+# The network, and its seed's width and density.
+TRIALS = {
+    connections: ("lenet-300-100", 0.2, 0.01),
+    neurons: ("lenet-300-100", 0.05, 0.05),
+    maps: ("lenet-5", 0.1, 0.1),
+}
+
+
+class Grow(Callback):
+    def __init__(self, chain, policy, guided):
+        self.chain, self.policy, self.guided = chain, policy, guided
+
+    def after_step(self, run):
+        self.chain.optimizers = run.optimizers
+        self.chain.zero_dormant()
+        if run.step % STEPS_A_ROUND == 0 and run.progress < GROWING_ENDS:
+            batches = [run.batches.at(run.step + ahead) for ahead in range(3)]
+            self.policy(self.chain, probe(self.chain, LOSS, batches), batches[0], self.guided)
+
+
+def error_and_size(splits, policy, guided, seed):
+    name, width, density = TRIALS[policy]
+    torch.manual_seed(seed)
+    chain = Chain(architecture(name, (28, 28, 1), 10), (28, 28, 1))
+    chain.make_seed(width, density)
+    batches = Batches(splits.train, 256, seed=seed, device=torch.device("cpu"))
+    optimizers = sparse_optimizers(chain.network, 0.05)
+    run = fit(chain.network, batches, LOSS, Epochs(1), [Grow(chain, policy, guided)], optimizers)
+    wrong = logits_for(run, splits.validation).argmax(1).numpy() != splits.validation.labels
+    return 100 * wrong.mean(), chain.parameters
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--seeds", type=int, default=6)
+    arguments = parser.parse_args()
+    splits = open_data(arguments.data).split(Preprocessing(28, 28, 1), most_validation=5000)
+    print("| grown | NeST: error, parameters | at random | difference and its standard error | pairs won |")
+    for policy in TRIALS:
+        results = np.array(
+            [
+                [error_and_size(splits, policy, guided, seed) for guided in (True, False)]
+                for seed in range(arguments.seeds)
+            ]
+        )
+        gains = results[:, 1, 0] - results[:, 0, 0]
+        means = " | ".join(f"{error:.2f}%, {size:,.0f}" for error, size in results.mean(axis=0))
+        spread = gains.std(ddof=1) / np.sqrt(len(gains))
+        print(
+            f"| {policy.__name__} | {means} | {gains.mean():.2f} ± {spread:.2f} "
+            f"| {(gains > 0).sum()} of {len(gains)} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""The grow-and-prune loop, as a callback: rounds of training, judging and changing shape."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from edgesift.images import LabelledImages
+from edgesift.learn.callbacks import logits_for
+from edgesift.learn.loop import Callback, Loss, Run
+from edgesift.learn.pruning import growth, thinning
+from edgesift.learn.pruning.chain import Chain
+from edgesift.learn.pruning.probe import Seen, probe
+from edgesift.learn.surgery import load_any_size
+from edgesift.model import Round
+
+_ROUNDS, _FEWEST_STEPS = 200, 10
+_GROWING_ENDS, _MASKING_BEGINS = 0.2, 0.75
+_NEW_CONNECTIONS, _NEW_UNITS = 0.1, 0.04
+_LEAST_PRUNED, _MOST_PRUNED, _REWOKEN, _MASKED = 0.02, 0.1, 0.01, 0.03
+_LENIENCY = 0.25
+"""Of the errors allowed: about what the falling learning rate wins back. Pruning need not wait for it."""
+_BATCHES_TO_PROBE, _IMAGES_FOR_AREAS = 3, 128
+_NETWORKS_KEPT = 12
+
+
+@dataclass
+class GrowAndPrune(Callback):
+    """Grow a chain until it reaches `accuracy` or `max_parameters`, then prune while it keeps the accuracy.
+
+    The run ends with the smallest network that met the accuracy on `validation` and that `accepts` passes, or
+    else with the most accurate. `partial_area` is the most of each convolution's positions to mask.
+    """
+
+    chain: Chain
+    validation: LabelledImages
+    loss: Loss
+    accuracy: float
+    max_parameters: int
+    partial_area: float = 0.0
+    accepts: Callable[[], bool] = lambda: True
+
+    rounds: tuple[Round, ...] = ()
+    """Set when the run ends."""
+
+    def on_start(self, run: Run) -> None:
+        self.chain.optimizers = run.optimizers
+        if "nest" not in run.memory:
+            run.memory["nest"] = {
+                "rounds": [],
+                "growing": True,
+                "steps": 0,
+                "mean": {},
+                "met": [],
+                "best": None,
+            }
+
+    def after_step(self, run: Run) -> None:
+        self.chain.zero_dormant()
+        state = run.memory["nest"]
+        state["steps"] += 1
+        # A round's mean weights are far more accurate than its last, and later steps count for more.
+        for name, values in self._tensors().items():
+            if state["steps"] == 1:
+                state["mean"][name] = values.clone()
+            else:
+                state["mean"][name] = state["mean"][name].to(values).lerp_(values, 3 / (state["steps"] + 2))
+        is_due = run.progress * _ROUNDS >= len(state["rounds"]) + 1 and state["steps"] >= _FEWEST_STEPS
+        if is_due or run.progress >= 1:
+            for name, values in self._tensors().items():
+                values.copy_(state["mean"].pop(name))
+            state["steps"] = 0
+            accuracy = self._judge(run, state)
+            if run.progress < 1:
+                self._change(run, state, accuracy)
+
+    def on_end(self, run: Run) -> None:
+        if run.progress < 1:
+            return
+        state = run.memory["nest"]
+        for snapshot in [*reversed(state["met"]), state["best"]]:
+            chosen, weights = snapshot
+            load_any_size(run.module, weights)
+            if self.accepts():
+                break
+        self.rounds = tuple(
+            replace(Round(*row), chosen=index == chosen) for index, row in enumerate(state["rounds"])
+        )
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {
+            name: each for name, each in self.chain.network.state_dict().items() if each.is_floating_point()
+        }
+
+    def _judge(self, run: Run, state: dict[str, Any]) -> float:
+        answers = logits_for(run, self.validation).argmax(1).cpu().numpy()
+        accuracy, size, rounds = (
+            float((answers == self.validation.labels).mean()),
+            self.chain.parameters,
+            state["rounds"],
+        )
+        rounds.append((run.step / run.batches.per_epoch, size, accuracy, state["growing"]))
+        smallest = accuracy >= self.accuracy and (not state["met"] or size <= rounds[state["met"][-1][0]][1])
+        best = state["best"] is None or accuracy >= rounds[state["best"][0]][2]
+        if smallest or best:
+            snapshot = len(rounds) - 1, copy.deepcopy(run.module.state_dict())
+            state["met"] = [*state["met"], snapshot][-_NETWORKS_KEPT:] if smallest else state["met"]
+            state["best"] = snapshot if best else state["best"]
+        return accuracy
+
+    def _change(self, run: Run, state: dict[str, Any], accuracy: float) -> None:
+        chain, allowed = self.chain, max(1 - self.accuracy, 1 / len(self.validation))
+        seen = probe(chain, self.loss, (run.batches.at(run.step + k) for k in range(_BATCHES_TO_PROBE)))
+        is_full = chain.parameters * (1 + _NEW_CONNECTIONS / 2) > self.max_parameters
+        state["growing"] &= accuracy < self.accuracy and run.progress < _GROWING_ENDS and not is_full
+        slack = (accuracy - self.accuracy) / allowed + _LENIENCY * max(0.0, 0.9 - run.progress) * bool(
+            state["met"]
+        )
+        if state["growing"]:
+            self._grow(run, seen)
+        elif slack < 0:
+            self._wake(seen, _REWOKEN)
+        else:
+            counts = thinning.counts_to_prune(chain, seen, min(_LEAST_PRUNED + slack / 5, _MOST_PRUNED))
+            for link, own, count in zip(chain.links, seen, counts, strict=True):
+                thinning.prune_weights(link, own.inputs, count)
+                if run.progress >= _MASKING_BEGINS:
+                    thinning.mask_areas(link, own.inputs[:_IMAGES_FOR_AREAS], _MASKED, self.partial_area)
+            thinning.remove_dead_units(chain, seen)
+
+    def _wake(self, seen: list[Seen], share: float) -> None:
+        for link, own in zip(self.chain.links, seen, strict=True):
+            count = min(math.ceil(share * link.live.sum()), self.max_parameters - self.chain.parameters)
+            growth.wake_connections(link, own.gradients.mean(0), max(0, count))
+
+    def _grow(self, run: Run, seen: list[Seen]) -> None:
+        chain, batch = self.chain, run.batches.at(run.step)
+        self._wake(seen, _NEW_CONNECTIONS)
+
+        def loss_now() -> float:
+            with torch.no_grad():
+                return float(self.loss(run.module(batch.images), batch))
+
+        for index, link in enumerate(chain.links[:-1]):
+            bridging = None
+            if isinstance(link.layer, nn.Linear):
+                bridging = growth.bridging_gradient(seen[index].inputs, seen[index + 1].slopes)
+                # No link bridges from the units that the layer before has gained since the probe.
+                bridging = nn.functional.pad(bridging, (0, link.weight.shape[1] - bridging.shape[1]))
+            for _ in range(min(math.ceil(_NEW_UNITS * link.width), link.full_width - link.width)):
+                if bridging is None:
+                    growth.grow_map(chain, index, loss_now)
+                else:
+                    growth.grow_neuron(chain, index, bridging)
+                if chain.parameters > self.max_parameters:
+                    chain.keep_units(index, torch.arange(link.width - 1))
+                    break
