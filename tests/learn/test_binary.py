@@ -10,7 +10,7 @@ from edgesift.cli import run
 from edgesift.errors import ModelError
 from edgesift.learn import BinaryConv2d, BinaryLinear, ResidualSign, architecture, binarize, lower
 from edgesift.learn.binary import signs
-from edgesift.learn.binary.conversion import start_from
+from edgesift.learn.restarting import start_from
 from edgesift.model import Binarize, Conv, load_model
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
@@ -80,6 +80,14 @@ def test_gradients_reach_the_full_precision_weights_which_stay_within_one():
 def test_other_level_counts_are_refused(levels):
     with pytest.raises(ModelError, match=f"1 to 3 levels, not {levels}"):
         ResidualSign(levels)
+
+
+def test_a_binary_network_trains_in_bf16():
+    network = architecture("binary", (8, 8, 3), 5, 32, levels=3)
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = network(torch.randn(4, 3, 8, 8))
+    logits.float().square().sum().backward()
+    assert all(each.grad.abs().sum() > 0 for each in network.parameters() if each.ndim == 4)
 
 
 def compiled_and_trained(network, shape, count=24, mean=0.5):
@@ -198,8 +206,21 @@ def test_a_recipe_trains_and_another_run_starts_from_its_signs(data, tmp_path, c
     before, after = ([op for op in load_model(path).ops if isinstance(op, Conv)] for path in (first, second))
     assert all(np.array_equal(a.weights, b.weights) for a, b in zip(before, after, strict=True))
     assert load_model(second).input_levels(after[1]) == (1,)
-    with pytest.raises(ModelError, match="first must hold a binary network with the same layers"):
-        start_from(architecture("rebnet-arch1", (9, 9, 3), 3), load_model(first), "first")
+    with pytest.raises(ModelError, match="first must hold a network with the same layers"):
+        start_from(architecture("rebnet-arch1", (9, 9, 3), 3), (9, 9, 3), load_model(first), "first")
+
+
+def test_a_network_starts_from_a_saved_models_int8_layers_too():
+    torch.manual_seed(0)
+    source, network = (architecture("binary", (8, 8, 3), 5, 32) for _ in range(2))
+    pixels = np.random.default_rng(0).integers(256, size=(16, 8, 8, 3), dtype=np.uint8)
+    model = quantize(lower(source, Preprocessing(8, 8), list("abcde"), [0.4] * 3, [0.25] * 3), pixels)
+    start_from(network, (8, 8, 3), model, "it")
+    first, middle, last = ("0.0.weight", "2.branch.0.weight", "8.2.weight")
+    before, after = source.state_dict(), network.state_dict()
+    assert torch.cosine_similarity(before[first].flatten(1), after[first].flatten(1)).min() > 0.99
+    assert torch.equal(before[middle].sign(), after[middle].sign())
+    torch.testing.assert_close(before[last], after[last], rtol=0, atol=0.1 * before[last].abs().max())
 
 
 def test_a_binary_student_learns_from_a_teacher_and_takes_binary_exits(data, tmp_path, capsys):

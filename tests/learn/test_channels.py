@@ -74,6 +74,12 @@ def test_a_network_ends_at_its_share_with_widths_that_fill_vectors(name, epochs)
     assert all(layer.out_channels % 8 == 0 for layer in network.modules() if isinstance(layer, nn.Conv2d))
 
 
+def test_a_share_out_of_reach_is_reported(capsys):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(48, 32), nn.ReLU(), nn.Linear(32, 3))
+    fit(network, Batches(stripes([9] * 3, (4, 4, 3))), CrossEntropy(), Epochs(1), [PruneChannels(0.1, 8)])
+    assert "pruning left 25% of the multiply-adds, not 10%" in capsys.readouterr().err
+
+
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return write_folders(stripes([50] * 3, (32, 32, 3)), tmp_path_factory.mktemp("data"))

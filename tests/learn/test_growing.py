@@ -165,10 +165,11 @@ def test_dead_maps_are_removed_with_their_optimiser_state_and_no_change_to_the_l
 
 def test_a_partial_convolution_masks_each_pair_of_maps():
     values, weights, areas = torch.randn(3, 2, 6, 7), torch.randn(4, 2, 3, 2), torch.rand(4, 2, 4, 6) < 0.5
-    pairs = (torch.conv2d(values[:, [k]], weights[:, [k]]) * areas[:, k] for k in range(2))
-    torch.testing.assert_close(
-        partial_convolution(values, weights, None, areas), sum(pairs), atol=1e-5, rtol=0
-    )
+    expected = sum(torch.conv2d(values[:, [k]], weights[:, [k]]) * areas[:, k] for k in range(2))
+    torch.testing.assert_close(partial_convolution(values, weights, None, areas), expected, atol=1e-5, rtol=0)
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = partial_convolution(values, weights, None, areas)
+    torch.testing.assert_close(rough.float(), expected, atol=0.1, rtol=0)
 
 
 def test_the_positions_of_least_response_are_masked_and_lowered(batch):
@@ -246,6 +247,7 @@ def test_a_run_that_misses_says_so_stays_within_its_size_and_resumes_to_the_same
         (["grow=true"], "go together"),
         (["accuracy=0.9"], "go together"),
         (["grow=true", "accuracy=0.9", "keep=0.5"], "takes no keep"),
+        (["grow=true", "accuracy=0.9", "student=resnet18"], "starts from nothing"),
         (["grow=true", "accuracy=0.9", "max_parameters=10"], "over max_parameters of 10"),
     ],
 )

@@ -51,7 +51,7 @@ class SparsePlan:
         output, row, column, channel = places = weights.nonzero()
         rank = np.arange(len(output)) - np.searchsorted(output, output)
         shape = round_up(len(weights), lanes), rank.max(initial=0) + 1 + WORD_BYTES
-        offsets, values = np.full(shape, NOWHERE), np.zeros(shape, np.float32)
+        offsets, values = np.full(shape, NOWHERE, np.int32), np.zeros(shape, np.float32)
         offsets[output, rank] = (
             row * source.row_bytes + column * source.pixel_bytes + channel * source.value_bytes
         )

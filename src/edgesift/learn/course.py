@@ -13,7 +13,7 @@ from edgesift.images import Splits
 from edgesift.learn.architectures import SCRATCH, architecture, is_architecture
 from edgesift.learn.auditions import FEWEST_JUDGES, Audition, best_heads, candidate_heads
 from edgesift.learn.batches import Batch, Batches
-from edgesift.learn.binary.conversion import binarize, start_from
+from edgesift.learn.binary.conversion import binarize
 from edgesift.learn.binary.layers import has_binary_layers
 from edgesift.learn.callbacks import MirrorIfHarmless, SmallImagesFirst, WarpUntil
 from edgesift.learn.cascade import Cascade
@@ -33,6 +33,7 @@ from edgesift.learn.pruning.applying import growing
 from edgesift.learn.pruning.channels import PruneChannels
 from edgesift.learn.pruning.nest import GrowAndPrune
 from edgesift.learn.recipe import Recipe
+from edgesift.learn.restarting import start_from
 from edgesift.learn.reward import USUAL_COST_WEIGHT, Reward
 from edgesift.model import Model
 from edgesift.model.policy import policy_macs
@@ -56,7 +57,7 @@ class Given:
     teacher: Classifier | Tensor | None
     """A saved model, or a timm network's features for each training image."""
     start: Model | None
-    """A saved binary model, whose signs the student starts from."""
+    """A saved model, whose weights the student starts from."""
 
 
 class Course:
@@ -81,7 +82,7 @@ class Course:
         self._anew = partial(default_optimizers, rate=recipe.learning_rate)
         student = given.student.blocks if given.student else self._network(student_name(recipe), plan.width)
         if given.start:
-            start_from(student, given.start, recipe.weights)
+            start_from(student, self._shape, given.start, recipe.weights)
         self._macs = total_macs(student, self._shape)
         members = [
             make_member(title, preprocessing, self._classes, levels_of(recipe)) for title in recipe.members
@@ -165,7 +166,7 @@ class Course:
             (self._macs, ensemble.student)
         ]
         macs, modules = zip(*sorted(by_cost, key=lambda pair: pair[0]), strict=True)
-        model = replace(ensemble, heads=[]).lowered()
+        model = replace(ensemble, heads=[]).stand_in()
         prices = Prices.of(rehearsal(model, self._splits) if recipe.cost == "time" else model, recipe)
         whole = float(prices.alone(model)[-1])
         reward = Reward(

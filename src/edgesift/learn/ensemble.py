@@ -1,5 +1,6 @@
 """The networks that a recipe trains and saves: the student, its exits, and any cheaper members before it."""
 
+import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,9 @@ from edgesift.learn.cascade import Smaller
 from edgesift.learn.exits import Head, WithExits, fitted_to
 from edgesift.learn.lowering import lower
 from edgesift.learn.networks import total_macs
+from edgesift.learn.plan import student_name
 from edgesift.learn.recipe import Recipe
+from edgesift.learn.teachers import is_from_timm
 from edgesift.model import Model
 from edgesift.model.cascade import cascade_of
 from edgesift.preprocessing import Preprocessing
@@ -51,6 +54,11 @@ def check_networks(recipe: Recipe, preprocessing: Preprocessing) -> None:
     names = (name for name in (recipe.student, str(recipe.teacher)) if is_architecture(name))
     with torch.device("meta"):
         networks = [make_member(title, preprocessing, 2, 1).network for title in (*names, *recipe.members)]
+    pretrained = recipe.teacher_weights or is_from_timm(recipe.teacher) or is_from_timm(student_name(recipe))
+    if recipe.grow and pretrained:
+        raise EdgesiftError(
+            "grow=true starts from nothing, so neither student nor teacher can be one of timm's"
+        )
     if recipe.levels != "auto" and not any(map(has_binary_layers, networks)):
         raise EdgesiftError(
             "the recipe sets levels, but has no binary network: set student=binary, or take a rebnet recipe"
@@ -82,6 +90,16 @@ class Ensemble:
         }
         student = replace(student, preprocessing=replace(self.preprocessing, fit="stretch"))
         return replace(cascade_of({**members, "the student": student}), preprocessing=self.preprocessing)
+
+    def stand_in(self) -> Model:
+        """A model that costs what this one will. New layers are mostly zeros, and would seem pruned."""
+        other, random = copy.deepcopy(self), torch.Generator().manual_seed(0)
+        parts = [other.student, *(head for _, head in other.heads), *(each.network for each in other.members)]
+        for layer in nn.ModuleList(parts).modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                noise = torch.randn(layer.weight.shape, generator=random) / layer.weight[0].numel() ** 0.5
+                layer.weight.data.copy_(noise)
+        return other.lowered()
 
     def student_with(self, heads: Sequence[Head]) -> Model:
         return lower(

@@ -55,7 +55,7 @@ def pretrained_name(recipe: Recipe, typical: Shape) -> str:
     """The timm network to start from, or nothing. They learned on photos, and are no use on icons."""
     if recipe.student != "auto":
         return "" if is_architecture(recipe.student) else recipe.student
-    if recipe.grow:
+    if recipe.grow or recipe.weights.lower().endswith(".sift"):
         return ""
     area = min(typical[0] * typical[1], math.inf if recipe.size == "auto" else recipe.size**2)
     return STUDENT if recipe.weights or (area > _SCRATCH_AREA and recipe.width == "auto") else ""

@@ -37,9 +37,7 @@ def saved_teacher(recipe: Recipe, preprocessing: Preprocessing, classes: tuple[s
 def teacher_features(recipe: Recipe, plan: Plan, batches: Batches, checkpoint: Checkpoint) -> Tensor | None:
     """A timm teacher's, worked out once and kept in the checkpoint."""
     name = plan.teacher
-    if "features" not in checkpoint.state and not (
-        name in ("", TWIN) or is_architecture(name) or _is_file(name)
-    ):
+    if "features" not in checkpoint.state and is_from_timm(name):
         try:
             shape = batches.images.pixels(slice(1)).shape[1:]
             teacher = Teacher(name, recipe.teacher_weights, shape, batches.device)
@@ -54,6 +52,12 @@ def teacher_features(recipe: Recipe, plan: Plan, batches: Batches, checkpoint: C
                     batches.images, lambda share: bar.show(share, name)
                 )
     return checkpoint.state.get("features")
+
+
+def is_from_timm(name: bool | str) -> bool:
+    return isinstance(name, str) and not (
+        name in ("", "auto", TWIN) or is_architecture(name) or _is_file(name)
+    )
 
 
 def _is_file(teacher: bool | str) -> bool:

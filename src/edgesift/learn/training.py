@@ -75,8 +75,8 @@ def train(
     typical, classes = labelled.typical_shape(), labelled.classes
     preprocessing, name = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
     shape = preprocessing.shape
-    student = pretrained_student(name, recipe.weights, shape, len(classes)) if name else None
     check_networks(recipe, preprocessing)
+    student = pretrained_student(name, recipe.weights, shape, len(classes)) if name else None
     teacher = saved_teacher(recipe, preprocessing, classes)
     start = load_model(recipe.weights) if recipe.weights and not student else None
     parents = [parent for parent in (teacher, start) if parent]
@@ -121,7 +121,7 @@ def train(
     )
     course = Course(recipe, plan, given, preprocessing, splits, batches, checkpoint, precision)
     if recipe.budget != "auto":
-        untrained = course.ensemble.lowered()
+        untrained = course.ensemble.stand_in()
         untrained = untrained if precision == "float" else rehearsal(untrained, splits)
         Prices.of(untrained, recipe).check_budget(untrained, recipe)
 
@@ -129,7 +129,7 @@ def train(
     if minutes is None or deadline is None:
         length = Epochs(float(recipe.epochs))
     else:
-        reserve = seconds_to_finish(course.ensemble.lowered(), splits, precision) + _SECONDS_TO_EXIT
+        reserve = seconds_to_finish(course.ensemble.stand_in(), splits, precision) + _SECONDS_TO_EXIT
         spent = sum(checkpoint.seconds(phase.name) for phase in course.phases)
         length = _time_to_train(deadline - reserve - time.monotonic(), spent, minutes)
     epochs = run_phases(course.phases, batches, checkpoint, length)

@@ -1,10 +1,9 @@
-"""Making any network binary, and starting one from a saved model's signs."""
+"""Making any network binary."""
 
 import copy
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-import torch
 from torch import Tensor, fx, nn
 
 from edgesift.errors import ModelError
@@ -12,7 +11,6 @@ from edgesift.learn.binary.layers import BinaryConv2d, BinaryLayer, BinaryLinear
 from edgesift.learn.binary.networks import before_signs
 from edgesift.learn.binary.signs import ResidualSign
 from edgesift.learn.lowering.tracing import graph_of
-from edgesift.model import Conv, Model
 from edgesift.model.tensor import require
 
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -66,21 +64,6 @@ def binarize(
         made.setdefault(layer, _binary(layer, None if layer in on_image else signs))
         network.set_submodule(name, made[layer])
     return network
-
-
-def start_from(network: nn.Module, model: Model, title: str) -> None:
-    """Give a network's binary layers the signs of a saved model's, which may have other levels."""
-    layers = [layer for layer in network.modules() if isinstance(layer, BinaryLayer)]
-    saved = [op for op in model.ops_for([len(model.stages) - 1]) if isinstance(op, Conv) and op.is_binary]
-    signs = [torch.tensor(op.weights).permute(0, 3, 1, 2) for op in saved]
-    require(
-        layers
-        and [each.flatten(1).shape for each in signs] == [each.weight.flatten(1).shape for each in layers],
-        f"{title} must hold a binary network with the same layers as the student",
-    )
-    with torch.no_grad():
-        for layer, own in zip(layers, signs, strict=True):
-            layer.weight.abs_().mul_(own.reshape(layer.weight.shape))
 
 
 def _is_within(name: str, parent: str) -> bool:

@@ -12,7 +12,8 @@ from torch.optim import Optimizer
 from edgesift.compiler.targets import host_target
 from edgesift.learn.devices import evaluating
 from edgesift.learn.loop import Callback, Run
-from edgesift.learn.networks import layer_macs
+from edgesift.learn.networks import layer_macs, total_macs
+from edgesift.learn.progress import note
 from edgesift.learn.surgery import INPUTS, NORMS, OUTPUTS, keep_channels
 
 _CUTS = 8
@@ -102,6 +103,15 @@ class PruneChannels(Callback):
             groups = channel_groups(run.module, run.batches.inputs(run.batches.images.pixels(slice(2))))
             remove_channels(self._choose(groups, slopes, macs, goal), run.optimizers)
             state["cuts"], state["slopes"] = due, {}
+
+    def on_end(self, run: Run) -> None:
+        if run.progress >= 1:
+            left = (
+                total_macs(run.module, run.batches.images.pixels(slice(1)).shape[1:])
+                / run.memory["channels"]["macs"]
+            )
+            if left > self.share:
+                note(f"pruning left {left:.0%} of the multiply-adds, not {self.share:.0%}: no more can go")
 
     def _choose(
         self, groups: list[Group], slopes: dict[nn.Module, Tensor], macs: dict[nn.Module, int], goal: float

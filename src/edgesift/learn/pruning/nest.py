@@ -22,8 +22,8 @@ _ROUNDS, _FEWEST_STEPS = 200, 10
 _GROWING_ENDS, _MASKING_BEGINS = 0.2, 0.75
 _NEW_CONNECTIONS, _NEW_UNITS = 0.1, 0.04
 _LEAST_PRUNED, _MOST_PRUNED, _REWOKEN, _MASKED = 0.02, 0.1, 0.01, 0.03
-_LENIENCY = 0.25
-"""Of the errors allowed: about what the falling learning rate wins back. Pruning need not wait for it."""
+_LENIENCY_FADES = 0.3
+"""Until this last share of the run, pruning allows a standard error, which a falling rate will win back."""
 _BATCHES_TO_PROBE, _IMAGES_FOR_AREAS = 3, 128
 _NETWORKS_KEPT = 12
 
@@ -49,15 +49,7 @@ class GrowAndPrune(Callback):
 
     def on_start(self, run: Run) -> None:
         self.chain.optimizers = run.optimizers
-        if "nest" not in run.memory:
-            run.memory["nest"] = {
-                "rounds": [],
-                "growing": True,
-                "steps": 0,
-                "mean": {},
-                "met": [],
-                "best": None,
-            }
+        run.memory.setdefault("nest", {"rounds": [], "growing": True, "steps": 0, "mean": {}, "kept": {}})
 
     def after_step(self, run: Run) -> None:
         self.chain.zero_dormant()
@@ -82,9 +74,8 @@ class GrowAndPrune(Callback):
         if run.progress < 1:
             return
         state = run.memory["nest"]
-        for snapshot in [*reversed(state["met"]), state["best"]]:
-            chosen, weights = snapshot
-            load_any_size(run.module, weights)
+        for chosen in sorted(state["kept"], key=lambda index: state["rounds"][index][1]):
+            load_any_size(run.module, state["kept"][chosen])
             if self.accepts():
                 break
         self.rounds = tuple(
@@ -97,19 +88,25 @@ class GrowAndPrune(Callback):
         }
 
     def _judge(self, run: Run, state: dict[str, Any]) -> float:
+        """Record a round. Keep the best network, and those on target that none as small is as good as."""
         answers = logits_for(run, self.validation).argmax(1).cpu().numpy()
-        accuracy, size, rounds = (
+        accuracy, rounds, kept = (
             float((answers == self.validation.labels).mean()),
-            self.chain.parameters,
             state["rounds"],
+            state["kept"],
         )
-        rounds.append((run.step / run.batches.per_epoch, size, accuracy, state["growing"]))
-        smallest = accuracy >= self.accuracy and (not state["met"] or size <= rounds[state["met"][-1][0]][1])
-        best = state["best"] is None or accuracy >= rounds[state["best"][0]][2]
-        if smallest or best:
-            snapshot = len(rounds) - 1, copy.deepcopy(run.module.state_dict())
-            state["met"] = [*state["met"], snapshot][-_NETWORKS_KEPT:] if smallest else state["met"]
-            state["best"] = snapshot if best else state["best"]
+        rounds.append((run.step / run.batches.per_epoch, self.chain.parameters, accuracy, state["growing"]))
+        front: list[int] = []
+        for index in sorted(
+            [len(rounds) - 1, *kept], key=lambda index: (rounds[index][1], -rounds[index][2])
+        ):
+            if not front or rounds[index][2] > rounds[front[-1]][2]:
+                front.append(index)
+        on_target = [index for index in front if rounds[index][2] >= self.accuracy]
+        state["kept"] = {
+            index: kept.get(index) or copy.deepcopy(run.module.state_dict())
+            for index in (*on_target[:_NETWORKS_KEPT], front[-1])
+        }
         return accuracy
 
     def _change(self, run: Run, state: dict[str, Any], accuracy: float) -> None:
@@ -117,9 +114,8 @@ class GrowAndPrune(Callback):
         seen = probe(chain, self.loss, (run.batches.at(run.step + k) for k in range(_BATCHES_TO_PROBE)))
         is_full = chain.parameters * (1 + _NEW_CONNECTIONS / 2) > self.max_parameters
         state["growing"] &= accuracy < self.accuracy and run.progress < _GROWING_ENDS and not is_full
-        slack = (accuracy - self.accuracy) / allowed + _LENIENCY * max(0.0, 0.9 - run.progress) * bool(
-            state["met"]
-        )
+        noise = math.sqrt(allowed * self.accuracy / len(self.validation))
+        slack = (accuracy - self.accuracy + noise * min(1, (1 - run.progress) / _LENIENCY_FADES)) / allowed
         if state["growing"]:
             self._grow(run, seen)
         elif slack < 0:
