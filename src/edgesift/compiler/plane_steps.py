@@ -16,9 +16,9 @@ from edgesift.compiler.tiling import Axis
 from edgesift.model import Array, Conv, Model
 
 _SPARE_REGISTERS = 4
-# Estimated cycles: a vector in a step, whose load crosses a cache line half the time; the step's own work;
+# Estimated cycles: a vector in a step, whose load may cross a cache line; the step's own work;
 # the start and end of a group; and a vector's share of turning a square of them.
-_VECTOR, _STEP, _GROUP, _TURN = 0.8, 0.7, 8.0, 3.5
+_VECTOR, _STEP, _GROUP, _TURN = 0.6, 1.0, 12.0, 4.0
 
 
 class _Choice(NamedTuple):
@@ -45,7 +45,8 @@ class PlanesPlan:
         self._begins = self._weights != 0
         for column in () if op.is_float else range(1, op.window.size[1]):
             self._begins[..., column] &= ~self._begins[..., column - 1]
-        most = (target.registers - _SPARE_REGISTERS) // (1 if op.areas is None else 2) // chain.pooling[0]
+        # Only a group's sums need registers; the totals of several groups can wait in memory.
+        most = (target.registers - _SPARE_REGISTERS) // chain.pooling[0]
         choices = (self._choice(Axis(rows, step)) for step in range(1, min(rows, most) + 1))
         self.cycles, self._rows = min(choices, key=lambda choice: choice.cycles)
 
@@ -58,8 +59,9 @@ class PlanesPlan:
         by_pair = self._begins.sum(axis=(2, 3))
         steps, groups = tiles * by_pair.sum(), tiles * self._outputs
         if self._op.areas is not None:
-            live = self._masks(self._op.areas, rows).any(axis=(3, 4))
-            steps, groups = (live * by_pair).sum(), groups + live.sum()
+            masks = self._masks(self._op.areas, rows)
+            live, whole = masks.any(axis=(3, 4)), masks.all(axis=(3, 4))
+            steps, groups = (live * by_pair).sum(), groups + live.sum() - whole.sum()
         turns = tiles * rows.step * self._outputs + np.prod(self._planes) / lanes
         busy = steps * max(vectors * _VECTOR + _STEP, 4 * self._op.is_float) + groups * (_GROUP + vectors)
         return _Choice(float(busy + turns * _TURN), rows)
@@ -78,24 +80,37 @@ class PlanesPlan:
         )
 
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> PlanesKernel:
-        op, weights = self._op, self._weights
+        op, counts = self._op, self._begins.sum(axis=(2, 3))
         zero_points = op.zero_points(self._model.tensors[op.inputs[0]])
-        offsets = (-weights.sum(axis=(2, 3)) * zero_points).astype(op.bias.dtype)
+        offsets = (-self._weights.sum(axis=(2, 3)) * zero_points).astype(op.bias.dtype)
         bias, masked = padded(op.bias, self._outputs), None
-        # Step 0 multiplies by zero, and stands in for an empty list, since a loop runs at least once.
-        ends = 1 + np.cumsum(counts := self._begins.sum(axis=(2, 3))).reshape(counts.shape)
+        # The pairs of maps in running order: each one's list (a tile's output), output, input and mask.
         if op.areas is None:
-            starts = bias + offsets.sum(axis=1, dtype=bias.dtype)
-            groups = _groups(ends[:, -1], counts.sum(axis=1), starts, np.zeros(len(bias)))
+            offsets[:, 0] += bias
+            lists, inputs = np.indices(counts.shape).reshape(2, -1)
+            outputs, masks = lists, np.zeros_like(lists)
         else:
-            masks = self._masks(op.areas, self._rows)
-            live = np.asarray(masks.any(axis=(3, 4)))
+            by_tile = self._masks(op.areas, self._rows)
+            live = np.asarray(by_tile.any(axis=(3, 4)))
             live[..., 0] |= ~live.any(axis=2)
-            pairs = live.nonzero()[1:]
-            distinct, chosen = np.unique(-masks[live].astype(np.int8), axis=0, return_inverse=True)
-            groups = _groups(ends[pairs], counts[pairs], offsets[pairs], chosen.ravel() * distinct[0].nbytes)
-            bounds = np.cumsum([0, *live.sum(axis=2).ravel()], dtype=np.int32)
+            distinct, chosen = np.unique(-by_tile[live].astype(np.int8), axis=0, return_inverse=True)
+            tiles, outputs, inputs = live.nonzero()
+            pairs = np.stack(
+                [tiles * self._outputs + outputs, outputs, inputs, chosen.ravel() * distinct[0].nbytes]
+            )
+            lists, outputs, inputs, masks = pairs[:, np.lexsort(pairs[[3, 0]])]
+        # Pairs of one list that have one mask share a group.
+        firsts = np.flatnonzero(np.diff(lists, prepend=-1) | np.diff(masks, prepend=-1))
+        if op.areas is not None:
+            bounds = np.searchsorted(lists[firsts], np.arange(lists[-1] + 2)).astype(np.int32)
             masked = constants.add(bias), constants.add(bounds), constants.add(distinct)
+        lengths = counts[outputs, inputs]
+        ends, sizes = counts.cumsum().reshape(counts.shape)[outputs, inputs], np.add.reduceat(lengths, firsts)
+        steps = self._steps()[np.repeat(ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())]
+        # A last step multiplies by zero. It stands in for an empty group, since a loop runs at least once.
+        first_steps = np.where(sizes > 0, sizes.cumsum() - sizes, len(steps))
+        starts = np.add.reduceat(offsets[outputs, inputs], firsts, dtype=offsets.dtype).view(np.int32)
+        groups = np.column_stack([first_steps, first_steps + np.maximum(sizes, 1), starts, masks[firsts]])
         return PlanesKernel(
             Floats() if op.is_float else Halves(),
             op.padding,
@@ -103,8 +118,8 @@ class PlanesPlan:
             (self._rows, self._columns),
             self._planes,
             trace(self._model, self._chain, layouts, constants, self._target),
-            steps=constants.add(self._steps()),
-            groups=constants.add(groups),
+            steps=constants.add(padded(steps, len(steps) + 1)),
+            groups=constants.add(groups.astype(np.int32)),
             masked=masked,
         )
 
@@ -114,9 +129,4 @@ class PlanesPlan:
         taps = weights[output[:, None], plane[:, None], row[:, None], column[:, None] + np.arange(2)]
         words = taps[:, :1].copy() if self._op.is_float else taps.astype(np.int16)
         places = 4 * ((plane * self._planes[1] + row) * self._planes[2] + column)
-        return np.vstack([(0, 0), np.column_stack([places, words.view(np.int32)])]).astype(np.int32)
-
-
-def _groups(ends: Array, counts: Array, starts: Array, masks: Array) -> Array:
-    steps = np.where(counts > 0, [ends - counts, ends], [[0], [1]])
-    return np.column_stack([*steps, starts.view(np.int32), masks]).astype(np.int32)
+        return np.column_stack([places, words.view(np.int32)]).astype(np.int32)

@@ -56,7 +56,8 @@ class PlanesKernel:
     def emit(self, code: Code) -> None:
         self._fill_planes(code)
         lanes, (rows, columns), planes = self.epilogue.lanes, self.axes, code.arguments[-1]
-        blocks = -(-self.epilogue.output.shape[2] // lanes)
+        outputs = self.epilogue.output.shape[2]
+        blocks = -(-outputs // lanes)
         sums, kind = (
             code.at(planes, self._plane_bytes * self.planes[0]),
             vector(self.product.accumulator, lanes),
@@ -67,7 +68,7 @@ class PlanesKernel:
                 planes, (row, 4 * self.planes[2] * self.pooling[0]), (column, 4 * self.pooling[1])
             )
             tile, channel = code.sum(code.linear(y, columns.count), x), code.linear(block, lanes)
-            with code.loop(lanes) as lane:
+            with code.loop(code.clamp(code.linear(block, -lanes, outputs), high=lanes)) as lane:
                 output = code.sum(channel, lane)
                 totals = self._sums(code, corner, output, code.sum(code.linear(tile, blocks * lanes), output))
                 for pooled in range(rows.step):
