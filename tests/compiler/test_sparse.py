@@ -74,3 +74,19 @@ def test_the_cheaper_kernel_is_chosen_for_each_layer(target, density, sparse):
     labels = Schedule(quantize(model, random_pixels(model)), TARGETS[target]).labels
     assert [labels[layer.name].startswith("sparse") for layer in layers[:2]] == [False, sparse]
     assert labels[layers[2].name].startswith("sparse") or not sparse
+
+
+def test_neurons_that_read_the_same_inputs_come_together_and_no_answer_changes(target, monkeypatch):
+    graph = Graph((4, 64, 1))
+    x = graph.normalised()
+    for outputs in (64, 40, 5):
+        x = graph.op(Relu, graph.dense(x, outputs))
+    first, *others = (op for op in graph.ops if isinstance(op, Conv))
+    first.weights[np.arange(64)[:, None] % 4 != np.arange(4)] = 0
+    for layer in others:
+        layer.weights[graph.random.random(layer.weights.shape) > 0.3] = 0
+    model = graph.model()
+    model = quantize(model, random_pixels(model))
+    rows = Schedule(model, TARGETS[target]).model.ops[0].weights.any(axis=(2, 3)).argmax(axis=1)
+    assert (np.ptp(rows.reshape(-1, 8), axis=1) == 0).all() == TARGETS[target].shuffles_bytes
+    assert_equal(model, target, monkeypatch)

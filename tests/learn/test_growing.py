@@ -10,7 +10,17 @@ from torch import nn
 
 from edgesift.cli import run
 from edgesift.errors import ModelError
-from edgesift.learn import Batches, Chain, CrossEntropy, architecture, load_recipe, lower, phases, train
+from edgesift.learn import (
+    Batches,
+    Chain,
+    CrossEntropy,
+    architecture,
+    combine,
+    load_recipe,
+    lower,
+    phases,
+    train,
+)
 from edgesift.learn.pruning import growth, nest, thinning
 from edgesift.learn.pruning.areas import partial_convolution
 from edgesift.learn.pruning.probe import probe
@@ -210,6 +220,7 @@ def test_the_smallest_network_that_met_the_target_is_saved(data, tmp_path, capsy
         < model.rounds[0].parameters / 2
     )
     assert any(op.areas is not None for op in model.ops if isinstance(op, Conv))
+    assert combine([output], data, output).model.rounds == model.rounds
 
 
 def test_a_run_that_misses_says_so_stays_within_its_size_and_resumes_to_the_same_file(

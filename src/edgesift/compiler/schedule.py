@@ -17,6 +17,7 @@ from edgesift.compiler.copies import ClearKernel, HaloKernel, ImageKernel
 from edgesift.compiler.fusion import Chain, fuse
 from edgesift.compiler.layout import ALIGNMENT, Constants, Layout, padded, round_up
 from edgesift.compiler.memory import plan_memory
+from edgesift.compiler.ordering import with_alike_neurons_together
 from edgesift.compiler.resize import ResizeKernel
 from edgesift.compiler.sweep import sweep_kernel
 from edgesift.compiler.targets import Target
@@ -75,6 +76,7 @@ class _Work:
 
 class Schedule:
     def __init__(self, model: Model, target: Target) -> None:
+        model = with_alike_neurons_together(model, target.lanes) if target.shuffles_bytes else model
         self.model, self.target = model, target
         self.labels: dict[str, str] = {}
         """For the op at the head of each chain, the kernel chosen."""

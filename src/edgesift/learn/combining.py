@@ -51,7 +51,9 @@ def combine(
     if known := len(read.fingerprints) - len(splits.fingerprints):
         note(f"left out {known:,} held-out images that a model was trained on: is this its --seed?")
     names = ", ".join(Path(name).name for name in members)
-    model = replace(model, notes=parents[0].notes if len(members) == 1 else {"members": names})
+    model = replace(model, notes={"members": names})
+    if len(members) == 1:
+        model = replace(model, notes=parents[0].notes, rounds=parents[0].rounds)
     model = calibrate(
         model, splits.validation, splits.calibration, goal, policy_fitter(goal, len(model.classes))
     )

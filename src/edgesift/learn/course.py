@@ -98,7 +98,7 @@ class Course:
             first = self.phases[0]
             self.phases[0] = replace(first, callbacks=[*first.callbacks, MirrorIfHarmless(splits.validation)])
 
-    def accuracy_as_saved(self) -> float:
+    def _accuracy_as_saved(self) -> float:
         """The student's as it is now, on validation images."""
         model = self.ensemble.student_with([])
         if self._precision != "float":
@@ -141,7 +141,7 @@ class Course:
             phase = replace(phase, module=lambda: guessing, loss=Hints(self._labels, given.teacher))
         if recipe.grow:
             phase, self.nest = growing(
-                phase, student, self._shape, recipe, self._splits.validation, self.accuracy_as_saved
+                phase, student, self._shape, recipe, self._splits.validation, self._accuracy_as_saved
             )
         elif recipe.keep < 1:
             phase = replace(phase, callbacks=[*phase.callbacks, PruneChannels(recipe.keep)])

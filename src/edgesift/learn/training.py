@@ -38,12 +38,12 @@ from edgesift.learn.plan import (
 from edgesift.learn.policies import policy_fitter
 from edgesift.learn.pretrained import pretrained_student
 from edgesift.learn.progress import ProgressBar, note
-from edgesift.learn.pruning.applying import verdict
+from edgesift.learn.pruning.applying import with_verdict
 from edgesift.learn.reading import check_seed, read_splits
 from edgesift.learn.recipe import Recipe, load_recipe
 from edgesift.learn.rounding import tune_int8
 from edgesift.learn.teachers import saved_teacher, teacher_features
-from edgesift.model import load_model
+from edgesift.model import load_model, save_model
 from edgesift.runtime import load
 
 MAX_MINUTES = 100_000
@@ -120,7 +120,7 @@ def train(
         student, load(teacher) if teacher else teacher_features(recipe, plan, batches, checkpoint), start
     )
     course = Course(recipe, plan, given, preprocessing, splits, batches, checkpoint, precision)
-    if recipe.budget != "auto":
+    if recipe.budget != "auto" and recipe.keep == 1 and not recipe.grow:
         untrained = course.ensemble.stand_in()
         untrained = untrained if precision == "float" else rehearsal(untrained, splits)
         Prices.of(untrained, recipe).check_budget(untrained, recipe)
@@ -146,11 +146,7 @@ def train(
         "mirrored": "yes" if batches.mirror else "no",
         **{f"{name} epochs": value for name, value in epochs.items()},
     }
-    model = replace(course.ensemble.lowered(), notes=notes)
-    if course.nest:
-        said = verdict(recipe, model, course.accuracy_as_saved())
-        note(said)
-        model = replace(model, notes={**notes, "target": said}, rounds=course.nest.rounds)
+    model = replace(course.ensemble.lowered(), notes=notes, rounds=course.nest.rounds if course.nest else ())
     # Few models need either remedy for int8, so their time comes out of the tenth by which a run may be late.
     spare = math.inf if minutes is None else 60 * minutes * _SHARE_FOR_REMEDIES
     tuning = Seconds(spare / 2) if minutes else Epochs(length.count * _SHARE_FOR_REMEDIES)
@@ -159,6 +155,11 @@ def train(
         model, splits, precision, output, tune, spare, recipe, policy_fitter(recipe, len(classes)), parents
     )
     trained = scored(output, splits, started)
+    if recipe.grow:
+        trained = replace(
+            trained, model=with_verdict(trained.model, recipe, trained.scores["slow"].validation)
+        )
+        save_model(trained.model, output)
     checkpoint.remove()
     return trained
 

@@ -34,7 +34,8 @@ def binarize(
 
     The layers named in `keep`, and all within them, stay as they are and will run in int8. `levels` may go by
     name too; the longest name that fits wins, and "" fits all. A layer binarizes its own input, behind a new
-    batch norm, since the sign of a ReLU's output is always +1. A layer on the image keeps the pixels' 8 bits.
+    batch norm, since the sign of a ReLU's output is always +1. If the network `reads_image`, its first layers
+    keep the pixels' 8 bits.
     """
     network = copy.deepcopy(network)
     modules = dict(network.named_modules(remove_duplicate=False))

@@ -11,6 +11,7 @@ from edgesift.images import LabelledImages
 from edgesift.learn.callbacks import SmallImagesFirst
 from edgesift.learn.optimizers import sparse_optimizers
 from edgesift.learn.phases import Phase
+from edgesift.learn.progress import note
 from edgesift.learn.pruning.chain import Chain
 from edgesift.learn.pruning.nest import GrowAndPrune
 from edgesift.learn.recipe import Recipe
@@ -49,10 +50,14 @@ def growing(
     return replace(phase, callbacks=[*callbacks, nest], optimizers=optimizers), nest
 
 
-def verdict(recipe: Recipe, model: Model, accuracy: float) -> str:
-    """On a grown model, given its accuracy on validation images."""
+def with_verdict(model: Model, recipe: Recipe, accuracy: float) -> Model:
+    """Say and note whether a saved model, of this accuracy on validation images, met the target."""
     size = costs.parameters(model.ops_for([len(model.stages) - 1]))
     found = f"{accuracy:.2%} on validation images with {size:,} parameters"
-    if accuracy >= float(recipe.accuracy):
-        return f"met {recipe.accuracy:.2%}: {found}"
-    return f"missed {recipe.accuracy:.2%}: the best network has {found}; train for longer, or allow more"
+    verdict = f"met {recipe.accuracy:.2%}: {found}"
+    if accuracy < float(recipe.accuracy):
+        verdict = (
+            f"missed {recipe.accuracy:.2%}: the best network has {found}; train longer or let it grow more"
+        )
+    note(verdict)
+    return replace(model, notes={**model.notes, "target": verdict})

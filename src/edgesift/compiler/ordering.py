@@ -1,0 +1,65 @@
+"""Reordering a sparse dense layer's neurons, so that the lanes of a vector read inputs that lie together.
+
+A shuffled step serves only the lanes that have a weight among its 16 inputs. No answer changes.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from edgesift.model import Array, Conv, Encoding, Model, Op, Relu
+
+_REACH = 8
+_PENALTY = 3
+"""For an input that a neuron adds to its vector's, against the gain for one that it shares."""
+_MOST_WORK = 2**28
+
+
+def with_alike_neurons_together(model: Model, lanes: int) -> Model:
+    ops: dict[str, Op] = {op.name: op for op in model.ops}
+    for name in ops:
+        layer, chain = ops[name], [name]
+        while len(readers := model.readers[chain[-1]]) == 1 and isinstance(readers[0], Relu):
+            chain.append(readers[0].name)
+        following = ops[readers[0].name] if len(readers) == 1 else None
+        if (
+            isinstance(layer, Conv)
+            and isinstance(following, Conv)
+            and layer.weight_scales is not None
+            and all(model.is_dense(each) and each.is_sparse for each in (layer, following))
+            and len(layer.weights) * layer.weights.size <= _MOST_WORK
+            and not any(stage.logits in chain for stage in model.stages)
+        ):
+            order = _order(layer.weights.reshape(len(layer.weights), -1) != 0, lanes)
+            ops[name] = replace(
+                layer,
+                weights=layer.weights[order],
+                bias=layer.bias[order],
+                weight_scales=layer.weight_scales[order],
+            )
+            for each in chain:
+                ops[each] = replace(ops[each], encoding=_in_order(ops[each].encoding, order))
+            ops[following.name] = replace(following, weights=following.weights[..., order])
+    if all(ops[op.name] is op for op in model.ops):
+        return model
+    stages = (replace(stage, ops=tuple(ops[op.name] for op in stage.ops)) for stage in model.stages)
+    return replace(model, stages=tuple(stages))
+
+
+def _order(live: Array, lanes: int) -> Array:
+    """Each vector starts with the busiest neuron left, and takes those that fit it best."""
+    spread = np.pad(live, ((0, 0), (_REACH, _REACH)))
+    near = np.any(sliding_window_view(spread, 2 * _REACH + 1, axis=1), axis=2).astype(np.float32)
+    order: list[int] = []
+    for place in range(len(live)):
+        covered = near[order[place - place % lanes :]].any(axis=0)
+        fit = near @ np.where(covered, 1, -_PENALTY).astype(np.float32) if place % lanes else near.sum(axis=1)
+        fit[order] = -np.inf
+        order.append(int(fit.argmax()))
+    return np.array(order)
+
+
+def _in_order(encoding: Encoding, order: Array) -> Encoding:
+    arrays = (each if len(each) == 1 else each[order] for each in (encoding.scales, encoding.zero_points))
+    return Encoding(encoding.dtype, *arrays)
