@@ -1,6 +1,6 @@
 """Each of NeST's ways to grow, alone, against adding as much at random. Pairs of runs share their seed.
 
-python -m benchmarks.growth MNIST [--seeds N]
+python -m benchmarks.growth MNIST
 """
 
 import argparse
@@ -42,64 +42,72 @@ def neurons(chain, seen, batch, guided):
 
 
 def maps(chain, seen, batch, guided):
+    growth.grow_map(chain, 1, lambda: loss_on(batch, chain) if guided else 0.0)
+
+
+def loss_on(batch, chain):
     with torch.no_grad():
-        growth.grow_map(chain, 1, lambda: float(LOSS(chain.network(batch.images), batch)) if guided else 0.0)
+        return float(LOSS(chain.network(batch.images), batch))
 
 
-# The network, and its seed's width and density.
+# The network, its seed's width and density, and the pairs of runs.
 TRIALS = {
-    connections: ("lenet-300-100", 0.2, 0.01),
-    neurons: ("lenet-300-100", 0.05, 0.05),
-    maps: ("lenet-5", 0.1, 0.1),
+    connections: ("lenet-300-100", 0.2, 0.01, 10),
+    neurons: ("lenet-300-100", 0.05, 0.05, 24),
+    maps: ("lenet-5", 0.1, 0.1, 6),
 }
 
 
 class Grow(Callback):
     def __init__(self, chain, policy, guided):
         self.chain, self.policy, self.guided = chain, policy, guided
+        self.changes = []
 
     def after_step(self, run):
         self.chain.optimizers = run.optimizers
         self.chain.zero_dormant()
         if run.step % STEPS_A_ROUND == 0 and run.progress < GROWING_ENDS:
             batches = [run.batches.at(run.step + ahead) for ahead in range(3)]
-            self.policy(self.chain, probe(self.chain, LOSS, batches), batches[0], self.guided)
+            seen, other = probe(self.chain, LOSS, batches), run.batches.at(run.step + 3)
+            before = loss_on(other, self.chain)
+            self.policy(self.chain, seen, batches[0], self.guided)
+            self.changes.append(loss_on(other, self.chain) - before)
 
 
-def error_and_size(splits, policy, guided, seed):
-    name, width, density = TRIALS[policy]
+def outcome(splits, policy, guided, seed):
+    name, width, density, _ = TRIALS[policy]
     torch.manual_seed(seed)
     chain = Chain(architecture(name, (28, 28, 1), 10), (28, 28, 1))
     chain.make_seed(width, density)
     batches = Batches(splits.train, 256, seed=seed, device=torch.device("cpu"))
     optimizers = sparse_optimizers(chain.network, 0.05)
-    run = fit(chain.network, batches, LOSS, Epochs(1), [Grow(chain, policy, guided)], optimizers)
+    grow = Grow(chain, policy, guided)
+    run = fit(chain.network, batches, LOSS, Epochs(1), [grow], optimizers)
     wrong = logits_for(run, splits.validation).argmax(1).numpy() != splits.validation.labels
-    return 100 * wrong.mean(), chain.parameters
+    return 100 * wrong.mean(), 1000 * np.mean(grow.changes), chain.parameters
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=6)
     arguments = parser.parse_args()
     splits = open_data(arguments.data).split(Preprocessing(28, 28, 1), most_validation=5000)
-    print("| grown | NeST: error, parameters | at random | difference and its standard error | pairs won |")
+    print("| grown | measure | NeST | at random | difference and its standard error |")
     for policy in TRIALS:
         results = np.array(
             [
-                [error_and_size(splits, policy, guided, seed) for guided in (True, False)]
-                for seed in range(arguments.seeds)
+                [outcome(splits, policy, guided, seed) for guided in (True, False)]
+                for seed in range(TRIALS[policy][-1])
             ]
         )
-        gains = results[:, 1, 0] - results[:, 0, 0]
-        means = " | ".join(f"{error:.2f}%, {size:,.0f}" for error, size in results.mean(axis=0))
-        spread = gains.std(ddof=1) / np.sqrt(len(gains))
-        print(
-            f"| {policy.__name__} | {means} | {gains.mean():.2f} ± {spread:.2f} "
-            f"| {(gains > 0).sum()} of {len(gains)} |",
-            flush=True,
-        )
+        for index, measure in enumerate(("final error, %", "loss at birth, in thousandths", "parameters")):
+            guided, blind = results[..., index].T
+            spread = (blind - guided).std(ddof=1) / np.sqrt(len(guided))
+            print(
+                f"| {policy.__name__} | {measure} | {guided.mean():.2f} | {blind.mean():.2f} "
+                f"| {(blind - guided).mean():.2f} ± {spread:.2f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
