@@ -31,9 +31,7 @@ class BinaryLayer(nn.Module):
             return self._sums(values, signs * scale, self.bias)
         # A little slower, but the sums are exact, so the compiled layer can give the same.
         sums: Tensor = self._sums(values, signs, None) * scale
-        if self.bias is not None:
-            sums = sums + self.bias.view(self._by_channel)
-        return sums
+        return sums if self.bias is None else sums.add(self.bias.view(self._by_channel))
 
     def _sums(self, values: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         raise NotImplementedError
@@ -45,7 +43,7 @@ class BinaryConv2d(BinaryLayer, nn.Conv2d):
     _by_channel = (-1, 1, 1)
 
     def _sums(self, values: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-        return self._conv_forward(values, weights, bias)
+        return nn.Conv2d._conv_forward(self, values, weights, bias)
 
 
 class BinaryLinear(BinaryLayer, nn.Linear):
