@@ -43,7 +43,8 @@ class BinaryConv2d(BinaryLayer, nn.Conv2d):
     _by_channel = (-1, 1, 1)
 
     def _sums(self, values: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-        return nn.Conv2d._conv_forward(self, values, weights, bias)
+        sums: Tensor = self._conv_forward(values, weights, bias)
+        return sums
 
 
 class BinaryLinear(BinaryLayer, nn.Linear):
