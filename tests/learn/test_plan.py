@@ -46,6 +46,8 @@ def test_the_input_suits_the_images(tmp_path, shape, changes, chosen):
 def test_any_shape_gets_a_network_whose_exits_are_cheaper(shape):
     network = small_network(shape, 2, 64)
     module = WithExits(network, exit_heads(network, shape, 2, [0.2, 0.55]))
+    for weights in module.parameters():
+        weights.data += 1e-6  # A new layer's zeros would cost nothing.
     model = lower(module, Preprocessing(*shape), "ab", [0.5] * shape[2], [0.25] * shape[2])
     macs = [costs.macs(model, model.ops_for([index])) for index in range(len(model.stages))]
     assert len(macs) == (2 if shape == (1, 1, 1) else 3)

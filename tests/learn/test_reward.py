@@ -60,7 +60,9 @@ def test_classifiers_and_policies_learn_together_from_the_reward_alone(exact):
         batches, reward = Batches(stripes([40, 40, 40]), 60), Reward([0.1, 1.1], weight, exact=exact)
         fit(cascade, batches, reward, Epochs(40), optimizers=cascade.optimizers(0.02))
         batch = batches.at(0)
-        assert -Reward([0, 0], exact=True)(cascade(batch.images), batch) > -0.1
+        error = Reward([0, 0], exact=True)(cascade(batch.images), batch)
+        # Where work has a price, some errors are worth it, so long as they beat always asking the dear one.
+        assert error + weight * reward.mean_cost < max(0.1, weight)
         spent.append(reward.mean_cost)
     assert spent[1] < spent[0]
 

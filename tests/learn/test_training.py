@@ -108,7 +108,7 @@ def test_a_killed_command_resumes(data, tmp_path, capsys):
         (["{one_class}"], "at least 2 classes"),
         (["{data}/nothing", "-o", "{empty}/no/m.sift"], "cannot write"),
         (["{data}", "-o", "{empty}"], "cannot write"),
-        (["{data}", "--recipe", "best"], "'best' is neither a file nor one of: default"),
+        (["{data}", "--recipe", "best"], "'best' is neither a file nor one of: binary, default"),
         (["{data}", "--set", "depth=3"], "unknown recipe key 'depth'"),
         (["{data}", "--minutes", "0"], "minutes"),
         (["{data}", "--minutes", "nan"], "minutes"),

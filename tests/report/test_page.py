@@ -79,7 +79,7 @@ def test_one_stage_is_one_row_and_its_layers_add_up(known):
         ["0 auto, fast, medium, slow", "60.0% 31.3% to 83.2%"]
     ]
     layers = known.rows("layers")
-    assert layers[-1][0] == "head0 dense"
+    assert layers[-1][0] == "head0 sparse dense"
     assert sum(float(row[3].strip("<>%")) for row in layers) == pytest.approx(100, abs=0.3)
 
 
