@@ -26,7 +26,7 @@ def kind_of(model):
 def draw(path, points):
     from benchmarks.plots import plot
 
-    with plot(path, "µs an image", "test accuracy, %") as axes:
+    with plot(path, "µs an image", "test accuracy, %", "lower right") as axes:
         for kind, marker in zip(sorted({kind for kind, *_ in points.values()}), "os^D", strict=False):
             axes.scatter(
                 *zip(*(xy for own, *xy in points.values() if own == kind), strict=True),
@@ -36,6 +36,7 @@ def draw(path, points):
         for name, (_, *place) in points.items():
             axes.annotate(name, place, xytext=(5, -9), textcoords="offset points", fontsize=8)
         axes.set_xscale("log")
+        axes.minorticks_off()
         axes.set_xticks([20, 50, 100, 200, 500, 1000], ["20", "50", "100", "200", "500", "1,000"])
 
 

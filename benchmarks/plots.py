@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 
 @contextmanager
-def plot(path, across, up):
+def plot(path, across, up, legend="best"):
     with rc_context(
         {"svg.fonttype": "none", "svg.hashsalt": "", "font.family": "sans-serif", "font.size": 9}
     ):
@@ -17,5 +17,5 @@ def plot(path, across, up):
         axes.grid(color="0.9", which="both")
         axes.set_axisbelow(True)
         yield axes
-        axes.legend()
+        axes.legend(loc=legend)
         figure.savefig(path, metadata={"Date": None})
