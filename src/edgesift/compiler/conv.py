@@ -138,10 +138,9 @@ class DirectPlan:
     def _biases(self) -> Array:
         """Kernels multiply stored values, so the zero point of each computed tap comes off the bias."""
         op = self._op
-        zero_points = op.zero_points(self._source)
-        if not zero_points.any():
+        if not op.zero_points(self._source).any():
             return padded(op.bias[None], self._channels, axis=1)
-        by_tap = (op.weights * op.per_weight(zero_points)).sum(axis=3)
+        by_tap = op.zero_point_sums(self._source)
         return padded(op.bias - self.tiling.border_sums(by_tap), self._channels, axis=1)
 
 

@@ -35,7 +35,7 @@ class SparsePlan:
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "SparseKernel":
         op = self._op
         counts, tables = self._steps(layouts[1])
-        bias = op.bias - (op.weights * op.zero_points(self._source)).sum(axis=(1, 2, 3))
+        bias = op.bias - op.zero_point_sums(self._source).sum(axis=(1, 2))
         return SparseKernel(
             self._fetch,
             op.window,

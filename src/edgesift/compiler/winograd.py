@@ -67,7 +67,7 @@ class WinogradPlan:
         both_axes = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM)
         weights = (both_axes @ op.weights.reshape(len(op.weights), 9, -1).astype(np.float32)).astype(np.int16)
         words = padded(padded(weights, 2 * self._words, axis=2), channels).view(np.uint32)
-        bias = op.bias - (op.weights * op.zero_points(self._model.tensors[op.inputs[0]])).sum(axis=(1, 2, 3))
+        bias = op.bias - op.zero_point_sums(self._model.tensors[op.inputs[0]]).sum(axis=(1, 2))
         transformed = Layout((1, self._batches.step, 1), False, 4 * round_up(self._words, lanes))
         return WinogradKernel(
             padding=op.padding[:2],

@@ -58,6 +58,11 @@ class Conv(BaseOp):
         """For each input channel, the stored value that stands for zero."""
         return np.broadcast_to(self.centre or source.encoding.zero_points, source.shape[2]).astype(np.int32)
 
+    def zero_point_sums(self, source: Tensor) -> Array:
+        """(outputs, rows, columns): what each tap adds to a sum of stored values that stand for zero."""
+        sums: Array = (self.weights * self.per_weight(self.zero_points(source))).sum(axis=3)
+        return sums
+
     def per_weight(self, by_input_channel: Array) -> Array:
         """Values by input channel, shaped to broadcast against the weights that read each channel."""
         by_group = np.broadcast_to(by_input_channel, self.groups * self.weights.shape[3]).reshape(
