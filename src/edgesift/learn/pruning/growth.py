@@ -1,7 +1,7 @@
 """NeST's three ways to grow: connections, neurons and feature maps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -16,6 +16,16 @@ _MAPS_TO_TRY = 6
 def wake_connections(link: Link, gradient: Tensor, count: int) -> None:
     """Those dormant ones with the largest |∂L/∂w|. They start at zero."""
     link.live.logical_or_(largest(gradient.abs(), ~link.live, count))
+
+
+def counts_to_wake(chain: Chain, gradients: Sequence[Tensor], count: int) -> list[int]:
+    """For each layer, how many of the dormant weights that would help most are its own.
+
+    A gradient counts times its layer's mean weight, which compares from layer to layer. Equal shares would
+    starve a small first convolution, whose every weight is worth many of a dense layer's.
+    """
+    pairs = zip(chain.links, gradients, strict=True)
+    return shares_of_largest([each[~link.live].abs() * _mean_size(link) for link, each in pairs], count)
 
 
 def bridging_gradient(inputs: Tensor, slopes: Tensor) -> Tensor:
@@ -62,6 +72,13 @@ def largest(scores: Tensor, among: Tensor, count: int) -> Tensor:
     candidates = among.flatten().nonzero()[:, 0]
     chosen[candidates[scores.flatten()[candidates].topk(min(count, len(candidates))).indices]] = True
     return chosen.view(scores.shape)
+
+
+def shares_of_largest(scores: Sequence[Tensor], count: int) -> list[int]:
+    """How many of the `count` largest of all scores each list holds."""
+    joined = torch.cat(list(scores))
+    chosen = largest(joined, torch.ones_like(joined), count)
+    return [int(part.sum()) for part in torch.split(chosen, [len(each) for each in scores])]
 
 
 def _random(shape: torch.Size, density: float) -> Tensor:

@@ -119,19 +119,27 @@ class GrowAndPrune(Callback):
         if state["growing"]:
             self._grow(run, seen)
         elif slack < 0:
+            if is_full:
+                self._prune(seen, _REWOKEN)
             self._wake(seen, _REWOKEN)
         else:
-            counts = thinning.counts_to_prune(chain, seen, min(_LEAST_PRUNED + slack / 5, _MOST_PRUNED))
-            for link, own, count in zip(chain.links, seen, counts, strict=True):
-                thinning.prune_weights(link, own.inputs, count)
-                if run.progress >= _MASKING_BEGINS:
+            self._prune(seen, min(_LEAST_PRUNED + slack / 5, _MOST_PRUNED))
+            if run.progress >= _MASKING_BEGINS:
+                for link, own in zip(chain.links, seen, strict=True):
                     thinning.mask_areas(link, own.inputs[:_IMAGES_FOR_AREAS], _MASKED, self.partial_area)
             thinning.remove_dead_units(chain, seen)
 
+    def _prune(self, seen: list[Seen], share: float) -> None:
+        counts = thinning.counts_to_prune(self.chain, seen, share)
+        for link, own, count in zip(self.chain.links, seen, counts, strict=True):
+            thinning.prune_weights(link, own.inputs, count)
+
     def _wake(self, seen: list[Seen], share: float) -> None:
-        for link, own in zip(self.chain.links, seen, strict=True):
-            count = min(math.ceil(share * link.live.sum()), self.max_parameters - self.chain.parameters)
-            growth.wake_connections(link, own.gradients.mean(0), max(0, count))
+        chain, gradients = self.chain, [own.gradients.mean(0) for own in seen]
+        total = min(math.ceil(share * chain.parameters), self.max_parameters - chain.parameters)
+        counts = growth.counts_to_wake(chain, gradients, max(0, total))
+        for link, gradient, count in zip(chain.links, gradients, counts, strict=True):
+            growth.wake_connections(link, gradient, count)
 
     def _grow(self, run: Run, seen: list[Seen]) -> None:
         chain, batch = self.chain, run.batches.at(run.step)

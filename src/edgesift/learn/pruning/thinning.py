@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgesift.learn.pruning.areas import PartialConv2d
 from edgesift.learn.pruning.chain import Chain, Link
-from edgesift.learn.pruning.growth import largest
+from edgesift.learn.pruning.growth import largest, shares_of_largest
 from edgesift.learn.pruning.probe import Seen
 
 _NEGLIGIBLE = 1e-3
@@ -34,9 +34,7 @@ def counts_to_prune(chain: Chain, seen: Sequence[Seen], share: float) -> list[in
         (link.weight.square() * own.gradients.square().mean(0))[link.live]
         for link, own in zip(chain.links, seen, strict=True)
     ]
-    joined = torch.cat(effects)
-    least = largest(-joined, torch.ones_like(joined), math.ceil(share * len(joined)))
-    return [int(part.sum()) for part in torch.split(least, [len(each) for each in effects])]
+    return shares_of_largest([-each for each in effects], math.ceil(share * sum(map(len, effects))))
 
 
 def remove_dead_units(chain: Chain, seen: Sequence[Seen]) -> None:
