@@ -1,7 +1,10 @@
 import logging
 import os
+from itertools import filterfalse
 
 import pytest
+
+from tests.compiler.cross import FOREIGN
 
 # The peers report usage to their makers unless told otherwise before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
@@ -12,3 +15,22 @@ def caplog(caplog):
     # Quieting NNCF also raises the level of pytest's own handler, for all the tests that follow.
     caplog.handler.setLevel(logging.NOTSET)
     return caplog
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-case", action="store_true", help="Run all random graphs under QEMU, not a sample."
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each target under QEMU takes a different fifth of the numbered cases."""
+
+    def is_left_out(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        number, target = given.get("seed", given.get("columns")), given.get("target")
+        return number is not None and target in FOREIGN and number % len(FOREIGN) != FOREIGN.index(target)
+
+    if not config.getoption("--every-case"):
+        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+        items[:] = filterfalse(is_left_out, items)

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -24,6 +24,18 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Make the folder if need be, and replace these files in it. Its other files stay."""
+    if folder.exists() and not folder.is_dir():
+        raise EdgesiftError(f"cannot write into {folder}: it is not a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in files:
+        check_writable(folder / name)
+    for name, data in files.items():
+        with replacing(folder / name) as file:
+            file.write(data)
 
 
 def sync_folder(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Runs a target on a CPU that lacks its instructions, by defining each x86 intrinsic in portable IR.
 
 Tiles, packing, layouts and operand order are the target's own. The definitions follow Intel's manual.
+ARM and RISC-V run their real code under QEMU.
 """
 
 from dataclasses import replace
@@ -9,8 +10,15 @@ import numpy as np
 
 from edgesift.compiler.code import I8, I16, I32, Code, splat, vector
 from edgesift.compiler.schedule import Schedule
-from edgesift.compiler.targets import AVX512_WITH_POPCOUNT, TARGETS, _missing, host_target
+from edgesift.compiler.targets import (
+    AVX512_WITH_POPCOUNT,
+    LIBRARY_TARGETS,
+    _missing,
+    host_target,
+    host_targets,
+)
 from edgesift.runtime import native
+from tests.compiler.cross import FOREIGN, Emulated
 
 
 def _sums_of(code, products, count):
@@ -72,7 +80,7 @@ INTRINSICS = {
     "packuswb": lambda code, a, b: _pack(code, a, b, 0, 255, I8),
 }
 INTRINSICS |= {"pmaddubs.w": INTRINSICS["pmadd.ub.sw"], "pmaddw.d": INTRINSICS["pmadd.wd"]}
-EVERY_TARGET = {**TARGETS, "avx512 with popcount": AVX512_WITH_POPCOUNT}
+EVERY_TARGET = {**LIBRARY_TARGETS, "avx512 with popcount": AVX512_WITH_POPCOUNT}
 
 
 def _emulated_call(original):
@@ -91,10 +99,12 @@ def _emulated_call(original):
 def engine_for(model, name, monkeypatch):
     """Native code for a target: the real thing where this CPU can run it."""
     target = EVERY_TARGET[name]
+    if name in FOREIGN and name not in host_targets():
+        return Emulated(model, name)
     with monkeypatch.context() as patch:
         if _missing(target):
             patch.setattr(Code, "call", _emulated_call(Code.call))
-            target = replace(target, features=host_target().features)
+            target = replace(target, cpu=host_target().cpu, features=host_target().features)
         return native.Native(Schedule(model, target))
 
 

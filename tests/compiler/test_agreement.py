@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgesift.compiler.schedule import Schedule
-from edgesift.compiler.targets import TARGETS
+from edgesift.compiler.targets import LIBRARY_TARGETS
 from edgesift.model import Affine, Conv, MaxPool, Relu, Window
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
@@ -14,7 +14,7 @@ from tests.graphs import Graph, random_float_model, random_int8_model, random_pi
 FLOAT_TOLERANCE = 1e-4
 """Of the largest logit."""
 
-pytestmark = pytest.mark.parametrize("target", TARGETS)
+pytestmark = pytest.mark.parametrize("target", LIBRARY_TARGETS)
 
 
 def assert_equal(model, target, monkeypatch, pixels=None):
@@ -55,7 +55,7 @@ def test_random_float_graphs(target, seed, monkeypatch):
 @pytest.mark.parametrize("columns", range(1, 19))
 def test_below_at_and_above_every_tile_edge(target, columns, monkeypatch):
     """No tile is over 16 pixels wide or 8 vectors deep."""
-    lanes = TARGETS[target].lanes
+    lanes = LIBRARY_TARGETS[target].lanes
     channels = lanes * (1 + columns // 3) + columns % 3 - 1
     graph = Graph((1 + columns % 7, columns, 3), columns)
     x = graph.op(Relu, graph.conv(graph.normalised(), 3 + columns, (1, 1)))
@@ -78,7 +78,9 @@ def test_the_largest_products_neither_saturate_nor_wrap(target, weight, pooled, 
     layer.weights[:] = weight
     # Just inside the range in which Winograd's scaled sums can be recovered.
     assert 0.95 * 2**25 < layer.reach().max() < 2**25
-    assert ("Winograd" in Schedule(model, TARGETS[target]).labels[layer.name]) == TARGETS[target].winograd
+    assert ("Winograd" in Schedule(model, LIBRARY_TARGETS[target]).labels[layer.name]) == LIBRARY_TARGETS[
+        target
+    ].winograd
     pixels = random_pixels(model, 8)
     pixels[2:6] = np.where(pixels[2:6] > 127, 255, 0)
     assert_equal(model, target, monkeypatch, pixels)

@@ -1,7 +1,6 @@
 """Binary layers on every target against the interpreter."""
 
 import pytest
-from llvmlite import binding
 
 from edgesift.compiler.binary import BinaryPlan
 from edgesift.compiler.program import build_program
@@ -54,11 +53,9 @@ def test_padding_too_wide_to_skip_runs_on_bytes(target, monkeypatch):
 
 def test_the_machine_code_counts_with_the_targets_own_instruction(target):
     """Emulation replaces the intrinsics, so only this shows that LLVM knows their names."""
-    machine = EVERY_TARGET[target].machine()
-    if target == "generic" or not machine.triple.startswith("x86_64"):
-        pytest.skip("needs an x86 target")
+    machine = EVERY_TARGET[target].library_machine()
     model, _ = one_layer((6, 6, 64), 32, (1,))
-    module = build_program(Schedule(model, EVERY_TARGET[target])).module
-    assembly = machine.emit_assembly(binding.parse_assembly(str(module)))
-    assert ("vpopcntd" if "popcount" in target else "vpshufb") in assembly
-    assert "llvm.x86" not in assembly
+    assembly = machine.emit_assembly(build_program(Schedule(model, EVERY_TARGET[target])).parsed(machine))
+    own = {"avx512 with popcount": "vpopcntd", "neon": "cnt\t", "neon-dot": "cnt\t", "armv7": "vcnt.8"}
+    assert own.get(target, "vpshufb" if "avx" in target else "") in assembly
+    assert "llvm." not in assembly

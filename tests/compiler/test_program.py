@@ -48,8 +48,8 @@ def test_code_stays_inside_its_arrays_and_ignores_stale_scratch(target, seed):
     schedule = Schedule(model, TARGETS[target])
     program = build_program(schedule)
     image = random_pixels(model)[3:4]
-    weights, pixels = fenced(len(program.weights), 0), fenced(image.size, 0)
-    weights[:], pixels[:] = np.frombuffer(program.weights, np.uint8), image.ravel()
+    weights, pixels = fenced(len(program.weights.data), 0), fenced(image.size, 0)
+    weights[:], pixels[:] = np.frombuffer(program.weights.data, np.uint8), image.ravel()
     logits, exits = fenced(4 * len(model.classes), 0).view(np.float32), fenced(4, 0).view(np.int32)
     plan = make_plan(model, model.exits("auto"), stop_early=True)
     compile_for_python(program, schedule)(
@@ -85,7 +85,10 @@ def test_a_frame_can_be_resumed_one_stage_at_a_time():
     schedule = Schedule(model, host_target())
     program = build_program(schedule)
     call = compile_for_python(program, schedule)
-    weights, scratch = np.frombuffer(program.weights, np.uint8), np.zeros(schedule.scratch_bytes, np.uint8)
+    weights, scratch = (
+        np.frombuffer(program.weights.data, np.uint8),
+        np.zeros(schedule.scratch_bytes, np.uint8),
+    )
     image = random_pixels(model)[3:4]
     logits, exits = np.empty((1, len(model.classes)), np.float32), np.empty(1, np.int32)
     for stage, speed in enumerate(("fast", "medium", "slow")):

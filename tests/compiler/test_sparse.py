@@ -8,7 +8,7 @@ import pytest
 from edgesift.compiler.plane_steps import PlanesPlan
 from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.sparse import SparsePlan
-from edgesift.compiler.targets import TARGETS
+from edgesift.compiler.targets import LIBRARY_TARGETS
 from edgesift.model import Conv, MaxPool, Relu, Window
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
@@ -16,7 +16,7 @@ from tests.compiler.emulation import engine_for, run
 from tests.compiler.test_agreement import FLOAT_TOLERANCE, assert_equal, exposing
 from tests.graphs import Graph, pruned, random_float_model, random_int8_model, random_pixels
 
-pytestmark = pytest.mark.parametrize("target", TARGETS)
+pytestmark = pytest.mark.parametrize("target", LIBRARY_TARGETS)
 
 
 def prefer(plan, monkeypatch):
@@ -50,14 +50,14 @@ def test_empty_rows_and_layers_give_their_bias(target, way, empty, monkeypatch):
     graph = Graph((7, 21, 1))
     name = graph.conv(graph.normalised(), 35, padding=(1, 1, 1, 1))
     layer = graph.ops[-1]
-    layer.weights[empty], layer.weights[:, 1] = 0, 0
+    layer.weights[empty], layer.weights[:, 1:] = 0, 0
     if way == "areas":
         graph.ops[-1] = replace(layer, areas=graph.random.random((35, 7, 21, 1)) < 0.5)
         graph.ops[-1].areas[:, :4], graph.ops[-1].areas[-1] = False, False
     model = exposing(graph, graph.op(MaxPool, name, window=Window((2, 2), (2, 2))))
-    label = Schedule(model, TARGETS[target]).labels[name]
+    label = Schedule(model, LIBRARY_TARGETS[target]).labels[name]
     assert label.startswith("sparse")
-    assert label.endswith("outputs" if way is SparsePlan else "pixels")
+    assert label.endswith(("outputs" if way is SparsePlan else "pixels", "list"))
     assert_equal(model, target, monkeypatch)
 
 
@@ -71,7 +71,7 @@ def test_the_cheaper_kernel_is_chosen_for_each_layer(target, density, sparse):
     for layer in layers[1:]:
         layer.weights[graph.random.random(layer.weights.shape) > density] = 0
     model = graph.model()
-    labels = Schedule(quantize(model, random_pixels(model)), TARGETS[target]).labels
+    labels = Schedule(quantize(model, random_pixels(model)), LIBRARY_TARGETS[target]).labels
     assert [labels[layer.name].startswith("sparse") for layer in layers[:2]] == [False, sparse]
     assert labels[layers[2].name].startswith("sparse") or not sparse
 
@@ -87,6 +87,6 @@ def test_neurons_that_read_the_same_inputs_come_together_and_no_answer_changes(t
         layer.weights[graph.random.random(layer.weights.shape) > 0.3] = 0
     model = graph.model()
     model = quantize(model, random_pixels(model))
-    rows = Schedule(model, TARGETS[target]).model.ops[0].weights.any(axis=(2, 3)).argmax(axis=1)
-    assert (np.ptp(rows.reshape(-1, 8), axis=1) == 0).all() == TARGETS[target].shuffles_bytes
+    rows = Schedule(model, LIBRARY_TARGETS[target]).model.ops[0].weights.any(axis=(2, 3)).argmax(axis=1)
+    assert (np.ptp(rows.reshape(-1, 4), axis=1) == 0).all() == bool(LIBRARY_TARGETS[target].shuffle)
     assert_equal(model, target, monkeypatch)

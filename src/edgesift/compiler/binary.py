@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from edgesift.compiler.bits import BitLayout
-from edgesift.compiler.code import I16, I64, Code, Index, Value, vector
+from edgesift.compiler.code import I16, Code, Index, Value
 from edgesift.compiler.counting import Count
 from edgesift.compiler.epilogue import Place, trace
 from edgesift.compiler.fusion import Chain
@@ -105,8 +105,9 @@ class BitTaps(DenseTaps):
                     totals[place] = count.settle(code, total, counts[place], factor)
 
     def _factor(self, code: Code, level: Index) -> Value:
-        kind = vector(I16, 2 * self.lanes)
         factor = I16(-2 * self.levels[0])
         for index, size in enumerate(self.levels[1:], 1):
-            factor = code.ir.select(code.ir.icmp_signed("==", level, I64(index)), I16(-2 * size), factor)
-        return code.pick(code.ir.insert_element(kind(None), factor, I64(0)), [0] * kind.count)
+            factor = code.ir.select(
+                code.ir.icmp_signed("==", level, code.index(index)), I16(-2 * size), factor
+            )
+        return code.everywhere(factor, 2 * self.lanes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
-from edgesift.compiler.code import I32, I64, Code, Index, Value
+from edgesift.compiler.code import I8, I32, Code, Index, Value
 from edgesift.compiler.layout import ALIGNMENT, Layout, padded, round_up
 from edgesift.model import Array, Shape
 
@@ -34,27 +34,27 @@ class BitLayout(Layout):
     def size(self) -> int:
         return round_up(self.levels * self.plane_bytes, ALIGNMENT)
 
-    def offset(self, row: int, column: int, channel: int = 0) -> int:
-        return super().offset(row, column) + channel // self.bits_per_byte
-
-    def address(self, code: Code, pointer: Value, row: Index, column: Index, channel: Index = 0) -> Value:
-        per_byte = self.bits_per_byte
-        byte = channel // per_byte if isinstance(channel, int) else code.ir.udiv(channel, I64(per_byte))
-        return super().address(code, pointer, row, column, byte)
-
-    def store(self, code: Code, mask: Value, pointer: Value) -> None:
-        """Store one vector's comparisons. `packed` puts weights in the same order."""
-        lanes = mask.type.count
+    def store(self, code: Code, mask: Value, pixel: Value, channel: Index) -> None:
+        """Store one vector's comparisons in a pixel's bits. `packed` puts weights in the same order."""
+        lanes, per_byte = mask.type.count, self.bits_per_byte
+        channel = code.index(channel) if isinstance(channel, int) else channel
+        pointer = code.at(pixel, (code.ir.udiv(channel, code.index(per_byte)), 1))
         bits = code.ir.zext(code.ir.bitcast(mask, ir.IntType(lanes)), I32)
-        if self.bits_per_byte == 4:
+        if lanes < per_byte:
+            # Narrow vectors share a byte.
+            shift = code.ir.trunc(code.ir.urem(channel, code.index(per_byte)), I32)
+            others = code.ir.not_(code.ir.shl(I32(2**lanes - 1), shift))
+            kept = code.ir.and_(code.ir.zext(code.load(I8, pointer), I32), others)
+            bits = code.ir.or_(kept, code.ir.shl(bits, shift))
+        elif per_byte == 4:
             # Each byte keeps its low half, and the high halves follow in bytes of their own.
             bits = code.ir.and_(code.ir.or_(bits, code.ir.shl(bits, I32(lanes - 4))), I32(0x0F0F0F0F))
-        code.store(code.ir.trunc(bits, ir.IntType(8 * lanes // self.bits_per_byte)), pointer)
+        code.store(code.ir.trunc(bits, ir.IntType(8 * max(1, lanes // per_byte))), pointer)
 
     def packed(self, bits: Array, lanes: int) -> Array:
         """Bits (..., channels) as the words of pixels (..., words)."""
-        vectors = padded(bits, self.pitch, axis=bits.ndim - 1).reshape(*bits.shape[:-1], -1, lanes)
+        vectors = padded(bits, self.pitch, axis=bits.ndim - 1).reshape(*bits.shape[:-1], -1, max(lanes, 8))
         octets: Array = np.packbits(vectors, axis=-1, bitorder="little")
         if self.bits_per_byte == 4:
-            octets = np.concatenate([octets & 15, octets >> 4], axis=-1)[..., : lanes // 4]
+            octets = np.concatenate([octets & 15, octets >> 4], axis=-1)
         return np.ascontiguousarray(octets.reshape(*bits.shape[:-1], -1)).view(np.uint32)

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 Value: TypeAlias = Any
 Index: TypeAlias = Any
-"""A Python int where it is known while compiling, otherwise an i64 value."""
+"""A Python int where it is known while compiling, otherwise a value as wide as an address."""
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
@@ -26,6 +26,7 @@ class Code:
         self.function.attributes.add("nounwind")
         self.arguments: tuple[Value, ...] = self.function.args
         self.ir: Any = ir.IRBuilder(self.function.append_basic_block())
+        self.index: Any = I32 if "-p:32:" in module.data_layout else I64
 
     def at(self, pointer: Value, *terms: tuple[Index, int] | int) -> Value:
         """The pointer moved on by each term: a number of bytes, or an index and its stride in bytes."""
@@ -36,13 +37,13 @@ class Code:
                 fixed += index * stride
             elif stride:
                 pointer = self.ir.gep(pointer, [self.linear(index, stride)], source_etype=I8)
-        return self.ir.gep(pointer, [I64(fixed)], source_etype=I8) if fixed else pointer
+        return self.ir.gep(pointer, [self.index(fixed)], source_etype=I8) if fixed else pointer
 
     def linear(self, index: Index, factor: int, offset: int = 0) -> Index:
         if isinstance(index, int):
             return index * factor + offset
-        index = index if factor == 1 else self.ir.mul(index, I64(factor))
-        return self.ir.add(index, I64(offset)) if offset else index
+        index = index if factor == 1 else self.ir.mul(index, self.index(factor))
+        return self.ir.add(index, self.index(offset)) if offset else index
 
     def sum(self, a: Index, b: Index) -> Index:
         if isinstance(a, int):
@@ -51,21 +52,28 @@ class Code:
 
     def clamp(self, index: Index, low: int | None = None, high: int | None = None) -> Index:
         if low is not None:
-            index = max(index, low) if isinstance(index, int) else self.maximum(index, I64(low))
+            index = max(index, low) if isinstance(index, int) else self.maximum(index, self.index(low))
         if high is not None:
-            index = min(index, high) if isinstance(index, int) else self.minimum(index, I64(high))
+            index = min(index, high) if isinstance(index, int) else self.minimum(index, self.index(high))
         return index
 
     def load(self, kind: Any, pointer: Value) -> Value:
-        return self.ir.load(pointer, typ=kind, align=1)
+        """From an address that is a multiple of one lane's size."""
+        return self.ir.load(pointer, typ=kind, align=_lane_bytes(kind))
 
     def store(self, value: Value, pointer: Value) -> None:
-        self.ir.store(value, pointer, align=1)
+        self.ir.store(value, pointer, align=_lane_bytes(value.type))
 
     def broadcast(self, kind: Any, pointer: Value, lanes: int) -> Value:
         """The number at `pointer`, in every lane."""
-        single = self.load(vector(kind, 1), pointer)
-        return self.ir.shuffle_vector(single, single, splat(I32, lanes, 0))
+        return self.pick(self.load(vector(kind, 1), pointer), [0] * lanes)
+
+    def everywhere(self, number: Value, lanes: int) -> Value:
+        return self.pick(self.ir.insert_element(vector(number.type, 1)(None), number, I32(0)), [0] * lanes)
+
+    def word(self, pointer: Value, lanes: int) -> Value:
+        """Four bytes from any address, in every lane."""
+        return self.pick(self.ir.load(pointer, typ=vector(I32, 1), align=1), [0] * lanes)
 
     def pick(self, source: Value, lanes: Sequence[int], second: Value = None) -> Value:
         """A vector of the chosen lanes of `source`, or of `source` and `second` end to end."""
@@ -85,7 +93,7 @@ class Code:
 
     def entry(self, table: Value, index: Index, fields: int = 1, field: int = 0) -> Value:
         """From a table of int32 with some fields to a row, a number to count or address with."""
-        return self.ir.sext(self.load(I32, self.at(table, (index, 4 * fields), 4 * field)), I64)
+        return self.ir.sext(self.load(I32, self.at(table, (index, 4 * fields), 4 * field)), self.index)
 
     def bytes_to_floats(self, value: Value) -> Value:
         lanes = value.type.count
@@ -127,7 +135,7 @@ class Code:
             yield start
             return
         carried = {} if carried is None else carried
-        start, stop = (I64(bound) if isinstance(bound, int) else bound for bound in (start, stop))
+        start, stop = (self.index(bound) if isinstance(bound, int) else bound for bound in (start, stop))
         before, body = self.ir.block, self.ir.append_basic_block()
         self.ir.branch(body)
         self.ir.position_at_end(body)
@@ -135,7 +143,7 @@ class Code:
         phis = [self.ir.phi(value.type) for value in initial]
         carried.update(zip(list(carried), phis[1:], strict=True))
         yield phis[0]
-        following = self.ir.add(phis[0], I64(1))
+        following = self.ir.add(phis[0], self.index(1))
         for phi, first, later in zip(phis, initial, [following, *carried.values()], strict=True):
             phi.add_incoming(first, before)
             phi.add_incoming(later, self.ir.block)
@@ -151,6 +159,11 @@ class Code:
                 yield self.linear(index, size), size
         if left:
             yield whole * size, left
+
+
+def _lane_bytes(kind: Any) -> int:
+    lane = getattr(kind, "element", kind)
+    return int(getattr(lane, "width", 32)) // 8
 
 
 @cache

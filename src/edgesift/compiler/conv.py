@@ -10,9 +10,9 @@ from edgesift.compiler.binary import BinaryPlan
 from edgesift.compiler.epilogue import trace
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout, in_blocks, padded, round_up
+from edgesift.compiler.listed import ListedPlan
 from edgesift.compiler.nest import ConvKernel, Taps
 from edgesift.compiler.plane_steps import PlanesPlan
-from edgesift.compiler.products import Floats
 from edgesift.compiler.sparse import SparsePlan
 from edgesift.compiler.taps import DenseTaps, DepthwiseTaps
 from edgesift.compiler.targets import Target
@@ -24,10 +24,12 @@ from edgesift.model.runs import WORD_BYTES
 
 def plan_conv(model: Model, chain: Chain, op: Conv, target: Target) -> "Plan":
     """The choices that come before memory is laid out, since they settle the halo that the input needs."""
+    if target.lanes == 1 and ListedPlan.suits(op):
+        return ListedPlan(model, chain, op, target)
     if op.areas is not None:
         return PlanesPlan(model, chain, op, target)
-    plans: list[Plan] = []
-    if op.is_sparse and op.groups == 1:
+    plans: list[BinaryPlan | DirectPlan | PlanesPlan | SparsePlan | WinogradPlan] = []
+    if op.is_sparse and op.groups == 1 and target.lanes > 1:
         plans.append(SparsePlan(model, chain, op, target))
         if op.stride == (1, 1) and not model.is_dense(op):
             plans.append(PlanesPlan(model, chain, op, target))
@@ -47,7 +49,10 @@ class DirectPlan:
         self._model, self._chain, self._op, self._target = model, chain, op, target
         self._source = model.tensors[op.inputs[0]]
         self._channels = round_up(len(op.weights), target.lanes)
-        self._depthwise = op.is_depthwise and (op.is_float or op.reach().max() < DepthwiseTaps.EXACT_BELOW)
+        # Without vectors, groups cost nothing, and int8 layers need not multiply in floats.
+        self._depthwise = op.is_depthwise and (
+            op.is_float or (target.lanes > 1 and op.reach().max() < DepthwiseTaps.EXACT_BELOW)
+        )
         # The image's few channels lie packed, so a whole row of taps is read as one span.
         self._whole_rows = model.tensors[op.inputs[0]].is_picture and not self._depthwise
         if self._depthwise:
@@ -56,7 +61,7 @@ class DirectPlan:
             )
         else:
             self._spans, self._first_inputs = self._spans_of_blocks()
-            products = (Floats(),) if op.is_float else target.byte_products
+            products = (target.floats,) if op.is_float else target.byte_products
             self._product = next(product for product in products if product.accepts(self._spans))
             cycles = partial(DenseTaps.cycles, product=self._product, target=target)
         one_vector = op.groups > 1 and not self._depthwise
@@ -137,11 +142,11 @@ class DirectPlan:
 
     def _biases(self) -> Array:
         """Kernels multiply stored values, so the zero point of each computed tap comes off the bias."""
-        op = self._op
-        if not op.zero_points(self._source).any():
+        op, offset = self._op, 0 if self._depthwise else self._product.input_offset
+        if (op.zero_points(self._source) == offset).all():
             return padded(op.bias[None], self._channels, axis=1)
-        by_tap = op.zero_point_sums(self._source)
+        by_tap = op.zero_point_sums(self._source, offset)
         return padded(op.bias - self.tiling.border_sums(by_tap), self._channels, axis=1)
 
 
-Plan: TypeAlias = BinaryPlan | DirectPlan | PlanesPlan | SparsePlan | WinogradPlan
+Plan: TypeAlias = BinaryPlan | DirectPlan | ListedPlan | PlanesPlan | SparsePlan | WinogradPlan

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from edgesift.compiler.code import I8, Code, Value, vector
 from edgesift.compiler.layout import Layout
 
-_CHUNK = 64
 _PIECE_BYTES = 192
 
 
@@ -65,15 +64,21 @@ class ClearKernel:
     """A multiple of 64."""
 
     def emit(self, code: Code) -> None:
-        with code.loop(self.size // _CHUNK) as index:
-            code.store(vector(I8, _CHUNK)(None), code.at(code.arguments[1], (index, _CHUNK)))
+        chunk = _chunk(code)
+        with code.loop(self.size // chunk) as index:
+            code.store(vector(I8, chunk)(None), code.at(code.arguments[1], (index, chunk)))
+
+
+def _chunk(code: Code) -> int:
+    """The bytes to move at once. A small CPU takes an instruction for each."""
+    return 64 if code.index.width == 64 else 8
 
 
 def copy(code: Code, target: Value, source: Value, size: int) -> None:
     """Without memcpy, since compiled code calls nothing outside itself."""
     if not size:
         return
-    chunk = min(_CHUNK, 1 << (size.bit_length() - 1))
+    chunk = min(_chunk(code), 1 << (size.bit_length() - 1))
     kind = vector(I8, chunk)
     with code.loop(size // chunk) as index:
         code.store(code.load(kind, code.at(source, (index, chunk))), code.at(target, (index, chunk)))

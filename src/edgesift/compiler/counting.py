@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from edgesift.compiler.code import I8, I32, Code, Value, splat, vector
-from edgesift.compiler.products import Product, x86_name
+from edgesift.compiler.products import Product, x86_name, x86_shuffle
 
 
 class Count(Product):
     """`accumulate` adds to narrow counts, which `settle` moves into the sums before they can overflow."""
 
-    bits_per_byte: ClassVar[int] = 4
-    most_words: ClassVar[int] = 255 // 4
+    bits_per_byte: ClassVar[int] = 8
+    most_words: ClassVar[int] = 255 // 8
 
     def none(self, lanes: int) -> Value:
         return vector(I8, 4 * lanes)(None)
@@ -35,7 +35,6 @@ class Popcount(Count):
 
     name = "binary popcount"
     cycles = 0.75
-    bits_per_byte = 8
     most_words = (2**15 - 1) // 32
 
     def none(self, lanes: int) -> Value:
@@ -54,11 +53,13 @@ class NibbleLookup(Count):
 
     name = "binary look-up"
     cycles = 0.8
+    bits_per_byte = 4
+    most_words = 255 // 4
     spare_registers = 3
 
     def _ones(self, code: Code, bits: Value) -> Value:
         table = bits.type([(index % 16).bit_count() for index in range(bits.type.count)])
-        return code.call(x86_name("pshuf.b", bits), bits.type, table, bits)
+        return x86_shuffle(code, table, bits)
 
     def settle(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
         ones = splat(I8, counts.type.count, 1)

@@ -97,13 +97,14 @@ class Epilogue:
                     value(index, place)
             return [value(self.results[0], place) for place in group]
 
-        origin = self.output.address(code, output, row, column, channel)
         if not isinstance(self.output, BitLayout):
-            self._store(code, origin, sorted(heads), results)
+            self._store(code, self.output.address(code, output, row, column, channel), sorted(heads), results)
             return
+        origin = self.output.address(code, output, row, column)
+        channels = cache(lambda block: code.sum(channel, block * lanes))
         for place, (plane, result) in product(sorted(heads), enumerate(self.results)):
-            offset = plane * self.output.plane_bytes + self.output.offset(*place[:2], place[2] * lanes)
-            self.output.store(code, value(result, place), code.at(origin, offset))
+            pixel = code.at(origin, plane * self.output.plane_bytes + self.output.offset(*place[:2]))
+            self.output.store(code, value(result, place), pixel, channels(place[2]))
 
     @property
     def _live_steps(self) -> list[int]:

@@ -1,13 +1,13 @@
 """Steps of a sparse layer in which each lane, one output, fetches the inputs of its own next weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from edgesift.compiler.code import F32, I8, I32, Code, Value, vector
-from edgesift.compiler.products import Product, x86_name
+from edgesift.compiler.code import F32, I8, I32, Code, Value, splat, vector
+from edgesift.compiler.products import Product
 from edgesift.model import Array
 from edgesift.model.runs import RUN_LIMIT, WORD_BYTES
 
@@ -15,6 +15,8 @@ _SEGMENT = 16
 NOWHERE = 2**31 - 1 - _SEGMENT
 """The offset that fills a lane's list after its last weight."""
 
+Shuffle: TypeAlias = Callable[[Code, Value, Value], Value]
+"""From a table of bytes and a byte of 0 to 15 for each place, the bytes picked."""
 Steps: TypeAlias = tuple[Array, tuple[Array, ...]]
 """How many steps each block of outputs takes, one at least; and tables with a row for each step."""
 
@@ -25,6 +27,8 @@ class OneByOne:
 
     lanes: int
     is_float: bool
+
+    input_offset = 0
 
     @property
     def name(self) -> str:
@@ -59,9 +63,17 @@ class Shuffled:
 
     lanes: int
     product: Product
+    shuffle: Shuffle
 
     name = "int8 shuffled"
-    cycles = 1.7
+
+    @property
+    def cycles(self) -> float:
+        return self.product.cycles + 0.92
+
+    @property
+    def input_offset(self) -> int:
+        return self.product.input_offset
 
     def steps(self, offsets: Array, weights: Array) -> Steps:
         """Each step begins at the first input that any lane still needs."""
@@ -98,7 +110,9 @@ class Shuffled:
         segment = code.load(vector(I8, _SEGMENT), code.at(pixel, (code.entry(rows[0], 0), 1)))
         everywhere = code.pick(segment, [index % _SEGMENT for index in range(WORD_BYTES * self.lanes)])
         picks, weights = (code.load(everywhere.type, row) for row in rows[1:])
-        inputs = code.call(x86_name("pshuf.b", picks), picks.type, everywhere, picks)
+        inputs = self.shuffle(code, everywhere, picks)
+        if self.input_offset:
+            inputs = code.ir.sub(inputs, splat(I8, inputs.type.count, self.input_offset))
         # Into zeros, so that a slow product does not hold up the next step.
         return code.ir.add(total, self.product.accumulate(code, total.type(None), [inputs], [weights]))
 

@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 from llvmlite import binding
 
 from edgesift.compiler.code import I32, I64, POINTER, VOID, Code, Value
-from edgesift.compiler.copies import copy
-from edgesift.compiler.program import Program
+from edgesift.compiler.program import Program, answer
 from edgesift.compiler.schedule import Schedule
 from edgesift.model import Array
 
@@ -37,9 +36,8 @@ class _MethodDef(ctypes.Structure):
 
 def compile_for_python(program: Program, schedule: Schedule) -> BatchCall:
     _add_entry(program, schedule)
-    module = binding.parse_assembly(str(program.module))
-    module.verify()
-    engine = binding.create_mcjit_compiler(module, schedule.target.machine())
+    machine = schedule.target.machine()
+    engine = binding.create_mcjit_compiler(program.parsed(machine), machine)
     engine.finalize_object()
     method = _MethodDef(b"run", engine.get_function_address("run"), _METH_FASTCALL, None)
     new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
@@ -63,15 +61,8 @@ def _add_entry(program: Program, schedule: Schedule) -> None:
 
     thread = _call_python(code, "PyEval_SaveThread", POINTER)
     with code.ir.if_then(code.ir.icmp_signed(">", count, I64(0))), code.loop(count) as index:
-        stage = code.ir.call(
-            program.classify, [weights, scratch, plan, code.at(pixels, (index, image_bytes))]
-        )
-        address = I64(schedule.logits_address(0))
-        for later in range(1, len(model.stages)):
-            address = code.ir.select(
-                code.ir.icmp_signed("==", stage, I32(later)), I64(schedule.logits_address(later)), address
-            )
-        copy(code, code.at(logits, (index, logit_bytes)), code.at(scratch, (address, 1)), logit_bytes)
+        arguments = weights, scratch, plan, code.at(pixels, (index, image_bytes))
+        stage = answer(code, program, schedule, arguments, code.at(logits, (index, logit_bytes)))
         code.store(stage, code.at(exits, (index, 4)))
     _call_python(code, "PyEval_RestoreThread", VOID, thread)
     none = I64(id(None)).inttoptr(POINTER)

@@ -10,14 +10,13 @@ from edgesift.compiler.epilogue import trace
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout, padded, round_up
 from edgesift.compiler.planes import PlanesKernel
-from edgesift.compiler.products import Floats, Halves
 from edgesift.compiler.targets import Target
 from edgesift.compiler.tiling import Axis
 from edgesift.model import Array, Conv, Model
 
 _SPARE_REGISTERS = 4
-# Estimated cycles: a vector in a step, whose load may cross a cache line; the step's own work;
-# the start and end of a group; and a vector's share of turning a square of them.
+# Estimated cycles: the least for a vector in a step, whose load may cross a cache line; the step's own
+# work; the start and end of a group; and a vector's share of turning a square of them.
 _VECTOR, _STEP, _GROUP, _TURN = 0.6, 1.0, 12.0, 4.0
 
 
@@ -29,6 +28,7 @@ class _Choice(NamedTuple):
 class PlanesPlan:
     def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
         self._model, self._chain, self._op, self._target = model, chain, op, target
+        self._product = target.floats if op.is_float else target.halves
         self.halo = top, left, bottom, right = op.padding
         lanes, (height, width, inputs) = target.lanes, model.tensors[op.inputs[0]].shape
         rows, columns, outputs = model.tensors[chain.output].shape
@@ -63,7 +63,8 @@ class PlanesPlan:
             live, whole = masks.any(axis=(3, 4)), masks.all(axis=(3, 4))
             steps, groups = (live * by_pair).sum(), groups + live.sum() - whole.sum()
         turns = tiles * rows.step * self._outputs + np.prod(self._planes) / lanes
-        busy = steps * max(vectors * _VECTOR + _STEP, 4 * self._op.is_float) + groups * (_GROUP + vectors)
+        step = max(vectors * max(_VECTOR, self._product.cycles) + _STEP, self._product.latency)
+        busy = steps * step + groups * (_GROUP + vectors)
         return _Choice(float(busy + turns * _TURN), rows)
 
     def _masks(self, areas: Array, rows: Axis) -> Array:
@@ -112,7 +113,7 @@ class PlanesPlan:
         starts = np.add.reduceat(offsets[outputs, inputs], firsts, dtype=offsets.dtype).view(np.int32)
         groups = np.column_stack([first_steps, first_steps + np.maximum(sizes, 1), starts, masks[firsts]])
         return PlanesKernel(
-            Floats() if op.is_float else Halves(),
+            self._product,
             op.padding,
             self._chain.pooling,
             (self._rows, self._columns),

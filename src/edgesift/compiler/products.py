@@ -27,13 +27,26 @@ class Product(ABC):
     """Cycles before an accumulator can take its next product."""
     spare_registers: ClassVar[int] = 1
     operand_registers: ClassVar[int] = 1
+    input_offset: ClassVar[int] = 0
+    """What it takes off each input byte, which the bias must make up for."""
+
+    def holds_inputs(self, pixels: int, vectors: int) -> bool:
+        """Whether a tile's inputs stay in registers while its weights stream past, or the other way round."""
+        return pixels < vectors
+
+    def registers(self, pixels: int, vectors: int) -> int:
+        held = self.run * self.operand_registers * min(pixels, vectors)
+        return pixels * vectors + held + self.spare_registers
 
     def accepts(self, span_weights: Array) -> bool:
         """Whether the product is exact for these weights."""
         return True
 
     def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return code.ir.bitcast(code.broadcast(I32, pointer, lanes), vector(I8, 4 * lanes))
+        return code.ir.bitcast(code.word(pointer, lanes), vector(I8, 4 * lanes))
+
+    def inputs(self, code: Code, pointer: Value, lanes: int, words: int) -> list[Value]:
+        return [self.input(code, code.at(pointer, 4 * word), lanes) for word in range(words)]
 
     def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
         return code.load(vector(I8, 4 * lanes), pointer)
@@ -58,7 +71,9 @@ class Floats(Product):
     def accumulate(
         self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
     ) -> Value:
-        return code.overloaded("fmuladd", inputs[0], weights[0], total)
+        for x, w in zip(inputs, weights, strict=True):
+            total = code.overloaded("fmuladd", x, w, total)
+        return total
 
 
 class ByteDot(Product):
@@ -106,7 +121,7 @@ class Halves(Product):
     spare_registers = 2
 
     def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return _widened(code, code.ir.bitcast(code.broadcast(I32, pointer, lanes), vector(I16, 2 * lanes)))
+        return _widened(code, code.ir.bitcast(code.word(pointer, lanes), vector(I16, 2 * lanes)))
 
     def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
         return _widened(code, code.load(vector(I16, 2 * lanes), pointer))
@@ -130,7 +145,7 @@ class WidenedBytes(Halves):
     operand_registers = 2
 
     def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        halves = code.ir.bitcast(code.broadcast(I32, pointer, lanes), vector(I16, 2 * lanes))
+        halves = code.ir.bitcast(code.word(pointer, lanes), vector(I16, 2 * lanes))
         even, odd = (
             code.ir.and_(halves, splat(I16, 2 * lanes, 255)),
             code.ir.lshr(halves, splat(I16, 2 * lanes, 8)),
@@ -150,6 +165,11 @@ class WidenedBytes(Halves):
 
 def _widened(code: Code, halves: Value) -> Value:
     return code.ir.sext(halves, vector(I32, halves.type.count))
+
+
+def x86_shuffle(code: Code, table: Value, picks: Value) -> Value:
+    """Each byte picks from its own 128 bits of the table."""
+    return code.call(x86_name("pshuf.b", picks), picks.type, table, picks)
 
 
 def x86_name(instruction: str, operand: Value) -> str:

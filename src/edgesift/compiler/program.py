@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from edgesift.compiler.code import F32, I32, POINTER, VOID, Code, Value
-from edgesift.compiler.copies import ImageKernel
+from edgesift.compiler.copies import ImageKernel, copy
 from edgesift.compiler.layout import Constants
 from edgesift.compiler.resize import ResizeKernel
 from edgesift.compiler.schedule import Call, Kernel, Schedule
@@ -41,13 +41,22 @@ def make_plan(model: Model, exits: Sequence[int], stop_early: bool, stages: rang
 class Program:
     module: Any
     classify: Any
-    weights: bytearray
+    weights: Constants
+
+    def parsed(self, machine: Any) -> Any:
+        """As LLVM's own module, for that code generator."""
+        module = binding.parse_assembly(str(self.module))
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        return module
 
 
 def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lambda code: None) -> Program:
     """`around_calls` can add code before and after each kernel, to time it."""
     module, weights = ir.Module(), Constants()
+    module.triple, module.data_layout = schedule.target.triple, schedule.target.data_layout
     code = Code(module, "classify", I32, [POINTER] * 4)
+    code.function.linkage = "internal"
     constants, scratch, plan, image = code.arguments
     first, last, wanted = (code.load(I32, code.at(plan, field)) for field in (_FIRST, _LAST, _WANTED))
     functions: dict[Kernel, Any] = {}
@@ -81,7 +90,19 @@ def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lam
                     sure = rules.sureness(stage, code.at(scratch, schedule.logits_address(index)))
                     return_if(code.ir.fcmp_ordered(">=", sure, threshold), index)
     code.ir.ret(I32(len(model.stages) - 1))
-    return Program(module, code.function, weights.data)
+    return Program(module, code.function, weights)
+
+
+def answer(
+    code: Code, program: Program, schedule: Schedule, arguments: Sequence[Value], logits: Value
+) -> Value:
+    """Call `classify`, copy out the logits of the stage that answered, and give that stage."""
+    stage, address = code.ir.call(program.classify, arguments), code.index(schedule.logits_address(0))
+    for later in range(1, len(schedule.model.stages)):
+        is_later = code.ir.icmp_signed("==", stage, I32(later))
+        address = code.ir.select(is_later, code.index(schedule.logits_address(later)), address)
+    copy(code, logits, code.at(arguments[1], (address, 1)), 4 * len(schedule.model.classes))
+    return stage
 
 
 def _function(module: Any, name: str, kernel: Kernel, pointers: int) -> Any:

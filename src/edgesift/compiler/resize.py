@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from edgesift.compiler.code import F32, I8, I32, I64, Code, Index, Value, vector
+from edgesift.compiler.code import F32, I8, I32, Code, Index, Value, vector
 from edgesift.compiler.layout import Constants, Layout
 from edgesift.compiler.narrowing import ROUNDER
 from edgesift.model import Resize, Shape
@@ -49,7 +49,7 @@ class ResizeKernel:
         floats, integers = vector(F32, _LANES), vector(I32, _LANES)
         with code.loop(rows) as row, code.loop(columns) as column:
             down, across = self.rows.entry(code, row), self.columns.entry(code, column)
-            top, left = (code.ir.zext(code.load(I32, entry), I64) for entry in (down, across))
+            top, left = (code.entry(entry, 0) for entry in (down, across))
             corner = code.at(code.arguments[2], (top, self.source[1] * channels), (left, channels))
             state = {"sum": integers(None)}
             with code.loop(self.rows.count, state) as y:

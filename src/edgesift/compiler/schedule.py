@@ -76,7 +76,7 @@ class _Work:
 
 class Schedule:
     def __init__(self, model: Model, target: Target) -> None:
-        model = with_alike_neurons_together(model, target.lanes) if target.shuffles_bytes else model
+        model = with_alike_neurons_together(model, target.lanes) if target.shuffle else model
         self.model, self.target = model, target
         self.labels: dict[str, str] = {}
         """For the op at the head of each chain, the kernel chosen."""

@@ -24,8 +24,8 @@ class SparsePlan:
         self._model, self._chain, self._op, self._target = model, chain, op, target
         self._source, self.halo = model.tensors[op.inputs[0]], op.padding
         self._fetch: OneByOne | Shuffled = OneByOne(target.lanes, op.is_float)
-        if target.shuffles_bytes and not op.is_float:
-            self._fetch = Shuffled(target.lanes, next(way for way in target.byte_products if way.run == 1))
+        if target.shuffle and not op.is_float:
+            self._fetch = Shuffled(target.lanes, target.word_product, target.shuffle)
         channels = self._source.shape[2]
         pitch = channels if self._source.is_picture else round_up(channels, target.lanes)
         counts, _ = self._steps(Layout(self._source.shape, op.is_float, pitch, self.halo))
@@ -35,7 +35,7 @@ class SparsePlan:
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "SparseKernel":
         op = self._op
         counts, tables = self._steps(layouts[1])
-        bias = op.bias - op.zero_point_sums(self._source).sum(axis=(1, 2))
+        bias = op.bias - op.zero_point_sums(self._source, self._fetch.input_offset).sum(axis=(1, 2))
         return SparseKernel(
             self._fetch,
             op.window,

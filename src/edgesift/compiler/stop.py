@@ -1,6 +1,6 @@
 """The stop rules' arithmetic, step for step as in `Stage.probabilities` and `Policy.score`."""
 
-from edgesift.compiler.code import F32, I32, I64, Code, Value, vector
+from edgesift.compiler.code import F32, I32, I64, POINTER, Code, Value, vector
 from edgesift.compiler.layout import Constants
 from edgesift.model import Policy, Stage
 from edgesift.model.stage import EXP_TABLE
@@ -15,7 +15,14 @@ class StopRules:
 
     def sureness(self, stage: Stage, logits: Value) -> Value:
         """What the stage's rule compares with its level."""
-        code, policy = self._code, stage.asked_policy
+        policy = stage.asked_policy
+        return self._score(stage, policy, logits) if policy else self.confidence(stage, logits)
+
+    def confidence(self, stage: Stage, logits: Value) -> Value:
+        return self._code.ir.fdiv(F32(float(EXP_TABLE[0])), self._top_and_total(stage, logits)[1])
+
+    def _top_and_total(self, stage: Stage, logits: Value) -> tuple[Value, Value]:
+        code = self._code
         state = {"top": code.load(F32, logits)}
         with code.loop(self._classes, state) as index:
             state["top"] = code.maximum(code.load(F32, code.at(logits, (index, 4))), state["top"])
@@ -23,10 +30,10 @@ class StopRules:
         with code.loop(self._classes, state) as index:
             odds = self._odds(stage, top, code.at(logits, (index, 4)))
             state["total"] = code.ir.add(state["total"], code.ir.zext(odds, I64))
-        total = code.ir.sitofp(state["total"], F32)
-        if policy is None:
-            return code.ir.fdiv(F32(float(EXP_TABLE[0])), total)
+        return top, code.ir.sitofp(state["total"], F32)
 
+    def _score(self, stage: Stage, policy: Policy, logits: Value) -> Value:
+        code, (top, total) = self._code, self._top_and_total(stage, logits)
         first = self._at(policy, 0)
         state = {"sums": code.load(vector(F32, policy.biases[0].size), first[1]), "top": F32(0)}
         with code.loop(self._classes, state) as index:
@@ -43,14 +50,15 @@ class StopRules:
         gap = code.ir.fsub(top, code.load(F32, logit))
         steps = code.ir.fadd(code.ir.fmul(gap, F32(float(stage.steps_per_logit))), F32(0.5))
         # The clamp also turns a NaN from a float layer into a place inside the table.
-        place = code.ir.fptosi(code.minimum(steps, F32(len(EXP_TABLE) - 1)), I64)
+        place = code.ir.fptosi(code.minimum(steps, F32(len(EXP_TABLE) - 1)), code.index)
         return code.load(I32, code.at(self._constants, self._table, (place, 4)))
 
     def _later_layers(self, policy: Policy, sums: Value) -> Value:
         code = self._code
         for layer in range(1, len(policy.weights)):
             with code.ir.goto_entry_block():
-                values = code.ir.alloca(sums.type)
+                values = code.ir.alloca(F32, sums.type.count)
+            values.type = POINTER
             code.store(code.maximum(sums, sums.type(None)), values)
             weights, bias = self._at(policy, layer)
             state = {"sums": code.load(vector(F32, policy.biases[layer].size), bias)}
@@ -66,6 +74,5 @@ class StopRules:
 
     def _add_row(self, sums: Value, value: Value, weights: Value, row: Value | int) -> Value:
         code, units = self._code, sums.type.count
-        everywhere = code.pick(code.ir.insert_element(vector(F32, 1)(None), value, I32(0)), [0] * units)
-        products = code.ir.fmul(everywhere, code.load(sums.type, code.at(weights, (row, 4 * units))))
-        return code.ir.fadd(sums, products)
+        factors = code.load(sums.type, code.at(weights, (row, 4 * units)))
+        return code.ir.fadd(sums, code.ir.fmul(code.everywhere(value, units), factors))

@@ -31,8 +31,7 @@ class DenseTaps:
     @staticmethod
     def cycles(tile: Tile, product: Product, target: Target) -> float | None:
         pixels = tile.rows * tile.columns
-        held = product.run * product.operand_registers * min(pixels, tile.vectors)
-        if pixels * tile.vectors + held + product.spare_registers > target.registers:
+        if product.registers(pixels, tile.vectors) > target.registers:
             return None
         # Two loads a cycle; weights cost more than inputs because they come from farther away.
         busiest = max(
@@ -87,18 +86,14 @@ class DenseTaps:
                 row * self.stride[0] * self.source.row_bytes
                 + column * self.stride[1] * self.source.pixel_bytes
             )
-            return [
-                self.product.input(code, code.at(pixels, offset + 4 * word), self.lanes)
-                for word in range(words)
-            ]
+            return self.product.inputs(code, code.at(pixels, offset), self.lanes, words)
 
         @cache
         def factors(block: int) -> list[Value]:
             offsets = (word * self._step_bytes + 4 * self.lanes * block for word in range(words))
             return [self.product.weights(code, code.at(weights, offset), self.lanes) for offset in offsets]
 
-        # The smaller side stays in registers while the other streams past.
-        hold_inputs = len(totals) < self.vectors**2
+        hold_inputs = self.product.holds_inputs(len(totals) // self.vectors, self.vectors)
         for place in sorted(totals, key=lambda place: place[::-1] if hold_inputs else place):
             totals[place] = self.product.accumulate(
                 code, totals[place], inputs(*place[:2]), factors(place[2])

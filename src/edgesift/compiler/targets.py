@@ -1,78 +1,173 @@
 """The CPUs that the compiler can write for."""
 
+import platform
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from llvmlite import binding
 
+from edgesift.compiler import neon, scalar
 from edgesift.compiler.counting import Count, NibbleLookup, Popcount, PortableCount
+from edgesift.compiler.fetching import Shuffle
 from edgesift.compiler.narrowing import Narrowing, narrow_by_packing, narrow_portably
-from edgesift.compiler.products import ByteDot, PairedBytes, Product, WidenedBytes
+from edgesift.compiler.products import (
+    ByteDot,
+    Floats,
+    Halves,
+    PairedBytes,
+    Product,
+    WidenedBytes,
+    x86_shuffle,
+)
 from edgesift.errors import EdgesiftError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Target:
     name: str
-    lanes: int
-    """32-bit lanes in a vector."""
-    registers: int
-    features: tuple[str, ...]
+    triple: str
+    """The system of its C library."""
+    cpu: str = ""
+    features: tuple[str, ...] = ()
     """LLVM's names for what the CPU must have."""
+    lanes: int
+    """32-bit lanes in a vector: 1 without vectors."""
+    registers: int
     byte_products: tuple[Product, ...]
     """Ways to multiply int8 weights, fastest first. The last must take any weights."""
+    floats: Product = Floats()  # noqa: RUF009 (frozen)
+    halves: Product = Halves()  # noqa: RUF009
     count: Count
     """The way to multiply binary weights by binarized values."""
-    narrow: Narrowing = narrow_by_packing
+    narrow: Narrowing = narrow_portably
+    shuffle: Shuffle | None = None
     winograd: bool = False
-    shuffles_bytes: bool = True
+
+    @property
+    def word_product(self) -> Product:
+        """The fastest for one word alone."""
+        return next((way for way in self.byte_products if way.run == 1), self.byte_products[-1])
+
+    @property
+    def data_layout(self) -> str:
+        """As much of it as the kernels need to know."""
+        return "e" if "64" in self.triple else "e-p:32:32"
 
     def machine(self) -> Any:
-        """LLVM's code generator for this target, on the host's architecture."""
+        """LLVM's code generator for this process."""
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
-        # A named x86-64 level brings a scheduling model; the plain CPU would be tuned for twenty years ago.
-        return binding.Target.from_default_triple().create_target_machine(
-            cpu="x86-64-v3" if self.features else "",
-            features=",".join(f"+{name}" for name in self.features),
-            opt=2,
+        return self._machine(binding.get_process_triple())
+
+    def library_machine(self) -> Any:
+        """LLVM's code generator for an object file. Only firmware has fixed addresses."""
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+        return self._machine(
+            self.triple, reloc="pic" if "linux" in self.triple else "static", codemodel="small"
+        )
+
+    def _machine(self, triple: str, **options: str) -> Any:
+        return binding.Target.from_triple(triple).create_target_machine(
+            cpu=self.cpu, features=",".join(f"+{name}" for name in self.features), opt=2, **options
         )
 
 
-_AVX2 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
-_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
+_GENERIC = Target(
+    name="generic",
+    triple="x86_64-unknown-linux-gnu",
+    lanes=4,
+    registers=16,
+    byte_products=(WidenedBytes(),),
+    count=PortableCount(),
+    winograd=True,
+)
+_AVX2 = replace(
+    _GENERIC,
+    name="avx2",
+    # A named x86-64 level brings a scheduling model; the plain CPU would be tuned for twenty years ago.
+    cpu="x86-64-v3",
+    features=("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"),
+    lanes=8,
+    byte_products=(PairedBytes(run=4), PairedBytes(run=2), PairedBytes(run=1), WidenedBytes()),
+    count=NibbleLookup(),
+    narrow=narrow_by_packing,
+    shuffle=x86_shuffle,
+)
+_AVX2_VNNI = replace(
+    _AVX2, name="avx2-vnni", features=(*_AVX2.features, "avxvnni"), byte_products=(ByteDot(),), winograd=False
+)
+_AVX512 = replace(
+    _AVX2_VNNI,
+    name="avx512",
+    features=(*_AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
+    lanes=16,
+    registers=32,
+)
+_NEON = Target(
+    name="neon",
+    triple="aarch64-unknown-linux-gnu",
+    cpu="cortex-a72",
+    features=("neon",),
+    lanes=4,
+    registers=32,
+    byte_products=(neon.LongBytes(run=4), neon.LongBytes(run=2), neon.LongBytes(run=1), neon.AnyBytes()),
+    floats=neon.LaneFloats(run=4),
+    halves=neon.LongHalves(),
+    count=neon.ByteCount(),
+    narrow=neon.narrow,
+    shuffle=neon.shuffle,
+)
+_NEON_DOT = replace(
+    _NEON,
+    name="neon-dot",
+    cpu="cortex-a76",
+    features=("neon", "dotprod"),
+    byte_products=(neon.SignedDot(run=4),),
+)
 
-TARGETS = {
+TARGETS = {target.name: target for target in (_AVX512, _AVX2_VNNI, _AVX2, _NEON_DOT, _NEON, _GENERIC)}
+"""Those that `load` takes, fastest first."""
+AVX512_WITH_POPCOUNT = replace(_AVX512, features=(*_AVX512.features, "avx512vpopcntdq"), count=Popcount())
+"""What `avx512` means to `load` on all such CPUs but Cascade Lake and Cooper Lake."""
+
+LIBRARY_TARGETS = TARGETS | {
     target.name: target
     for target in (
-        Target("avx512", 16, 32, _AVX512, (ByteDot(),), NibbleLookup()),
-        Target("avx2-vnni", 8, 16, (*_AVX2, "avxvnni"), (ByteDot(),), NibbleLookup()),
         Target(
-            "avx2",
-            8,
-            16,
-            _AVX2,
-            (PairedBytes(run=4), PairedBytes(run=2), PairedBytes(run=1), WidenedBytes()),
-            NibbleLookup(),
-            winograd=True,
+            name="armv7",
+            triple="armv7a-unknown-linux-gnueabihf",
+            cpu="cortex-a9",
+            features=("neon",),
+            lanes=4,
+            registers=16,
+            byte_products=_NEON.byte_products,
+            halves=_NEON.halves,
+            count=_NEON.count,
         ),
         Target(
-            "generic",
-            4,
-            16,
-            (),
-            (WidenedBytes(),),
-            PortableCount(),
-            narrow_portably,
-            winograd=True,
-            shuffles_bytes=False,
+            name="cortex-m4",
+            triple="thumbv7em-unknown-none-eabihf",
+            cpu="cortex-m4",
+            lanes=1,
+            registers=12,
+            byte_products=(scalar.DualBytes(),),
+            count=scalar.WordCount(),
+        ),
+        Target(
+            name="riscv32",
+            triple="riscv32-unknown-none-elf",
+            cpu="generic-rv32",
+            features=("m", "c"),
+            lanes=1,
+            registers=24,
+            byte_products=(scalar.SingleBytes(),),
+            count=scalar.WordCount(),
         ),
     )
 }
-"""Fastest first."""
-AVX512_WITH_POPCOUNT = replace(TARGETS["avx512"], features=(*_AVX512, "avx512vpopcntdq"), count=Popcount())
-"""What `avx512` means on all such CPUs but Cascade Lake and Cooper Lake."""
 
 
 def host_targets() -> list[str]:
@@ -100,7 +195,14 @@ def _missing(target: Target) -> list[str]:
 
 @cache
 def _host_features() -> dict[str, bool]:
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        # LLVM's list leaves out the dot product on Linux. NumPy asks the kernel.
+        return {
+            "neon": True,
+            "dotprod": import_module("numpy._core._multiarray_umath").__cpu_features__["ASIMDDP"],
+        }
     try:
-        return dict(binding.get_host_cpu_features())
+        # Targets of `load` are 64-bit, so a 32-bit ARM's NEON does not count.
+        return dict(binding.get_host_cpu_features()) | {"neon": False}
     except RuntimeError:  # LLVM cannot list the features of every CPU.
         return {}

@@ -11,12 +11,11 @@ from itertools import product
 
 import numpy as np
 
-from edgesift.compiler.code import I8, I16, I32, I64, Code, Index, Value, splat, vector
+from edgesift.compiler.code import I8, I16, I32, Code, Index, Value, splat, vector
 from edgesift.compiler.epilogue import Epilogue, trace
 from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout, in_blocks, padded, round_up
 from edgesift.compiler.nest import pooled_floats
-from edgesift.compiler.products import Halves
 from edgesift.compiler.taps import DenseTaps
 from edgesift.compiler.targets import Target
 from edgesift.compiler.tiling import Axis, Stretch, Tile
@@ -53,7 +52,7 @@ class WinogradPlan:
         self._words = -(-op.weights.shape[3] // 2)
         choices = []
         for size, width in product(range(1, min(patches, 12) + 1), range(1, min(vectors, 4) + 1)):
-            if (step := DenseTaps.cycles(Tile(1, size, width), Halves(), target)) is not None:
+            if (step := DenseTaps.cycles(Tile(1, size, width), target.halves, target)) is not None:
                 batches, blocks = Axis(patches, size), Axis(vectors, width)
                 # Every batch reads all of the weights again, mostly from the outer caches.
                 products = _POINTS * blocks.count * (max(step, 2.5 * width) * self._words + size * width)
@@ -75,7 +74,9 @@ class WinogradPlan:
             patches=(self._rows, self._columns),
             batches=self._batches,
             blocks=self._blocks,
-            taps=DenseTaps(Halves(), lanes, self._blocks.step, transformed, (1, 1), 1, self._words),
+            taps=DenseTaps(
+                self._target.halves, lanes, self._blocks.step, transformed, (1, 1), 1, self._words
+            ),
             epilogue=trace(self._model, self._chain, layouts, constants, self._target),
             bias=constants.add(padded(bias.astype(np.int32), channels)),
             weights=constants.add(in_blocks(words, self._blocks.starts(), self._blocks.step, lanes)),
@@ -138,7 +139,9 @@ class WinogradKernel:
         if isinstance(index, int):
             row, column = divmod(index, columns.count)
         else:
-            row, column = code.ir.udiv(index, I64(columns.count)), code.ir.urem(index, I64(columns.count))
+            row, column = (
+                divide(index, code.index(columns.count)) for divide in (code.ir.udiv, code.ir.urem)
+            )
         return rows.start(code, row), columns.start(code, column)
 
     def _sum_address(self, code: Code, sums: Value, patch: Index, index: Index, point: Index) -> Value:

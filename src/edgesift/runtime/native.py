@@ -21,8 +21,8 @@ class Native:
         model, program = schedule.model, build_program(schedule, around_calls)
         self._model = model
         self._call = compile_for_python(program, schedule)
-        self._weights = _aligned(len(program.weights))
-        self._weights[:] = np.frombuffer(program.weights, np.uint8)
+        self._weights = _aligned(len(program.weights.data))
+        self._weights[:] = np.frombuffer(program.weights.data, np.uint8)
         self._plans = {speed: make_plan(model, model.exits(speed), stop_early=True) for speed in SPEEDS}
         self._steps = lru_cache(partial(_plans_by_exit, model))
         self._scratch_bytes = schedule.scratch_bytes

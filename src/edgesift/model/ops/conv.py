@@ -58,9 +58,9 @@ class Conv(BaseOp):
         """For each input channel, the stored value that stands for zero."""
         return np.broadcast_to(self.centre or source.encoding.zero_points, source.shape[2]).astype(np.int32)
 
-    def zero_point_sums(self, source: Tensor) -> Array:
-        """(outputs, rows, columns): what each tap adds to a sum of stored values that stand for zero."""
-        sums: Array = (self.weights * self.per_weight(self.zero_points(source))).sum(axis=3)
+    def zero_point_sums(self, source: Tensor, less: int = 0) -> Array:
+        """(outputs, rows, columns): what each tap adds to a sum of zeros, as stored and with `less` off."""
+        sums: Array = (self.weights * self.per_weight(self.zero_points(source) - less)).sum(axis=3)
         return sums
 
     def per_weight(self, by_input_channel: Array) -> Array:

@@ -1,0 +1,95 @@
+"""Compiles a program into an object file with its weights inside, and one function for C to call:
+
+int32 NAME(image, int32 speed, scratch, result)
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+
+from edgesift.compiler.code import F32, I8, I32, POINTER, Code, Value
+from edgesift.compiler.layout import ALIGNMENT
+from edgesift.compiler.program import Program, answer, build_program, make_plan
+from edgesift.compiler.schedule import Schedule
+from edgesift.compiler.stop import StopRules
+from edgesift.model import SPEEDS
+
+_EXIT, _CONFIDENCE, _LOGITS = 0, 4, 8
+_HELPER_STACK_BYTES = 128
+"""For the C compiler's own routines, such as arithmetic on floats."""
+
+
+@dataclass(frozen=True)
+class Library:
+    object_file: bytes
+    flash_bytes: int
+    scratch_bytes: int
+    stack_bytes: int | None
+
+
+def compile_library(schedule: Schedule, name: str) -> Library:
+    program, machine = build_program(schedule), schedule.target.library_machine()
+    _add_entry(program, schedule, name)
+    object_file = machine.emit_object(program.parsed(machine))
+    sections = binding.ObjectFileRef.from_data(object_file).sections()
+    kept = (b".text", b".rodata", b".srodata", b".ARM.exidx")
+    flash = sum(section.size() for section in sections if (section.name() or b"").startswith(kept))
+    stack = None if "linux" in machine.triple else _stack_bytes(program, machine)
+    return Library(object_file, flash, schedule.scratch_bytes + ALIGNMENT, stack)
+
+
+def _add_entry(program: Program, schedule: Schedule, name: str) -> None:
+    model, code = schedule.model, Code(program.module, name, I32, [POINTER, I32, POINTER, POINTER])
+    image, speed, memory, result = code.arguments
+    with code.ir.if_then(code.ir.icmp_unsigned(">=", speed, I32(len(SPEEDS)))):
+        code.ir.ret(I32(-1))
+    plans = np.stack([make_plan(model, model.exits(each), stop_early=True) for each in SPEEDS])
+    weights = ir.GlobalVariable(program.module, I8, "weights")
+    weights.type = POINTER
+    plan = code.at(weights, program.weights.add(plans), (code.ir.zext(speed, code.index), plans[0].nbytes))
+    gap = code.ir.and_(code.ir.neg(code.ir.ptrtoint(memory, code.index)), code.index(ALIGNMENT - 1))
+    scratch, logits = code.at(memory, (gap, 1)), code.at(result, _LOGITS)
+    stage = answer(code, program, schedule, (weights, scratch, plan, image), logits)
+    code.store(stage, code.at(result, _EXIT))
+    rules = StopRules(code, weights, program.weights, len(model.classes))
+    for index, each in enumerate(model.stages):
+        with code.ir.if_then(code.ir.icmp_signed("==", stage, I32(index))):
+            code.store(rules.confidence(each, logits), code.at(result, _CONFIDENCE))
+    code.ir.ret(_first_largest(code, logits, len(model.classes)))
+
+    weights.value_type = ir.ArrayType(I8, len(program.weights.data))
+    weights.initializer = weights.value_type(program.weights.data)
+    weights.linkage, weights.global_constant, weights.align = "internal", True, ALIGNMENT
+
+
+def _first_largest(code: Code, logits: Value, count: int) -> Value:
+    best = {"index": code.index(0), "value": code.load(F32, logits)}
+    with code.loop(count, best) as index:
+        value = code.load(F32, code.at(logits, (index, 4)))
+        wins = code.ir.fcmp_ordered(">", value, best["value"])
+        best["index"] = code.ir.select(wins, code.index(index) if count == 1 else index, best["index"])
+        best["value"] = code.ir.select(wins, value, best["value"])
+    return code.ir.trunc(best["index"], I32)
+
+
+def _stack_bytes(program: Program, machine: Any) -> int:
+    """A bound, from the directives on each frame. The entry calls `classify`, which calls kernels."""
+    for function in program.module.functions:
+        function.attributes.add("uwtable")
+    assembly = machine.emit_assembly(program.parsed(machine))
+    kernels, others = [0], 0
+    for name, body in re.findall(r"^(\w+):$(.*?)^\.Lfunc_end", assembly, re.MULTILINE | re.DOTALL):
+        frame = max(map(int, re.findall(r"\.cfi_def_cfa_offset (\d+)", body)), default=0)
+        frame += sum(map(int, re.findall(r"\.pad\s+#(\d+)", body)))
+        frame += sum(
+            (8 if wide else 4) * len(saved.split(","))
+            for wide, saved in re.findall(r"\.(v?)save\s+{(.*)}", body)
+        )
+        if name.startswith("kernel"):
+            kernels.append(frame)
+        else:
+            others += frame
+    return others + max(kernels) + _HELPER_STACK_BYTES
