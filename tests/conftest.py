@@ -2,12 +2,20 @@ import logging
 import os
 from itertools import filterfalse
 
+import platformdirs
 import pytest
 
 from tests.compiler.cross import FOREIGN
 
 # The peers report usage to their makers unless told otherwise before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_folder(tmp_path_factory):
+    # Downloaded networks may stay where they are.
+    os.environ.setdefault("HF_HOME", str(platformdirs.user_cache_path("huggingface")))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

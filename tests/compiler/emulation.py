@@ -9,14 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from edgesift.compiler.code import I8, I16, I32, Code, splat, vector
+from edgesift.compiler.jit import compile_for_python
 from edgesift.compiler.schedule import Schedule
-from edgesift.compiler.targets import (
-    AVX512_WITH_POPCOUNT,
-    LIBRARY_TARGETS,
-    _missing,
-    host_target,
-    host_targets,
-)
+from edgesift.compiler.targets import EVERY_TARGET, _missing, host_target, host_targets
 from edgesift.runtime import native
 from tests.compiler.cross import FOREIGN, Emulated
 
@@ -80,7 +75,6 @@ INTRINSICS = {
     "packuswb": lambda code, a, b: _pack(code, a, b, 0, 255, I8),
 }
 INTRINSICS |= {"pmaddubs.w": INTRINSICS["pmadd.ub.sw"], "pmaddw.d": INTRINSICS["pmadd.wd"]}
-EVERY_TARGET = {**LIBRARY_TARGETS, "avx512 with popcount": AVX512_WITH_POPCOUNT}
 
 
 def _emulated_call(original):
@@ -105,7 +99,7 @@ def engine_for(model, name, monkeypatch):
         if _missing(target):
             patch.setattr(Code, "call", _emulated_call(Code.call))
             target = replace(target, cpu=host_target().cpu, features=host_target().features)
-        return native.Native(Schedule(model, target))
+        return native.Native(model, compile_for_python(Schedule(model, target)), target)
 
 
 def run(engine, model, pixels, speed="auto"):

@@ -5,9 +5,9 @@ import pytest
 from edgesift.compiler.binary import BinaryPlan
 from edgesift.compiler.program import build_program
 from edgesift.compiler.schedule import Schedule
+from edgesift.compiler.targets import EVERY_TARGET
 from edgesift.model.quantize import quantize
 from tests.binary_graphs import random_binary_model
-from tests.compiler.emulation import EVERY_TARGET
 from tests.compiler.test_agreement import assert_equal
 from tests.graphs import Graph, random_pixels
 

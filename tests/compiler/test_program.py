@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from llvmlite import binding
 
 from benchmarks.networks import NETWORKS
+from edgesift.compiler.calling import make_plan
 from edgesift.compiler.code import I64, POINTER
 from edgesift.compiler.jit import compile_for_python
 from edgesift.compiler.memory import plan_memory
-from edgesift.compiler.program import build_program, make_plan
+from edgesift.compiler.program import build_program
 from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.targets import TARGETS, host_target, host_targets
 from edgesift.model.interpreter import interpret
@@ -46,13 +47,13 @@ def fenced(size, fill):
 def test_code_stays_inside_its_arrays_and_ignores_stale_scratch(target, seed):
     model = random_int8_model(seed)
     schedule = Schedule(model, TARGETS[target])
-    program = build_program(schedule)
+    program = compile_for_python(schedule)
     image = random_pixels(model)[3:4]
-    weights, pixels = fenced(len(program.weights.data), 0), fenced(image.size, 0)
-    weights[:], pixels[:] = np.frombuffer(program.weights.data, np.uint8), image.ravel()
+    weights, pixels = fenced(len(program.weights), 0), fenced(image.size, 0)
+    weights[:], pixels[:] = np.frombuffer(program.weights, np.uint8), image.ravel()
     logits, exits = fenced(4 * len(model.classes), 0).view(np.float32), fenced(4, 0).view(np.int32)
     plan = make_plan(model, model.exits("auto"), stop_early=True)
-    compile_for_python(program, schedule)(
+    program.function(schedule.target)(
         weights, fenced(schedule.scratch_bytes, 255), plan, pixels, logits, exits
     )
     np.testing.assert_array_equal(logits, interpret(model, image)[0][0])
@@ -66,7 +67,8 @@ def kernels_run(model, speed):
         address = I64(count.ctypes.data).inttoptr(POINTER)
         code.store(code.ir.add(code.load(I64, address), I64(1)), address)
 
-    run(Native(Schedule(model, host_target()), tick), model, random_pixels(model)[2:3], speed)
+    compiled = compile_for_python(Schedule(model, host_target()), tick)
+    run(Native(model, compiled, host_target()), model, random_pixels(model)[2:3], speed)
     return count[0] // 2
 
 
@@ -83,10 +85,10 @@ def test_an_exit_runs_only_the_kernels_that_it_needs():
 def test_a_frame_can_be_resumed_one_stage_at_a_time():
     model = with_exits()
     schedule = Schedule(model, host_target())
-    program = build_program(schedule)
-    call = compile_for_python(program, schedule)
+    program = compile_for_python(schedule)
+    call = program.function(schedule.target)
     weights, scratch = (
-        np.frombuffer(program.weights.data, np.uint8),
+        np.frombuffer(program.weights, np.uint8),
         np.zeros(schedule.scratch_bytes, np.uint8),
     )
     image = random_pixels(model)[3:4]

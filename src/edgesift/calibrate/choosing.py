@@ -101,6 +101,9 @@ class Chooser:
         elif goal.cost_weight != "auto":
             errors = 1 - where_stopped(self._correct[rows], stops).mean(axis=1)
             keys = errors + goal.cost_weight * means / self._alone[-1], means
+        elif goal.min_accuracy != "auto":
+            accuracies = where_stopped(self._correct[rows], stops).mean(axis=1)
+            keys = np.maximum(goal.min_accuracy - accuracies - 1e-9, 0), means
         else:
             keys = np.where(np.maximum.accumulate(lost) <= self._tolerated, means, np.inf), lost
         rung = int(np.lexsort(keys[::-1])[0])

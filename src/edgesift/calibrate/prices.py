@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,11 @@ from edgesift.calibrate.goal import Goal
 from edgesift.errors import EdgesiftError
 from edgesift.model import Array, Model, Op, costs
 from edgesift.runtime import load, time_layers
+from edgesift.runtime.device import Device
+
+
+class BudgetError(EdgesiftError):
+    """Even the cheapest stage costs more."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +30,12 @@ class Prices:
 
     @classmethod
     def of(cls, model: Model, goal: Goal) -> Self:
-        if goal.cost == "macs":
+        if goal.profile:
+            times = Device.load(Path(goal.profile)).time_layers(model)
+        elif goal.cost == "time":
+            times = time_layers(load(model), np.zeros(model.preprocessing.shape, np.uint8))
+        else:
             return cls.in_macs(model, costs.work)
-        times = time_layers(load(model), np.zeros(model.preprocessing.shape, np.uint8))
         return cls(times, sum(times.values()) / max(1, costs.work(model, model.ops)), "µs")
 
     def spent(self, model: Model, exits: Sequence[int], policy_macs: int = 0) -> Array:
@@ -42,7 +51,7 @@ class Prices:
         lowest = float(self.alone(model).min())
         if goal.budget != "auto" and goal.budget < lowest:
             step = 10 ** np.floor(np.log10(lowest) - 2)
-            raise EdgesiftError(
+            raise BudgetError(
                 f"no stage can meet a budget of {goal.budget:g} {self.unit}: "
                 f"the lowest that can be met is {np.ceil(lowest / step) * step:g}"
             )

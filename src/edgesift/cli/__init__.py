@@ -8,6 +8,7 @@ from edgesift.errors import EdgesiftError
 COMMANDS = (
     "demo",
     "train",
+    "search",
     "cascade",
     "convert",
     "predict",
@@ -24,6 +25,7 @@ COMMANDS = (
 EXTRAS = {
     "torch": "train",
     "timm": "train",
+    "amaranth": "fpga",
     "onnx": "onnx",
     "onnxruntime": "bench",
     "openvino": "bench",

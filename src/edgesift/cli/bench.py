@@ -6,14 +6,17 @@ from typing import Annotated
 
 import typer
 
-from edgesift.cli.options import AsJson, ModelPath
-from edgesift.cli.output import print_json, print_table
+from edgesift.cli.options import AsJson
+from edgesift.cli.output import print_json, print_table, printable, tell
+from edgesift.errors import EdgesiftError
 
 _IMAGES, _NOISE_IMAGES, _PEER_IMAGES = 200, 8, 32
 
 
 def command(
-    model: ModelPath,
+    model: Annotated[
+        Path | None, typer.Argument(metavar="MODEL", help="A .sift file.", show_default=False)
+    ] = None,
     data: Annotated[
         Path | None, typer.Option("--data", metavar="DATA", help="Real images, which speed auto needs.")
     ] = None,
@@ -21,9 +24,36 @@ def command(
         bool, typer.Option("--peers", help="Also time ONNX Runtime and OpenVINO on the whole network.")
     ] = False,
     target: Annotated[str | None, typer.Option(help="A slower target than this CPU's best.")] = None,
+    profile: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write this device's times, for search on another machine."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Time one image on one thread, called from Python."""
+    if model is None and profile is None:
+        raise EdgesiftError("give a MODEL to time, or --profile FILE")
+    if profile:
+        _write_profile(profile, model, target)
+    if model:
+        _time(model, data, with_peers, target, as_json)
+
+
+def _write_profile(path: Path, model: Path | None, target: str | None) -> None:
+    from edgesift.files import check_writable
+    from edgesift.model import load_model
+    from edgesift.runtime.device import Device
+    from edgesift.runtime.probes import probes
+
+    check_writable(path, *([model] if model else []))
+    own = [load_model(model)] if model else []
+    tell("timing layers of every kind; leave this machine idle")
+    device = Device.measure([*own, *probes()], target)
+    device.save(path)
+    tell(printable(f"{path}: the times of {len(device.kinds)} kinds of kernel on {device.target}"))
+
+
+def _time(model: Path, data: Path | None, with_peers: bool, target: str | None, as_json: bool) -> None:
     import numpy as np
 
     from edgesift.cli.unseen import unseen_images

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from edgesift.cli.options import AsJson, Changes, DataPath, OutputModel
-from edgesift.cli.output import tell
-from edgesift.cli.trained import print_trained
+from edgesift.cli.trained import print_trained, resumable
 
 
 def _print_recipe(name: str | None) -> None:
@@ -39,14 +38,14 @@ def command(
 ) -> None:
     """Train a classifier on labelled images, then quantise, calibrate and save it."""
     started = time.monotonic()
-    from edgesift.learn import load_recipe, train
+    from edgesift.learn import lead_or_help, load_recipe, train
 
-    settings = load_recipe(recipe, [*(changes or []), *([] if size is None else [f"size={size}"])])
-    try:
-        trained = train(
-            data, output, settings, minutes=minutes, precision=precision, seed=seed, started=started
-        )
-    except KeyboardInterrupt:
-        tell("stopped; the same command resumes")
-        raise
-    print_trained(trained, output, as_json)
+    def work() -> None:
+        settings = load_recipe(recipe, [*(changes or []), *([] if size is None else [f"size={size}"])])
+        with resumable():
+            trained = train(
+                data, output, settings, minutes=minutes, precision=precision, seed=seed, started=started
+            )
+        print_trained(trained, output, as_json)
+
+    lead_or_help(work)

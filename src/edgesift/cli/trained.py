@@ -1,5 +1,7 @@
-"""What `train` and `cascade` print about the file that they saved."""
+"""What `train`, `search` and `cascade` print about the file that they saved."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,11 +12,20 @@ if TYPE_CHECKING:
     from edgesift.learn import Trained
 
 
-def print_trained(trained: "Trained", output: Path, as_json: bool) -> None:
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        tell("stopped; the same command resumes")
+        raise
+
+
+def print_trained(trained: "Trained", output: Path, as_json: bool, **more: object) -> None:
     if promise := trained.model.notes.get("auto"):
         tell(f"--speed auto: {promise}")
     if as_json:
-        print_json(_summary(trained, output))
+        print_json(_summary(trained, output) | more)
     else:
         _describe(trained, output)
 

@@ -28,7 +28,7 @@ def plan_conv(model: Model, chain: Chain, op: Conv, target: Target) -> "Plan":
         return ListedPlan(model, chain, op, target)
     if op.areas is not None:
         return PlanesPlan(model, chain, op, target)
-    plans: list[BinaryPlan | DirectPlan | PlanesPlan | SparsePlan | WinogradPlan] = []
+    plans: list[Plan] = []
     if op.is_sparse and op.groups == 1 and target.lanes > 1:
         plans.append(SparsePlan(model, chain, op, target))
         if op.stride == (1, 1) and not model.is_dense(op):
@@ -77,7 +77,8 @@ class DirectPlan:
 
     @property
     def cycles(self) -> float:
-        """An estimate, for a layer that is not depthwise."""
+        if self._depthwise:
+            return self.tiling.cycles * self._op.window.size[0]
         return self.tiling.cycles * (self._spans.nbytes // len(self._spans) // WORD_BYTES)
 
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> ConvKernel:

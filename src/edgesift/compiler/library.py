@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
+from edgesift.compiler.calling import make_plan
 from edgesift.compiler.code import F32, I8, I32, POINTER, Code, Value
 from edgesift.compiler.layout import ALIGNMENT
-from edgesift.compiler.program import Program, answer, build_program, make_plan
+from edgesift.compiler.program import Program, answer, build_program
 from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.stop import StopRules
 from edgesift.model import SPEEDS

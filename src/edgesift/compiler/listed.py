@@ -15,7 +15,9 @@ from edgesift.compiler.fusion import Chain
 from edgesift.compiler.layout import Constants, Layout
 from edgesift.compiler.nest import pooled_floats
 from edgesift.compiler.targets import Target
-from edgesift.model import Conv, Model, Window
+from edgesift.model import Conv, Model, Window, costs
+
+_CYCLES_A_PRODUCT = 5.0
 
 
 class ListedPlan:
@@ -28,6 +30,7 @@ class ListedPlan:
     def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
         self._model, self._chain, self._op, self._target = model, chain, op, target
         self.halo = op.padding
+        self.cycles = _CYCLES_A_PRODUCT * costs.macs(model, [op])
 
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "ListedKernel":
         op, source = self._op, layouts[1]

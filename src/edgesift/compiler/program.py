@@ -12,29 +12,13 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
+from edgesift.compiler.calling import FIRST, LAST, THRESHOLDS, WANTED
 from edgesift.compiler.code import F32, I32, POINTER, VOID, Code, Value
 from edgesift.compiler.copies import ImageKernel, copy
 from edgesift.compiler.layout import Constants
 from edgesift.compiler.resize import ResizeKernel
 from edgesift.compiler.schedule import Call, Kernel, Schedule
 from edgesift.compiler.stop import StopRules
-from edgesift.model import Array, Model
-
-_FIRST, _LAST, _WANTED, _THRESHOLDS = 0, 4, 8, 12
-
-
-def make_plan(model: Model, exits: Sequence[int], stop_early: bool, stages: range | None = None) -> Array:
-    """The `plan` argument: do the work that these exits need, and obey their stop rules if `stop_early`.
-
-    `stages` runs only a part of that work. A later call with the same scratch memory can go on from there.
-    """
-    stages = stages or range(max(exits) + 1)
-    thresholds = [
-        stage.stop.level if stage.stop and stop_early and index in exits else np.inf
-        for index, stage in enumerate(model.stages)
-    ]
-    head = np.array([stages[0], stages[-1], sum(1 << index for index in set(exits))], np.int32)
-    return np.concatenate([head, np.array(thresholds, np.float32).view(np.int32)])
 
 
 @dataclass(frozen=True)
@@ -58,7 +42,7 @@ def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lam
     code = Code(module, "classify", I32, [POINTER] * 4)
     code.function.linkage = "internal"
     constants, scratch, plan, image = code.arguments
-    first, last, wanted = (code.load(I32, code.at(plan, field)) for field in (_FIRST, _LAST, _WANTED))
+    first, last, wanted = (code.load(I32, code.at(plan, field)) for field in (FIRST, LAST, WANTED))
     functions: dict[Kernel, Any] = {}
     model = schedule.model
     rules = StopRules(code, constants, weights, len(model.classes))
@@ -85,7 +69,7 @@ def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lam
                     emit(call)
             if stage is not model.stages[-1]:
                 return_if(code.ir.icmp_signed("==", last, I32(index)), index)
-                threshold = code.load(F32, code.at(plan, _THRESHOLDS + 4 * index))
+                threshold = code.load(F32, code.at(plan, THRESHOLDS + 4 * index))
                 with code.ir.if_then(code.ir.fcmp_ordered("<", threshold, F32(np.inf))):
                     sure = rules.sureness(stage, code.at(scratch, schedule.logits_address(index)))
                     return_if(code.ir.fcmp_ordered(">=", sure, threshold), index)

@@ -82,6 +82,8 @@ class Schedule:
         """For the op at the head of each chain, the kernel chosen."""
         self.calls: list[Call] = []
         work = list(_plan_work(model, target))
+        self.cycles = {item.chain.head.name: item.plan.cycles for item in work if item.plan}
+        """For each convolution, its plan's estimate."""
         self._layouts = _lay_out(model, work, target.lanes)
         for item in work:
             self._copy_pictures(item, work)

@@ -168,6 +168,7 @@ LIBRARY_TARGETS = TARGETS | {
         ),
     )
 }
+EVERY_TARGET = LIBRARY_TARGETS | {"avx512 with popcount": AVX512_WITH_POPCOUNT}
 
 
 def host_targets() -> list[str]:

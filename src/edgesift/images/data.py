@@ -5,6 +5,7 @@ The modules that read and split it are imported on first use, since serving need
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -63,6 +64,19 @@ class LabelledData:
         if len(self.classes) < 2:
             raise DataError(f"training needs at least 2 classes, but the only one is {self.classes[0]!r}")
         return DecodedSet(self._index, self.classes, settings, progress).split(seed, most_validation)
+
+    def decoded_again(
+        self, splits: Splits, settings: Preprocessing, progress: Callable[[int, int], object] | None = None
+    ) -> Splits:
+        """The very images of an earlier `split`, with other settings. A new split could differ."""
+        from edgesift.images.cache import decode_all
+
+        decoded = decode_all([example.source for example in self._index.examples], settings, progress)
+        parts = [splits.train, splits.validation, splits.calibration, splits.test]
+        if any((decoded.fingerprints[part._rows] != part.fingerprints).any() for part in parts):
+            raise DataError("some images have changed since they were first read")
+        train, validation, calibration, test = (replace(part, _store=decoded.pixels) for part in parts)
+        return Splits(train, validation, calibration, test, splits.skipped)
 
     def for_evaluation(
         self, settings: Preprocessing, progress: Callable[[int, int], object] | None = None

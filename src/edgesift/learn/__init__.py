@@ -26,6 +26,8 @@ from edgesift.learn.pruning.nest import GrowAndPrune
 from edgesift.learn.recipe import Recipe, load_goal, load_recipe, recipe_text
 from edgesift.learn.reward import Reward
 from edgesift.learn.rounding import tune_int8
+from edgesift.learn.searching import Found, search
+from edgesift.learn.team import lead_or_help
 from edgesift.learn.training import train
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "Distillation",
     "Epochs",
     "Exit",
+    "Found",
     "GrowAndPrune",
     "Guessing",
     "Head",
@@ -75,10 +78,12 @@ __all__ = [
     "exit_heads",
     "fit",
     "fit_policies",
+    "lead_or_help",
     "load_goal",
     "load_recipe",
     "lower",
     "recipe_text",
+    "search",
     "small_network",
     "sparse_optimizers",
     "train",

@@ -35,6 +35,7 @@ from edgesift.learn.pruning.nest import GrowAndPrune
 from edgesift.learn.recipe import Recipe
 from edgesift.learn.restarting import start_from
 from edgesift.learn.reward import USUAL_COST_WEIGHT, Reward
+from edgesift.learn.surgery import load_any_size
 from edgesift.model import Model
 from edgesift.model.policy import policy_macs
 from edgesift.preprocessing import Preprocessing
@@ -58,6 +59,8 @@ class Given:
     """A saved model, or a timm network's features for each training image."""
     start: Model | None
     """A saved model, whose weights the student starts from."""
+    weights: dict[str, Tensor] | None = None
+    """An earlier student's own, which this one takes over at whatever widths they have."""
 
 
 class Course:
@@ -83,6 +86,8 @@ class Course:
         student = given.student.blocks if given.student else self._network(student_name(recipe), plan.width)
         if given.start:
             start_from(student, self._shape, given.start, recipe.weights)
+        if given.weights and given.weights.keys() == student.state_dict().keys():
+            load_any_size(student, given.weights)
         self._macs = total_macs(student, self._shape)
         members = [
             make_member(title, preprocessing, self._classes, levels_of(recipe)) for title in recipe.members
@@ -167,7 +172,9 @@ class Course:
         ]
         macs, modules = zip(*sorted(by_cost, key=lambda pair: pair[0]), strict=True)
         model = replace(ensemble, heads=[]).stand_in()
-        prices = Prices.of(rehearsal(model, self._splits) if recipe.cost == "time" else model, recipe)
+        prices = Prices.of(
+            rehearsal(model, self._splits) if recipe.cost == "time" or recipe.profile else model, recipe
+        )
         whole = float(prices.alone(model)[-1])
         reward = Reward(
             (prices.spent(model, range(len(macs)), policy_macs(self._classes)) / whole).tolist(),
@@ -190,9 +197,8 @@ class Course:
             candidates = []
         if candidates:
             audition = partial(self._audition, candidates)
-            yield Phase(
-                "audition", audition, self._each_head, self._anew, (), _AUDITION_EPOCHS, _AUDITION_EPOCHS
-            )
+            loss = partial(_each_head, self._labels)
+            yield Phase("audition", audition, loss, self._anew, (), _AUDITION_EPOCHS, _AUDITION_EPOCHS)
         for index in range(len(ensemble.heads)):
             module, epochs = partial(self._exit, index, candidates), recipe.exit_epochs
             yield Phase(f"exit {index}", module, self._labels, self._anew, (), _EXIT_TIME * epochs, epochs)
@@ -212,9 +218,6 @@ class Course:
         position, head = fitted_to(ensemble.student, self._shape, ensemble.heads)[index]
         return Exit(nn.Sequential(*list(ensemble.student)[:position]), head)
 
-    def _each_head(self, logits: list[Tensor], batch: Batch) -> Tensor:
-        return torch.stack([self._labels(own, batch) for own in logits]).sum()
-
     def _network(self, name: str, width: int) -> nn.Sequential:
         return architecture(name, self._shape, self._classes, width, levels_of(self._recipe))
 
@@ -227,3 +230,7 @@ class Course:
             Head(position, binarize(head, levels, keep=[str(len(head) - 1)], reads_image=False))
             for position, head in heads
         ]
+
+
+def _each_head(loss: Loss, logits: list[Tensor], batch: Batch) -> Tensor:
+    return torch.stack([loss(own, batch) for own in logits]).sum()

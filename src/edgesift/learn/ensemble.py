@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -21,6 +22,7 @@ from edgesift.learn.teachers import is_from_timm
 from edgesift.model import Model
 from edgesift.model.cascade import cascade_of
 from edgesift.preprocessing import Preprocessing
+from edgesift.runtime.device import Device
 
 _MEMBER = re.compile(r"(?P<name>[^:@]+)(:(?P<width>\d{2,3}))?(@(?P<side>\d{1,3}))?")
 _USUAL_WIDTH = 64
@@ -51,6 +53,8 @@ def make_member(title: str, full: Preprocessing, classes: int, levels: int) -> M
 
 def check_networks(recipe: Recipe, preprocessing: Preprocessing) -> None:
     """Refuse a mistyped name now, before the images are read."""
+    if recipe.profile:
+        Device.load(Path(recipe.profile))
     names = (name for name in (recipe.student, str(recipe.teacher)) if is_architecture(name))
     with torch.device("meta"):
         networks = [make_member(title, preprocessing, 2, 1).network for title in (*names, *recipe.members)]

@@ -11,8 +11,9 @@ from torch.optim import Optimizer
 
 from edgesift.errors import EdgesiftError
 from edgesift.learn.batches import Batch, Batches
-from edgesift.learn.devices import fast_arithmetic, place
+from edgesift.learn.devices import place
 from edgesift.learn.optimizers import default_optimizers
+from edgesift.learn.team import gradients_by
 
 Loss: TypeAlias = Callable[[Any, Batch], Tensor]
 """From whatever the module returned for a batch, and the batch, to one number."""
@@ -84,8 +85,10 @@ def fit(
         for callback in callbacks:
             callback.on_start(run)
         resumed_at = run.progress
+        # A loss that is also a callback changes as it goes, which copies of it elsewhere would miss.
+        backward = gradients_by(module, loss, share=not isinstance(loss, Callback))
         while run.progress < 1:
-            _step(run, loss, callbacks, warm_up)
+            _step(run, backward, callbacks, warm_up)
             if isinstance(length, Epochs):
                 reached = run.step / (length.count * batches.per_epoch)
             else:
@@ -100,16 +103,15 @@ def fit(
     return run
 
 
-def _step(run: Run, loss: Loss, callbacks: Sequence[Callback], warm_up: float) -> None:
+def _step(
+    run: Run, backward: Callable[[Batch], float], callbacks: Sequence[Callback], warm_up: float
+) -> None:
     for callback in callbacks:
         callback.before_step(run)
     batch = run.batches.at(run.step)
-    with fast_arithmetic(run.batches.device):
-        value = loss(run.module(batch.images), batch)
-    run.loss = value.item()
+    run.loss = backward(batch)
     if not math.isfinite(run.loss):
         raise EdgesiftError(f"the loss became {run.loss} at step {run.step}: lower the learning rate")
-    value.backward()  # type: ignore[no-untyped-call]
     for callback in callbacks:
         callback.after_backward(run)
     rising = run.progress / warm_up + 0.01 if warm_up else 1.0

@@ -30,6 +30,7 @@ class UnavailableError(EdgesiftError):
 
 @dataclass(frozen=True)
 class Student:
+    name: str
     blocks: nn.Sequential
     classifier: nn.Module
     mean: tuple[float, ...]
@@ -45,7 +46,7 @@ def pretrained_student(name: str, weights: str, shape: Shape, classes: int) -> S
         nn.init.zeros_(parameter)
     settings = network.pretrained_cfg
     mean = tuple(round(255 * value) / 255 for value in settings["mean"])
-    return Student(as_blocks(network, shape), classifier, mean, tuple(settings["std"]))
+    return Student(name, as_blocks(network, shape), classifier, mean, tuple(settings["std"]))
 
 
 class Teacher:

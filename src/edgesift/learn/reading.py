@@ -32,3 +32,9 @@ def read_splits(
     if splits.skipped:
         note(f"skipped {len(splits.skipped):,} in all")
     return splits
+
+
+def note_unlearnable(splits: Splits) -> None:
+    classes = splits.train.classes
+    for label in sorted(set(range(len(classes))) - set(splits.train.labels.tolist())):
+        note(f"the class {classes[label]!r} has no training images, so the model will not learn it")

@@ -38,9 +38,14 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Read a model, after checking its checksum and every shape, scale and range in it."""
+    return load_with_checksum(path)[0]
+
+
+def load_with_checksum(path: str | os.PathLike[str]) -> tuple[Model, str]:
     try:
-        description, arrays = _read(Path(path))
-        return _adapter().validate_python(description, context=FileArrays(arrays), extra="forbid")
+        header, arrays = _read(Path(path))
+        model = _adapter().validate_python(header.get("model"), context=FileArrays(arrays), extra="forbid")
+        return model, header["sha256"]
     except ValidationError as error:
         raise ModelError(f"{path}: {first_problem(error)}") from None
     except EdgesiftError as error:
@@ -67,7 +72,7 @@ def _read(path: Path) -> tuple[Any, dict[str, Array]]:
         header.get("sha256") == _checksum(header.get("model"), arrays),
         "the checksum does not match: the file was altered or damaged",
     )
-    return header.get("model"), arrays
+    return header, arrays
 
 
 def _header(metadata: dict[str, str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from edgesift.images import LabelledImages
-from edgesift.model import SPEEDS, Array, Speed, exit_for
+from edgesift.model import SPEEDS, Speed, exit_for
 from edgesift.report.accuracy import Accuracy
 from edgesift.runtime import Classifier, Evaluation, evaluate, load, time_layers
 from edgesift.runtime.timing import Workload, race
@@ -49,7 +49,8 @@ def measure_settings(classifier: Classifier, images: LabelledImages, auto: Evalu
     }
     if len(model.exits("auto")) > 1:
         ways[None] = ("auto",)
-    pixels = _sample(images, auto)
+    count = min(_IMAGES_FOR_AUTO, math.ceil(_SAMPLE_BYTES / images.pixels([0]).size))
+    pixels = images.pixels(auto.typical(count))
     workloads: dict[str, Workload] = {}
     accuracies = {}
     for index, speeds in ways.items():
@@ -94,10 +95,3 @@ def _ending_at(classifier: Classifier, index: int | None) -> tuple[Classifier, S
             return classifier, speed
     stages = tuple(replace(stage, stop=None) for stage in model.stages[: index + 1])
     return load(replace(model, stages=stages, scores=None), classifier.target, classifier.threads), "slow"
-
-
-def _sample(images: LabelledImages, auto: Evaluation) -> Array:
-    """Images that stop at each exit as often as all of them do, in a mixed order."""
-    count = min(len(images), _IMAGES_FOR_AUTO, math.ceil(_SAMPLE_BYTES / images.pixels([0]).size))
-    chosen = np.argsort(auto.exits)[(2 * np.arange(count) + 1) * len(images) // (2 * count)]
-    return images.pixels(np.random.default_rng(0).permutation(chosen))

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgesift import images
-from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.targets import host_target
 from edgesift.errors import EdgesiftError, ImageError
 from edgesift.images.workers import usable_cores
-from edgesift.model import SPEEDS, Array, Model, Speed, costs, load_model
+from edgesift.model import SPEEDS, Array, Model, Speed, costs
+from edgesift.model.file import load_with_checksum
 from edgesift.model.stage import unknown_speed
+from edgesift.runtime.cache import compiled_for
 from edgesift.runtime.native import Native
 from edgesift.runtime.reference import Reference
 
@@ -41,13 +42,20 @@ def load(
     model: str | os.PathLike[str] | Model, target: str | None = None, threads: int | None = None
 ) -> "Classifier":
     """Check a .sift file and compile it, for this CPU unless `target` names another that it can run."""
-    return Classifier(model if isinstance(model, Model) else load_model(model), target, threads)
+    model, checksum = (model, None) if isinstance(model, Model) else load_with_checksum(model)
+    return Classifier(model, target, threads, checksum)
 
 
 class Classifier:
     """Safe to share between threads. A batch spreads over `threads`, by default one for each core."""
 
-    def __init__(self, model: Model, target: str | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        target: str | None = None,
+        threads: int | None = None,
+        _checksum: str | None = None,
+    ) -> None:
         if threads is not None and threads < 1:
             raise EdgesiftError(f"threads must be at least 1, not {threads}")
         self.model = model
@@ -58,10 +66,17 @@ class Classifier:
             self.target, self._engine = target, Reference(model)
         else:
             chosen = host_target(target)
-            self.target, self._engine = chosen.name, Native(Schedule(model, chosen))
+            self.target, self._engine = (
+                chosen.name,
+                Native(model, compiled_for(model, chosen, _checksum), chosen),
+            )
         self._shape = model.preprocessing.shape
         self._outputs = len(model.classes)
         self._images_per_thread = 1 + _MACS_PER_THREAD // (1 + costs.macs(model, model.ops))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process compiles it anew, for its own CPU."""
+        return Classifier, (self.model, "reference" if self.target == "reference" else None)
 
     def preprocess(self, image: "images.ImageLike") -> Array:
         """A path, a file's bytes, a PIL image or an array, as the model's uint8 input (H, W, C)."""

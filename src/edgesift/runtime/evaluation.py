@@ -35,6 +35,12 @@ class Evaluation:
     def accuracy(self) -> float:
         return float(self.correct.mean())
 
+    def typical(self, count: int) -> Array:
+        """At most so many images, in a mixed order, which stop at each exit as often as all do."""
+        count = min(count, self.images)
+        chosen = np.argsort(self.exits)[(2 * np.arange(count) + 1) * self.images // (2 * count)]
+        return np.random.default_rng(0).permutation(chosen)
+
     def accuracy_by(self, groups: Array) -> dict[int, tuple[int, float]]:
         """The count and the accuracy for each value in `groups`, such as `labels` or `exits`."""
         counts, right = np.bincount(groups), np.bincount(groups, self.correct)

@@ -1,31 +1,28 @@
 """Compiled code with the memory that it runs in."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 
-from edgesift.compiler.code import Code
-from edgesift.compiler.jit import compile_for_python
+from edgesift.compiler.calling import Compiled, make_plan
 from edgesift.compiler.layout import ALIGNMENT
-from edgesift.compiler.program import build_program, make_plan
-from edgesift.compiler.schedule import Schedule
+from edgesift.compiler.targets import Target
 from edgesift.model import SPEEDS, Array, Model, Speed
 
 
 class Native:
     """Trusts its caller to pass contiguous arrays of the right shapes."""
 
-    def __init__(self, schedule: Schedule, around_calls: Callable[[Code], None] = lambda code: None) -> None:
-        model, program = schedule.model, build_program(schedule, around_calls)
+    def __init__(self, model: Model, compiled: Compiled, target: Target) -> None:
         self._model = model
-        self._call = compile_for_python(program, schedule)
-        self._weights = _aligned(len(program.weights.data))
-        self._weights[:] = np.frombuffer(program.weights.data, np.uint8)
+        self._call = compiled.function(target)
+        self._weights = _aligned(len(compiled.weights))
+        self._weights[:] = np.frombuffer(compiled.weights, np.uint8)
         self._plans = {speed: make_plan(model, model.exits(speed), stop_early=True) for speed in SPEEDS}
         self._steps = lru_cache(partial(_plans_by_exit, model))
-        self._scratch_bytes = schedule.scratch_bytes
+        self._scratch_bytes = compiled.scratch_bytes
         # Each call borrows a block. A list's pop and append are atomic, so no lock is needed.
         self._idle_scratch: list[Array] = []
 

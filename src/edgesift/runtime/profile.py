@@ -7,7 +7,6 @@ import numpy as np
 from llvmlite import ir
 
 from edgesift.compiler.code import I64, VOID, Code
-from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.targets import host_target
 from edgesift.model import Array
 from edgesift.runtime.classifier import Classifier
@@ -21,6 +20,9 @@ def time_layers(classifier: Classifier, pixels: Array) -> dict[str, float]:
 
     This compiles the model again with a clock reading before and after each kernel.
     """
+    from edgesift.compiler.jit import compile_for_python
+    from edgesift.compiler.schedule import Schedule
+
     readings: list[int] = []
     read_clock = ctypes.CFUNCTYPE(None)(lambda: readings.append(time.perf_counter_ns()))
 
@@ -30,7 +32,10 @@ def time_layers(classifier: Classifier, pixels: Array) -> dict[str, float]:
 
     model = classifier.model
     schedule = Schedule(model, host_target(None if classifier.target == "reference" else classifier.target))
-    native, pixels = Native(schedule, tick), classifier.preprocess(pixels)
+    native, pixels = (
+        Native(model, compile_for_python(schedule, tick), schedule.target),
+        classifier.preprocess(pixels),
+    )
     for _ in range(_RUNS):
         list(native.stages(pixels, tuple(range(len(model.stages)))))
     gaps = np.median(np.diff(np.reshape(readings, (_RUNS, -1))), axis=0) / 1000

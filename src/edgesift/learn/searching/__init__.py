@@ -1,0 +1,108 @@
+"""Everything that `edgesift search` does: the best model for an accuracy or a time, within some minutes."""
+
+import hashlib
+import os
+import shutil
+import time
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from edgesift.calibrate import Goal
+from edgesift.files import check_writable, replacing
+from edgesift.images import open_data
+from edgesift.learn.finishing import Trained, scored
+from edgesift.learn.plan import choose_preprocessing, default_minutes, pretrained_name, student_name
+from edgesift.learn.progress import note
+from edgesift.learn.reading import note_unlearnable, read_splits
+from edgesift.learn.recipe import load_recipe
+from edgesift.learn.searching.aim import Aim
+from edgesift.learn.searching.candidates import Candidate, described
+from edgesift.learn.searching.joining import join
+from edgesift.learn.searching.measuring import Measured
+from edgesift.learn.searching.plot import frontier_svg
+from edgesift.learn.searching.schedule import train_candidates
+from edgesift.learn.searching.trials import Trials
+from edgesift.learn.training import check_options
+from edgesift.model import save_model
+from edgesift.runtime.device import Device
+
+__all__ = ["Found", "search"]
+
+_VALIDATION_IMAGES = 3000
+_TIMES_A_TRAINING = 3
+_JOINING_ENDS = 0.985
+
+
+@dataclass(frozen=True)
+class Found:
+    trained: Trained
+    met: bool
+    verdict: str
+    winner: Measured
+    tried: list[Measured]
+    plot: Path
+
+
+def search(
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    accuracy: float | None = None,
+    latency_us: float | None = None,
+    minutes: float | None = None,
+    profile: str | os.PathLike[str] | None = None,
+    grow: bool = False,
+    seed: int = 0,
+    started: float | None = None,
+) -> Found:
+    """Save the model whose speed `auto` best serves the goal, and beside it a plot of all that was tried.
+
+    `profile` is a file from `bench --profile`, whose times then count. The same call resumes a search.
+    """
+    started = time.monotonic() if started is None else started
+    aim, output = Aim(accuracy, latency_us), Path(output)
+    plot = output.with_name(f"{output.stem}.frontier.svg")
+    check_options(minutes, "auto", seed)
+    for path in (output, plot):
+        check_writable(path, Path(data), *([Path(profile)] if profile else []))
+    device = Device.load(Path(profile)) if profile else None
+    goal = Goal(cost="time", profile=os.fspath(profile or ""))
+    recipe = load_recipe().model_copy(update={"profile": goal.profile})
+    labelled = open_data(data)
+    typical = labelled.typical_shape()
+    preprocessing, pretrained = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
+    splits = read_splits(labelled, preprocessing, seed, _VALIDATION_IMAGES)
+    note_unlearnable(splits)
+    if minutes is None:
+        minutes = _TIMES_A_TRAINING * default_minutes(len(splits.train), bool(pretrained))
+        note(f"searching for {minutes:g} minutes; --minutes sets another time")
+
+    digest = hashlib.sha256(
+        repr((version("edgesift"), output.name, aim, minutes, device, grow, seed)).encode()
+    )
+    for part in (splits.train, splits.validation, splits.calibration):
+        digest.update(repr(part.classes).encode() + part.fingerprints.tobytes() + part.labels.tobytes())
+    folder = output.with_name(f"{output.name[:50]}.{digest.hexdigest()[:12]}.search")
+    folder.mkdir(exist_ok=True)
+    trials, student = (
+        Trials(folder, labelled, preprocessing, splits, recipe, seed),
+        pretrained or student_name(recipe),
+    )
+    first = Candidate(described(student, 0, preprocessing), student, 0, preprocessing)
+    train_candidates(trials, first, aim, 60 * minutes, grow, started)
+    winner, joined = join(trials, aim, goal, time.monotonic() + _JOINING_ENDS * 60 * minutes - trials.spent)
+
+    met = aim.is_met(winner.accuracy, winner.microseconds)
+    where = "as predicted for the device" if device else "on this machine"
+    verdict = (
+        f"{'met' if met else 'missed'} {aim}: {'' if met else 'the nearest has '}{winner.accuracy:.1%} on "
+        f"{len(winner.correct):,} validation images, in {winner.microseconds:,.1f} µs {where}"
+    )
+    save_model(replace(winner.model, notes={"seed": seed, "target": verdict, **winner.model.notes}), output)
+    networks = [trial.measured for trial in trials.done]
+    with replacing(plot) as file:
+        file.write(frontier_svg(networks, joined, winner, aim).encode())
+    trained = scored(output, trials.splits(winner.model.preprocessing), started)
+    shutil.rmtree(folder)
+    return Found(trained, met, verdict, winner, [*networks, *joined], plot)

@@ -1,0 +1,105 @@
+"""From a search's trained networks to finished models: each alone with its exits, or several as a cascade."""
+
+import time
+from dataclasses import replace
+
+from edgesift.calibrate import Goal, calibrate
+from edgesift.calibrate.origin import with_origin
+from edgesift.calibrate.prices import BudgetError, Prices
+from edgesift.errors import ModelError
+from edgesift.learn.progress import note
+from edgesift.learn.searching.aim import Aim
+from edgesift.learn.searching.measuring import Measured, measure
+from edgesift.learn.searching.schedule import by_promise, most_accurate
+from edgesift.learn.searching.trials import Trial, Trials
+from edgesift.model import Model
+from edgesift.model.cascade import bare, cascade_of, mirrored, with_only
+
+_WITHIN_REACH = 0.02
+"""Of the aim: a network this far short may still meet it, averaged with others and with its mirror image."""
+_TRIES_AT_A_BUDGET, _BUDGET_MARGIN = 3, 0.96
+
+
+def join(trials: Trials, aim: Aim, goal: Goal, deadline: float) -> tuple[Measured, list[Measured]]:
+    """The model that best serves the aim on validation images, and all that were made, while time lasted."""
+    best = most_accurate(trials)
+    teams = _teams(trials, best, aim)
+    made: list[Measured] = []
+    started = time.monotonic()
+    if aim.latency_us is None:
+        made.append(_finished(trials, teams[0], Aim(1.0), goal))
+        reached = max(made[0].accuracy, best.measured.accuracy)
+        aim = aim.with_margin(reached, len(best.measured.correct))
+    for team in teams:
+        made.append(_finished(trials, team, aim, goal))
+        if time.monotonic() + (time.monotonic() - started) / len(made) > deadline:
+            break
+    # Each network without its exits is on the plot, so none of those may beat the winner unseen.
+    plain = min(
+        trials.done, key=lambda trial: aim.drawback(trial.measured.accuracy, trial.measured.microseconds)
+    )
+
+    def drawback(each: Measured) -> tuple[float, float]:
+        return aim.drawback(each.accuracy, each.microseconds)
+
+    if drawback(plain.measured) < min(map(drawback, made)):
+        made.append(_finished(trials, [plain], aim, goal))
+    return min(made, key=drawback), made
+
+
+def _teams(trials: Trials, best: Trial, aim: Aim) -> list[list[Trial]]:
+    """Each ends in a network that may be accurate enough, after the cheaper ones that would help it most."""
+    floor = min(aim.accuracy or 1, best.measured.accuracy) - _WITHIN_REACH
+    others = [each for each in reversed(trials.done) if each is not best and each.measured.accuracy >= floor]
+    newest = [] if trials.done[-1] in (best, *others) else [trials.done[-1]]
+    teams = []
+    for last in (best, *others, *newest):
+        cheaper = [
+            each for each in trials.done if each.measured.microseconds < 0.8 * last.measured.microseconds
+        ]
+        helpers = by_promise(cheaper, last, aim)
+        smallest = [
+            each for each in helpers if each.measured.microseconds < helpers[0].measured.microseconds / 2
+        ]
+        teams.append([*smallest[:1], *helpers[:1], last])
+    return teams + [team[1:] for team in teams if len(team) > 1]
+
+
+def _finished(trials: Trials, team: list[Trial], aim: Aim, goal: Goal) -> Measured:
+    members = {f"trial {trial.number}": trial.measured.model for trial in team}
+    last = team[-1].measured.model
+    if last.notes["mirrored"] == "yes":
+        members["the last, mirrored"] = mirrored(last)
+    try:
+        model = cascade_of(members)
+    except ModelError:  # Their inputs do not fit together.
+        return _finished(trials, team[1:], aim, goal)
+    name = " → ".join(f"trial {trial.number}" for trial in team)
+    networks = {f"trial {trial.number}": trial.candidate.name for trial in team}
+    model = replace(model, notes={"members": name, **networks}, rounds=last.rounds if len(team) == 1 else ())
+    if aim.latency_us is None:
+        measured = _calibrated(trials, name, model, goal.model_copy(update={"min_accuracy": aim.accuracy}))
+    else:
+        # The layers' own times leave out the call and the caches, so a budget may need a second look.
+        budget = _BUDGET_MARGIN * aim.latency_us
+        for _ in range(_TRIES_AT_A_BUDGET):
+            measured = _within(trials, name, model, budget, goal)
+            if measured.microseconds <= aim.latency_us or len(measured.model.stages) == 1:
+                break
+            budget *= _BUDGET_MARGIN * aim.latency_us / measured.microseconds
+    note(f"joined {measured}")
+    return measured
+
+
+def _within(trials: Trials, name: str, model: Model, budget: float, goal: Goal) -> Measured:
+    try:
+        return _calibrated(trials, name, model, goal.model_copy(update={"budget": budget}))
+    except BudgetError:
+        quickest = int(Prices.of(model, goal).alone(model).argmin())
+        return _calibrated(trials, name, with_only(bare(model), [quickest]), goal)
+
+
+def _calibrated(trials: Trials, name: str, model: Model, goal: Goal) -> Measured:
+    splits = trials.splits(model.preprocessing)
+    model = with_origin(calibrate(model, splits.validation, splits.calibration, goal), splits)
+    return measure(name, model, splits.validation, "auto", goal)

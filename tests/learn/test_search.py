@@ -1,0 +1,121 @@
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from edgesift import load
+from edgesift.cli import run
+from edgesift.images import open_data
+from edgesift.learn import search
+from edgesift.learn.searching import candidates, trials
+from edgesift.learn.searching.aim import Aim
+from edgesift.learn.searching.measuring import Measured
+from edgesift.preprocessing import Preprocessing
+from edgesift.runtime import evaluate
+from edgesift.runtime.device import Device
+from tests.learn.made_up import stripes, write_folders
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_folders(stripes([70, 70, 70], (24, 24, 3)), tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """The jobs that ran. Each is a few epochs in place of its minutes, and an error if `stop_at` says so."""
+    ran, real = [], trials.run_job
+
+    def run_job(job, output, started):
+        if len(ran) == getattr(run_job, "stop_at", None):
+            raise KeyboardInterrupt
+        ran.append(job)
+        recipe = job.recipe.model_copy(update={"epochs": 4.0})
+        return real(trials.replace(job, recipe=recipe, minutes=None), output, started)
+
+    monkeypatch.setattr(trials, "run_job", run_job)
+    monkeypatch.setattr("edgesift.learn.searching.schedule._SCOUTS", 3)
+    return ran
+
+
+def test_a_search_resumes_and_saves_a_model_that_meets_its_accuracy(data, tmp_path, jobs, capsys):
+    output = tmp_path / "m.sift"
+    command = ["search", str(data), "-o", str(output), "--accuracy", "0.9", "--minutes", "60", "--json"]
+    trials.run_job.stop_at = 2
+    assert run(command) == 130
+    assert [path.suffix for path in tmp_path.iterdir()] == [".search"]
+    trials.run_job.stop_at = None
+    assert run(command) == 0
+    report = json.loads(capsys.readouterr().out)
+
+    networks = [each for each in report["tried"] if not each["name"].startswith("trial")]
+    assert len(jobs) == len(networks) == 5
+    assert all(job.given.teacher is not None for job in jobs[1:3])
+    assert [bool(job.given.weights) for job in (jobs[0], jobs[2], jobs[-1])] == [False, True, True]
+    assert jobs[2].recipe.keep < 1
+    assert not any(job.recipe.grow for job in jobs)
+
+    classifier = load(output)
+    splits = open_data(data).split(classifier.model.preprocessing)
+    assert report["met"]
+    assert evaluate(classifier, splits.validation).accuracy >= 0.9
+    assert report["latency_us"] < networks[0]["latency_us"]
+    assert splits.train.seen_in(classifier.model.seen).all()
+    assert not splits.test.seen_in(classifier.model.seen).any()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.frontier.svg", "m.sift"]
+    assert networks[2]["name"] in "".join(ElementTree.parse(report["plot"]).getroot().itertext())
+
+
+def test_a_latency_that_another_device_cannot_reach_gives_the_nearest_and_says_so(data, tmp_path, jobs):
+    rates = {"any convolution": [1, 0, 0, 0, 0], "any other": [0, 0, 0, 0, 1]}
+    Device(target="neon", kinds=rates).save(tmp_path / "box.json")
+    found = search(
+        data, tmp_path / "m.sift", latency_us=500, minutes=60, profile=tmp_path / "box.json", grow=True
+    )
+    assert not found.met
+    assert found.verdict.startswith("missed 500 µs: the nearest has")
+    assert found.verdict == load(tmp_path / "m.sift").model.notes["target"]
+    assert 500 < found.winner.microseconds == min(each.microseconds for each in found.tried)
+    assert sum(job.recipe.grow for job in jobs) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--accuracy", "90"], "such as 0.9"),
+        (["--accuracy", "0.9", "--latency-us", "5"], "not both"),
+        (["--latency-us", "nan"], "above 0"),
+        (["--minutes", "0"], "minutes must be"),
+        (["--profile", "none.json"], "none.json"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(options, complaint, tmp_path, capsys):
+    assert run(["search", "no data", "-o", str(tmp_path / "m.sift"), *options]) == 2
+    assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("best", "wanted"), [(0.99, 0.913), (0.912, 0.907), (0.85, 0.9)])
+def test_the_margin_is_given_up_before_the_goal_is(best, wanted):
+    assert Aim(0.9).with_margin(best, 900).accuracy == pytest.approx(wanted)
+
+
+def test_a_scout_is_judged_by_the_cascade_that_it_would_begin():
+    scout = Measured("", None, np.array([1, 0, 1, 0], bool), np.array([0.9, 0.2, 0.8, 0.5]), 10)
+    last = Measured("", None, np.array([1, 1, 0, 1], bool), np.ones(4), 100)
+    accuracies, times = scout.ahead_of(last)
+    assert accuracies.tolist() == [0.75, 0.75, 1, 0.75, 0.5]
+    assert times.tolist() == [110, 85, 60, 35, 10]
+    assert Aim(0.75).drawback(accuracies, times) == (0, 35)
+    assert Aim(latency_us=70).drawback(accuracies, times) == (0, -1)
+
+
+def test_smaller_inputs_keep_the_proportions_and_the_very_same_images(data):
+    parent = candidates.Candidate("net", "resnet18", 0, Preprocessing(96, 160))
+    sizes = {each.preprocessing.shape[:2] for each in candidates.cheaper(parent, 0, 0.5)}
+    assert sizes == {(96, 160), (64, 112), (48, 80)}
+    labelled = open_data(data)
+    splits = labelled.split(Preprocessing(24, 24))
+    smaller = labelled.decoded_again(splits, Preprocessing(12, 12))
+    means = splits.test.pixels(slice(None)).reshape(-1, 12, 2, 12, 2, 3).mean(axis=(2, 4))
+    assert np.abs(smaller.test.pixels(slice(None)) - means).mean() < 12
