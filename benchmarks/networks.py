@@ -12,7 +12,7 @@ def _pool(graph, source):
     return graph.op(MaxPool, source, window=Window((2, 2), (2, 2)))
 
 
-def _plain(shape, convolutions, hidden, size=(3, 3), padding=(0, 0, 0, 0)):
+def plain(shape, convolutions, hidden, size=(3, 3), padding=(0, 0, 0, 0)):
     graph = Graph(shape)
     x = graph.normalised()
     for width in convolutions:
@@ -57,7 +57,7 @@ def binary(network, levels):
 
 
 def lenet_300_100():
-    return _plain((28, 28, 1), [], [300, 100])
+    return plain((28, 28, 1), [], [300, 100])
 
 
 def alexnet():
@@ -72,12 +72,12 @@ def alexnet():
 
 
 NETWORKS = {
-    "Arch-1": lambda: _plain((28, 28, 1), [], [256, 256, 256]),
-    "LeNet-5": lambda: _plain((28, 28, 1), [20, "pool", 50, "pool"], [500], size=(5, 5)),
+    "Arch-1": lambda: plain((28, 28, 1), [], [256, 256, 256]),
+    "LeNet-5": lambda: plain((28, 28, 1), [20, "pool", 50, "pool"], [500], size=(5, 5)),
     "ResNet-8": lambda: resnet(1),
     "ResNet-20": lambda: resnet(3),
-    "Arch-2": lambda: _plain((32, 32, 3), [64, 64, "pool", 128, 128, "pool", 256, 256], [512, 512]),
-    "VGG-11": lambda: _plain(
+    "Arch-2": lambda: plain((32, 32, 3), [64, 64, "pool", 128, 128, "pool", 256, 256], [512, 512]),
+    "VGG-11": lambda: plain(
         (32, 32, 3),
         [64, "pool", 128, "pool", 256, 256, "pool", 512, 512, "pool", 512, 512, "pool"],
         [],

@@ -10,13 +10,28 @@ import pytest
 import timm
 import torch
 from safetensors.torch import save_file
+from torch import nn
 
 import edgesift
 from edgesift.cli import run
-from edgesift.learn import Batches, Guessing, Hints, WithExits, exit_heads, load_recipe, lower, small_network
+from edgesift.learn import (
+    Batches,
+    Guessing,
+    Hints,
+    WithExits,
+    classifier_head,
+    exit_heads,
+    load_recipe,
+    lower,
+    small_network,
+)
+from edgesift.learn.ensemble import Ensemble
 from edgesift.learn.plan import make_plan, pretrained_name
 from edgesift.learn.pretrained import STUDENT, TEACHER, as_blocks
+from edgesift.model import Conv
+from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
+from tests.graphs import random_pixels
 from tests.learn.made_up import stripes, write_folders
 
 SMALL = "mobilenetv3_small_050.lamb_in1k"
@@ -52,6 +67,20 @@ def test_timm_networks_lower_with_exits_and_keep_their_logits(name):
     assert len(model.stages) == 2
     logits = edgesift.load(model).run(pixels, "slow").logits
     np.testing.assert_allclose(logits, expected, atol=0.01 * np.abs(expected).max())
+
+
+def test_the_rehearsal_keeps_trained_layers_and_fills_new_ones():
+    """Small weights and small variances go together. With other weights, values would leave int8's range."""
+    layers = [nn.Conv2d(3, 8, 1, bias=False), nn.BatchNorm2d(8, eps=1e-12)]
+    for _ in range(6):
+        layers += [nn.Conv2d(8, 8, 1, bias=False), nn.BatchNorm2d(8, eps=1e-12)]
+    for conv, norm in zip(layers[::2], layers[1::2], strict=True):
+        conv.weight.data *= 1e-4
+        norm.running_var *= 1e-8
+    network = nn.Sequential(*layers, classifier_head(8, 2))
+    nn.init.zeros_(network[-1][-1].weight)
+    model = Ensemble(network, [], [], Preprocessing(4, 4), "ab", ([0.5] * 3, [0.25] * 3)).stand_in()
+    assert not any(op.is_sparse for op in quantize(model, random_pixels(model)).ops if isinstance(op, Conv))
 
 
 def test_photos_get_a_pretrained_student_and_with_time_a_teacher():

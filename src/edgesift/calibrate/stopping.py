@@ -104,7 +104,13 @@ def _stopping_at(
         if rung is None or spent[stops[rung]].mean() > (1 - LEAST_SAVING) * prices.alone(model)[-1]:
             return None
     else:
-        rung, bound = choice.rung, loss_bound(int(lost[choice.rung].sum()), lost.shape[1], goal.confidence)
+        rung = choice.rung
+        if goal.min_accuracy != "auto":
+            # The chosen rung is the luckiest of many on validation images. Fresh ones must bear it out.
+            spare = max(validation.correct[-1].mean() - goal.min_accuracy, 0) * lost.shape[1]
+            right = where_stopped(calibration.correct[rows], stops[: rung + 1]).sum(axis=1)
+            rung = int(np.flatnonzero(calibration.correct[-1].sum() - right <= spare).max(initial=0))
+        bound = loss_bound(int(lost[rung].sum()), lost.shape[1], goal.confidence)
     levels = dict(zip(early, choice.ladder[rung].tolist(), strict=True))
     stages = (
         replace(each, stop=rule(levels[k])) if k in levels else each for k, each in enumerate(model.stages)

@@ -2,8 +2,12 @@
 
 import importlib
 import sys
+from typing import TYPE_CHECKING
 
 from edgesift.errors import EdgesiftError
+
+if TYPE_CHECKING:
+    import typer
 
 COMMANDS = (
     "demo",
@@ -38,16 +42,24 @@ def main() -> None:
     sys.exit(run(sys.argv[1:]))
 
 
+def application(arguments: list[str]) -> "typer.Typer":
+    """With only the command that the arguments name, if they name one."""
+    import typer
+
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Train, compile and serve small image classifiers.")(lambda: None)
+    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
+        app.command(name)(importlib.import_module(f"edgesift.cli.{name}").command)
+    return app
+
+
 def run(arguments: list[str]) -> int:
     """Run one command and return its exit status. A user's mistake becomes one line on standard error."""
     import typer
 
     from edgesift.cli.output import complain
 
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(help="Train, compile and serve small image classifiers.")(lambda: None)
-    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        app.command(name)(importlib.import_module(f"edgesift.cli.{name}").command)
+    app = application(arguments)
     try:
         return int(app(arguments or ["--help"], prog_name="edgesift", standalone_mode=False) or 0)
     except typer.TyperException as error:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edgesift.model import Array, Conv, Encoding, Model, Op, Relu
+from edgesift.model import Array, Conv, Model, Op, Relu
 
 _REACH = 8
 _PENALTY = 3
@@ -39,7 +39,7 @@ def with_alike_neurons_together(model: Model, lanes: int) -> Model:
                 weight_scales=layer.weight_scales[order],
             )
             for each in chain:
-                ops[each] = replace(ops[each], encoding=_in_order(ops[each].encoding, order))
+                ops[each] = replace(ops[each], encoding=ops[each].encoding.part(order))
             ops[following.name] = replace(following, weights=following.weights[..., order])
     if all(ops[op.name] is op for op in model.ops):
         return model
@@ -58,8 +58,3 @@ def _order(live: Array, lanes: int) -> Array:
         fit[order] = -np.inf
         order.append(int(fit.argmax()))
     return np.array(order)
-
-
-def _in_order(encoding: Encoding, order: Array) -> Encoding:
-    arrays = (each if len(each) == 1 else each[order] for each in (encoding.scales, encoding.zero_points))
-    return Encoding(encoding.dtype, *arrays)

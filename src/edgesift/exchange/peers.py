@@ -38,6 +38,12 @@ def peer_workloads(model: Model, pixels: Array, batch: int = 1) -> dict[str, Wor
     They get the image normalised and channels first, as they like it, and are not charged for that. Binary
     layers and partial areas, which they lack, become ordinary layers of the same shapes.
     """
+    network, inputs = for_peers(model, pixels, batch)
+    return {name: (peer, list(inputs)) for name, peer in peers(network, inputs).items()}
+
+
+def for_peers(model: Model, pixels: Array, batch: int) -> tuple[onnx.ModelProto, Array]:
+    """The float network after its normalisation, and the images as its batches."""
     stages = (replace(stage, ops=tuple(map(_ordinary, stage.ops))) for stage in model.stages)
     model = replace(model, stages=tuple(stages))
     network = onnx.shape_inference.infer_shapes(
@@ -53,8 +59,7 @@ def peer_workloads(model: Model, pixels: Array, batch: int = 1) -> dict[str, Wor
     inputs = np.ascontiguousarray(
         [prepare.run(None, {"pixels": images})[0] for images in np.split(pixels, len(pixels) // batch)]
     )
-    rest = extractor.extract_model([start], ["logits"])
-    return {name: (peer, list(inputs)) for name, peer in peers(rest, inputs).items()}
+    return extractor.extract_model([start], ["logits"]), inputs
 
 
 def _ordinary(op: Op) -> Op:
@@ -66,14 +71,12 @@ def peers(network: onnx.ModelProto, inputs: Array) -> dict[str, Peer]:
     shape = [-1, *(axis.dim_value for axis in network.graph.input[0].type.tensor_type.shape.dim[1:])]
     content, batches = network.SerializeToString(), [value.reshape(shape) for value in inputs]
     core = openvino.Core()
-    nncf.set_log_level(logging.ERROR)
     with contextlib.redirect_stdout(sys.stderr):
-        quantized = nncf.quantize(core.read_model(content), nncf.Dataset(batches), subset_size=len(batches))
         return {
             "onnxruntime-float": _onnxruntime(content, batches[0]),
-            "onnxruntime-int8": _onnxruntime(_quantize_for_onnxruntime(network, batches), batches[0]),
+            "onnxruntime-int8": _onnxruntime(quantize_for_onnxruntime(network, batches), batches[0]),
             "openvino-float": _openvino(core, core.read_model(content)),
-            "openvino-int8": _openvino(core, quantized),
+            "openvino-int8": _openvino(core, quantize_for_openvino(core.read_model(content), batches)),
         }
 
 
@@ -97,7 +100,7 @@ def _onnxruntime(content: bytes, example: Array) -> Peer:
     return run
 
 
-def _quantize_for_onnxruntime(network: onnx.ModelProto, batches: list[Array]) -> bytes:
+def quantize_for_onnxruntime(network: onnx.ModelProto, batches: list[Array]) -> bytes:
     feeds = ({network.graph.input[0].name: batch} for batch in batches)
     with tempfile.TemporaryDirectory() as folder:
         original, prepared, quantized = (Path(folder, f"{step}.onnx") for step in range(3))
@@ -111,6 +114,11 @@ def _quantize_for_onnxruntime(network: onnx.ModelProto, batches: list[Array]) ->
             activation_type=quantization.QuantType.QUInt8,
         )
         return quantized.read_bytes()
+
+
+def quantize_for_openvino(network: openvino.Model, batches: list[Array]) -> openvino.Model:
+    nncf.set_log_level(logging.ERROR)
+    return nncf.quantize(network, nncf.Dataset(batches), subset_size=len(batches))
 
 
 def _openvino(core: openvino.Core, network: openvino.Model) -> Peer:

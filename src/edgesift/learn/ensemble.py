@@ -100,7 +100,8 @@ class Ensemble:
         other, random = copy.deepcopy(self), torch.Generator().manual_seed(0)
         parts = [other.student, *(head for _, head in other.heads), *(each.network for each in other.members)]
         for layer in nn.ModuleList(parts).modules():
-            if isinstance(layer, nn.Conv2d | nn.Linear):
+            # A trained layer stays: with other weights, its batch norm could send values out of any range.
+            if isinstance(layer, nn.Conv2d | nn.Linear) and (layer.weight == 0).float().mean() > 0.25:
                 noise = torch.randn(layer.weight.shape, generator=random) / layer.weight[0].numel() ** 0.5
                 layer.weight.data.copy_(noise)
         return other.lowered()

@@ -63,6 +63,8 @@ class Learned:
     weights: dict[str, Tensor]
     features: Tensor | None
     width: int
+    overhead: float
+    """The seconds from the job's start to its end that were not training."""
     checkpoint: Checkpoint
     """To remove once the caller has no more to save."""
 
@@ -73,7 +75,7 @@ def run_job(job: Job, output: Path, started: float) -> Learned:
     minutes, precision, seed, student = job.minutes, job.precision, job.seed, given.student
     shape, classes = preprocessing.shape, len(splits.train.classes)
     keep_freed_memory()
-    count = len(splits.train)
+    count, began = len(splits.train), time.monotonic()
     # Without the goal, so that a run whose budget is refused in the end can be finished with another.
     settings = preprocessing, recipe.model_dump(exclude=set(Goal.model_fields)), minutes, precision, seed
     checkpoint = Checkpoint(_checkpoint_path(output, splits, *settings))
@@ -120,7 +122,9 @@ def run_job(job: Job, output: Path, started: float) -> Learned:
         reserve = seconds_to_finish(course.ensemble.stand_in(), splits, precision) + _SECONDS_TO_EXIT
         spent = sum(checkpoint.seconds(phase.name) for phase in course.phases)
         length = _time_to_train(deadline - reserve - time.monotonic(), spent, minutes)
+    training = time.monotonic()
     epochs = run_phases(course.phases, batches, checkpoint, length)
+    training = time.monotonic() - training
 
     note("quantising, calibrating and scoring")
     taught = given.teacher is not None or "teacher" in epochs
@@ -141,7 +145,13 @@ def run_job(job: Job, output: Path, started: float) -> Learned:
     tune = partial(tune_int8, original=model, batches=batches, length=tuning, callbacks=[ProgressBar("int8")])
     finish(model, splits, precision, output, tune, spare, recipe, policy_fitter(recipe, classes), job.parents)
     features = given.teacher if isinstance(given.teacher, Tensor) else None
-    return Learned(course.ensemble.student.state_dict(), features, plan.width, checkpoint)
+    return Learned(
+        course.ensemble.student.state_dict(),
+        features,
+        plan.width,
+        time.monotonic() - began - training,
+        checkpoint,
+    )
 
 
 def _described(student: str, plan: Plan) -> str:

@@ -75,12 +75,9 @@ class Encoding:
         alike = (self.scales == other.scales).all() and (self.zero_points == other.zero_points).all()
         return self.dtype == other.dtype and bool(alike)
 
-    def part(self, first: int, count: int) -> "Encoding":
-        """The encoding of some neighbouring channels."""
-        arrays = (
-            array if len(array) == 1 else array[first : first + count]
-            for array in (self.scales, self.zero_points)
-        )
+    def part(self, channels: slice | Array) -> "Encoding":
+        """The encoding of some of the channels, in that order."""
+        arrays = (each if len(each) == 1 else each[channels] for each in (self.scales, self.zero_points))
         return Encoding(self.dtype, *arrays)
 
     def check(self, channels: int) -> None:

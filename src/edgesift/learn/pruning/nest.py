@@ -22,8 +22,6 @@ _ROUNDS, _FEWEST_STEPS = 200, 10
 _GROWING_ENDS, _MASKING_BEGINS = 0.2, 0.75
 _NEW_CONNECTIONS, _NEW_UNITS = 0.1, 0.04
 _LEAST_PRUNED, _MOST_PRUNED, _REWOKEN, _MASKED = 0.02, 0.1, 0.01, 0.03
-_LENIENCY_FADES = 0.3
-"""Until this last share of the run, pruning allows a standard error, which a falling rate will win back."""
 _BATCHES_TO_PROBE, _IMAGES_FOR_AREAS = 3, 128
 _NETWORKS_KEPT = 12
 
@@ -114,8 +112,7 @@ class GrowAndPrune(Callback):
         seen = probe(chain, self.loss, (run.batches.at(run.step + k) for k in range(_BATCHES_TO_PROBE)))
         is_full = chain.parameters * (1 + _NEW_CONNECTIONS / 2) > self.max_parameters
         state["growing"] &= accuracy < self.accuracy and run.progress < _GROWING_ENDS and not is_full
-        noise = math.sqrt(allowed * self.accuracy / len(self.validation))
-        slack = (accuracy - self.accuracy + noise * min(1, (1 - run.progress) / _LENIENCY_FADES)) / allowed
+        slack = (accuracy - self.accuracy) / allowed
         if state["growing"]:
             self._grow(run, seen)
         elif slack < 0:

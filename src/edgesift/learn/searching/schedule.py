@@ -13,7 +13,8 @@ from edgesift.learn.searching.trials import Trial, Trials
 _FIRST, _STRONGER, _GROWN, _TRAINING_ENDS = 0.45, 0.22, 0.12, 0.9
 _SCOUTING = 0.42
 """Of what is left after those."""
-_SCOUTS, _LEAST_SECONDS = 7, 4.0
+_SCOUTS, _LEAST_OVERHEADS = 7, 2.5
+"""A shorter trial would go mostly on quantising and compiling, and say nothing of its network."""
 _MENDED_BY_JOINING = 0.01
 """About what averaging with other networks and a mirror adds to the first one's accuracy."""
 _ROOM_TO_GROW = 2.0
@@ -33,11 +34,12 @@ def train_candidates(
         trials.run(candidates.grown(best.candidate, accuracy), _GROWN * seconds)
     best = most_accurate(trials)
     for_the_best = (1 - _SCOUTING) * left()
-    each = max(_SCOUTING * left() / _SCOUTS, _LEAST_SECONDS)
+    least = _LEAST_OVERHEADS * trials.done[0].overhead
+    each = max(_SCOUTING * left() / _SCOUTS, least)
     scouts: list[Trial] = []
     tried: set[str] = set()
     while left() - each / 2 > for_the_best > 0:
-        candidate = next((each for each in _to_scout(trials, best, aim) if each.name not in tried), None)
+        candidate = next((one for one in _to_scout(trials, best, aim) if one.name not in tried), None)
         if candidate is None:
             break
         tried.add(candidate.name)
@@ -45,7 +47,9 @@ def train_candidates(
             scouts.append(trials.run(candidate, each, is_scout=True))
         except UnavailableError as error:
             note(f"left out {candidate.name}: {error}")
-    if scouts and left() > _LEAST_SECONDS:
+    if not scouts and left() > least:
+        trials.run(next(_to_scout(trials, best, aim)), left())
+    elif left() > least:
         chosen = by_promise(scouts, best, aim)[0]
         note(f"dropped {len(scouts) - 1} scouts, and kept {chosen.candidate.name}")
         trials.run(candidates.longer(chosen.candidate, chosen.number), left())

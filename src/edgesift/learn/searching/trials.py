@@ -25,6 +25,8 @@ from edgesift.runtime import Classifier, load
 
 _SCOUT_VALIDATION, _SCOUT_CALIBRATION = 300, 50
 """A scout is calibrated only for form's sake. It is judged afterwards, on all validation images."""
+_MOST_OVERHEAD = 30.0
+"""Any more of a trial's is its teacher or its calibration, which scouts do not pay for."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Trial:
     candidate: Candidate
     measured: Measured
     """At its last exit."""
+    overhead: float
 
 
 class Trials:
@@ -82,6 +85,7 @@ class Trials:
             entry: dict[str, Any] = {
                 "name": candidate.name,
                 "width": learned.width,
+                "overhead": min(learned.overhead, _MOST_OVERHEAD),
                 "microseconds": measured.microseconds,
                 "seconds": max(seconds, time.monotonic() - started),
             }
@@ -96,7 +100,7 @@ class Trials:
             name = described(candidate.student, entry["width"], candidate.preprocessing)
             candidate = replace(candidate, name=name, width=entry["width"])
         self.spent += entry["seconds"]
-        self.done.append(Trial(number, candidate, replace(measured, name=candidate.name)))
+        self.done.append(Trial(number, candidate, replace(measured, name=candidate.name), entry["overhead"]))
         note(f"trial {number}: {self.done[-1].measured}")
         return self.done[-1]
 

@@ -25,7 +25,7 @@ class Concat(BaseOp):
             parts[first] = Affine(
                 name=self.name,
                 inputs=(name,),
-                encoding=self.encoding.part(first, count),
+                encoding=self.encoding.part(slice(first, first + count)),
                 gain=np.ones(count, np.float32),
                 offset=np.zeros(count, np.float32),
             )
