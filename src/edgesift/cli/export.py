@@ -1,22 +1,24 @@
 """edgesift export"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from edgesift.cli.options import ModelPath
-from edgesift.cli.output import printable
+from edgesift.cli.output import print_table, printable
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from edgesift.model import Model, Speed
 
+_BENCH_IMAGES = 32
+
 
 def command(
     model: ModelPath,
-    to: Annotated[Literal["onnx", "c"], typer.Option(help="The format.")],
+    to: Annotated[Literal["onnx", "c", "verilog"], typer.Option(help="The format.")],
     output: Annotated[
         Path,
         typer.Option(
@@ -25,7 +27,7 @@ def command(
     ],
     speed: Annotated[
         Literal["fast", "medium", "slow"] | None,
-        typer.Option(help="onnx: the exit to export; slow by default."),
+        typer.Option(help="onnx, verilog: the exit to export; slow by default."),
     ] = None,
     as_float: Annotated[
         bool,
@@ -43,6 +45,24 @@ def command(
     name: Annotated[
         str | None, typer.Option(help="c: all names begin with sift_NAME. By default, the file's name.")
     ] = None,
+    cycles: Annotated[
+        int | None, typer.Option(help="verilog: the smallest design that takes this many an image.")
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(help="verilog: the same goal in images a second; 1,000 by default.")
+    ] = None,
+    clock_mhz: Annotated[
+        float | None, typer.Option(help="verilog: the clock that a rate assumes; 100 by default.")
+    ] = None,
+    luts: Annotated[
+        int | None,
+        typer.Option(help="verilog: the most six-input LUTs. With no rate, the fastest design that fits."),
+    ] = None,
+    block_rams: Annotated[int | None, typer.Option(help="verilog: the most block RAMs of 36 kb.")] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option("--data", metavar="DATA", help="verilog: the test bench's images; noise by default."),
+    ] = None,
 ) -> None:
     """Write a model for another runtime or a device."""
     from edgesift.model import load_model
@@ -50,17 +70,29 @@ def command(
     by_format: dict[str, dict[str, object]] = {
         "onnx": {"--speed": speed, "--float": as_float or None},
         "c": {"--target": target, "--name": name},
+        "verilog": {
+            "--speed": speed,
+            "--cycles": cycles,
+            "--rate": rate,
+            "--clock-mhz": clock_mhz,
+            "--luts": luts,
+            "--block-rams": block_rams,
+            "--data": data,
+        },
     }
     for kind, options in by_format.items():
         for option, value in options.items():
-            if value is not None and kind != to:
+            if value is not None and option not in by_format[to]:
                 raise EdgesiftError(f"{option} is for --to {kind}, not --to {to}")
     loaded = load_model(model)
     if to == "onnx":
         check_writable(output, model)
         _write_onnx(loaded, output, speed or "slow", as_float)
-    else:
+    elif to == "c":
         _write_c(loaded, model, output, name, target)
+    else:
+        goal = {"cycles": cycles, "rate": rate, "luts": luts, "block_rams": block_rams}
+        _write_verilog(loaded, output, speed or "slow", data, clock_mhz, goal)
 
 
 def _write_onnx(model: "Model", output: Path, speed: "Speed", as_float: bool) -> None:
@@ -84,3 +116,34 @@ def _write_c(model: "Model", source: Path, folder: Path, name: str | None, targe
     print(f"flash: {done.flash_bytes:,} bytes")
     parts = f"{done.scratch_bytes:,} of scratch{stack}, {done.image_bytes:,} of image"
     print(f"RAM: {done.ram_bytes:,} bytes ({parts})")
+
+
+def _write_verilog(
+    model: "Model",
+    folder: Path,
+    speed: "Speed",
+    data: Path | None,
+    clock_mhz: float | None,
+    goal: dict[str, Any],
+) -> None:
+    from edgesift.fpga.export import USUAL_CLOCK_MHZ, plan_accelerator, write_design
+    from edgesift.images import open_data
+    from edgesift.model import exit_for
+
+    clock_mhz = USUAL_CLOCK_MHZ if clock_mhz is None else clock_mhz
+    plan, pixels = plan_accelerator(model, clock_mhz=clock_mhz, speed=speed, **goal), None
+    if data:
+        images, _ = open_data(data).for_evaluation(model.preprocessing)
+        pixels = images.spread(_BENCH_IMAGES).pixels(slice(None))
+    write_design(model, plan, folder, speed, pixels)
+    print(printable(f"{folder}: accelerator.v, testbench.v, pixels.hex, answers.hex, plan.json"))
+    if len(model.stages) > 1:
+        print(f"It always answers at exit {exit_for(speed, len(model.stages))}, as --speed {speed} does.")
+    rows = [
+        (row.name, row.kind, *(f"{n:,}" for n in (row.pe, row.simd, row.cycles, row.luts, row.block_rams)))
+        for row in plan.layers
+    ]
+    print_table(("layer", "kind", "PE", "SIMD", "cycles", "LUTs", "block RAMs"), rows, text_columns=2)
+    rate = f"{clock_mhz * 1e6 / plan.cycles:,.1f} a second at {clock_mhz:g} MHz"
+    print(f"an image every {plan.cycles:,} cycles ({rate})")
+    print(f"about {plan.luts:,} LUTs and {plan.block_rams:,} block RAMs")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from edgesift.errors import EdgesiftError
-from edgesift.files import check_writable, replacing
+from edgesift.files import write_folder
 from edgesift.fpga.planning import MOST_CYCLES, Plan, fastest_plan, fewest_cycles, smallest_plan
 from edgesift.fpga.reading import read_network
 from edgesift.fpga.resources import Resources
@@ -86,19 +86,9 @@ def write_design(model: Model, plan: Plan, folder: Path, speed: Speed, pixels: A
         raise EdgesiftError(
             f"the bench needs one or more uint8 images of {shape}, not {pixels.dtype} of {pixels.shape}"
         )
-    try:
-        folder.mkdir(exist_ok=True)
-    except FileExistsError:
-        raise EdgesiftError(f"cannot write into {folder}: it is a file, not a folder") from None
-    except OSError as error:
-        raise EdgesiftError(f"cannot make the folder {folder}: {error.strerror}") from None
-    files = bench_files(model, plan, speed, pixels) | {"plan.json": _description(model, plan)}
-    for name in (*files, "accelerator.v"):
-        check_writable(folder / name)
-    files["accelerator.v"] = accelerator_verilog(plan)
-    for name, text in files.items():
-        with replacing(folder / name) as file:
-            file.write(text.encode())
+    texts = {"accelerator.v": accelerator_verilog(plan), "plan.json": _description(model, plan)}
+    texts |= bench_files(model, plan, speed, pixels)
+    write_folder(folder, {name: text.encode() for name, text in texts.items()})
 
 
 def _description(model: Model, plan: Plan) -> str:

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NoReturn
 
 from edgesift.errors import EdgesiftError
 from edgesift.fpga.layers import Layer
@@ -69,10 +70,8 @@ def smallest_plan(network: Network, cycles: int, budget: Resources) -> Plan:
     """The smallest design that takes an image every `cycles` or sooner."""
     if cycles < (fewest := fewest_cycles(network)):
         slowest = max(network.layers, key=_fewest_cycles)
-        limit = "the pixels come one a cycle" if fewest == _pixels(network) else f"layer {slowest.name!r}"
-        raise EdgesiftError(
-            f"an image needs at least {fewest:,} cycles, and the goal allows {cycles:,} (the limit: {limit})"
-        )
+        cause = "for its pixels" if fewest == _pixels(network) else f"in layer {slowest.name!r}"
+        raise EdgesiftError(f"an image needs {fewest:,} cycles {cause}, but the goal allows only {cycles:,}")
     return _fitting(network, cycles, budget) or _over_budget(
         network, cycles, f"at {cycles:,} cycles an image"
     )
@@ -117,7 +116,7 @@ def _cheapest(network: Network, cycles: int, price: float) -> Plan:
     )
 
 
-def _over_budget(network: Network, cycles: int, when: str) -> Plan:
+def _over_budget(network: Network, cycles: int, when: str) -> NoReturn:
     plan = _cheapest(network, cycles, _PRICES[0])
     raise EdgesiftError(
         f"the budget is too small: {when}, the design needs about {plan.luts:,} LUTs and "

@@ -1,6 +1,6 @@
 """Estimates of area, in the six-input LUTs and 36 kb block RAMs of AMD's 7 series.
 
-The factors for logic come from what Yosys makes of each part.
+The factors for logic are rounded up from what each part needs. benchmarks/fpga.py compares them with Yosys.
 """
 
 import math
@@ -18,7 +18,7 @@ _HALF_BLOCK_SHAPES = ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (1
 @dataclass(frozen=True)
 class Resources:
     luts: int = 0
-    block_rams: float = 0
+    block_rams: float = 0.0
 
     def __add__(self, other: "Resources") -> "Resources":
         return Resources(self.luts + other.luts, self.block_rams + other.block_rams)
@@ -84,7 +84,7 @@ def _neuron_luts(unit: Unit, layer: Matrix) -> int:
     counting += 2 * (unit.simd * layer.most_per_input).bit_length()
     accumulating = 1.5 * layer.most_per_pass.bit_length() * (math.prod(unit.sweep) > 1)
     weighing = max(0, sum(level.bit_count() for level in layer.levels) - 1) * layer.most_per_pass.bit_length()
-    comparing = (2**layer.bits - 1) * layer.total_bits
+    comparing = ((1 << layer.bits) - 1) * layer.total_bits
     return round(counting + accumulating + weighing + comparing)
 
 

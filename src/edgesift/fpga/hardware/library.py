@@ -56,4 +56,5 @@ class Library:
 def as_bits(numbers: Array, bits: int) -> Array:
     """Rows of whole numbers as rows of their bits, the lowest first."""
     places = np.arange(bits).astype(numbers.dtype)
-    return (numbers[..., None] >> places & 1).astype(bool).reshape(len(numbers), -1)
+    rows: Array = (numbers[..., None] >> places & 1).astype(bool).reshape(len(numbers), -1)
+    return rows

@@ -47,7 +47,7 @@ def _rounded(m: Module, beats: Beats) -> Beats:
     for doubling in range((len(excess) - 1).bit_length()):
         dropped = named(m, dropped | dropped.shift_right(1 << doubling))
     dropped, value = register(m, dropped), register(m, value)
-    lowest_kept = dropped & ~dropped[1:]
+    lowest_kept = dropped ^ dropped[1:]
     is_odd = register(m, (value[1:] & lowest_kept).any())
     dropped, value = register(m, dropped), register(m, value)
     raised = register(m, (Cat(is_odd, value) + Cat(is_odd, dropped[1:]))[1 : len(value) + 1])
