@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from tests.graphs import random_pixels, with_exits
 pytestmark = pytest.mark.wheel
 
 
-def test_the_base_install_predicts_evaluates_and_serves_without_torch(tmp_path):
+def test_the_base_install_works_without_torch_and_runs_the_demo_with_it(tmp_path):
     def call(*command, status=0):
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == status, result.stderr
@@ -57,3 +58,10 @@ def test_the_base_install_predicts_evaluates_and_serves_without_torch(tmp_path):
             gateway.send_signal(signal.SIGTERM)
     assert json.loads(receipt)["label"] == label
     assert gateway.returncode == 0
+
+    # PyTorch is large, so the new environment borrows this one's.
+    (next(tmp_path.glob("venv/lib/*/site-packages")) / "borrowed.pth").write_text(
+        sysconfig.get_path("purelib")
+    )
+    assert str(tmp_path) in call(python, "-c", "import edgesift; print(edgesift.__file__)")
+    assert "bytes saved" in call(edgesift, "demo", "--minutes", "0.2")

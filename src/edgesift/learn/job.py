@@ -127,17 +127,7 @@ def run_job(job: Job, output: Path, started: float) -> Learned:
     training = time.monotonic() - training
 
     note("quantising, calibrating and scoring")
-    taught = given.teacher is not None or "teacher" in epochs
-    notes: dict[str, str | int | float] = {
-        "seed": seed,
-        "training images": count,
-        "student": student.name if student else _described(student_name(recipe), plan),
-        "teacher": Path(plan.teacher).name if taught else "none",
-        **({"started from": Path(recipe.weights).name} if given.start else {}),
-        **({"members": ", ".join(recipe.members)} if recipe.members else {}),
-        "mirrored": "yes" if batches.mirror else "no",
-        **{f"{name} epochs": value for name, value in epochs.items()},
-    }
+    notes = _notes(job, given, plan, batches, epochs)
     model = replace(course.ensemble.lowered(), notes=notes, rounds=course.nest.rounds if course.nest else ())
     # Few models need either remedy for int8, so their time comes out of the tenth by which a run may be late.
     spare = math.inf if minutes is None else 60 * minutes * _SHARE_FOR_REMEDIES
@@ -152,6 +142,23 @@ def run_job(job: Job, output: Path, started: float) -> Learned:
         time.monotonic() - began - training,
         checkpoint,
     )
+
+
+def _notes(
+    job: Job, given: Given, plan: Plan, batches: Batches, epochs: dict[str, float]
+) -> dict[str, str | int | float]:
+    recipe, student = job.recipe, given.student
+    taught = given.teacher is not None or "teacher" in epochs
+    return {
+        "seed": job.seed,
+        "training images": len(job.splits.train),
+        "student": student.name if student else _described(student_name(recipe), plan),
+        "teacher": Path(plan.teacher).name if taught else "none",
+        **({"started from": Path(recipe.weights).name} if given.start else {}),
+        **({"members": ", ".join(recipe.members)} if recipe.members else {}),
+        "mirrored": "yes" if batches.mirror else "no",
+        **{f"{name} epochs": value for name, value in epochs.items()},
+    }
 
 
 def _described(student: str, plan: Plan) -> str:

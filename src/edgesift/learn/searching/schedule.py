@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from edgesift.learn.pretrained import UnavailableError
+from edgesift.errors import EdgesiftError
 from edgesift.learn.progress import note
 from edgesift.learn.searching import candidates
 from edgesift.learn.searching.aim import Aim
@@ -45,7 +45,7 @@ def train_candidates(
         tried.add(candidate.name)
         try:
             scouts.append(trials.run(candidate, each, is_scout=True))
-        except UnavailableError as error:
+        except EdgesiftError as error:
             note(f"left out {candidate.name}: {error}")
     if not scouts and left() > least:
         trials.run(next(_to_scout(trials, best, aim)), left())
