@@ -6,7 +6,7 @@ from edgesift.errors import EdgesiftError
 from edgesift.gateway import Client, GatewayError, UnavailableError, sender
 from edgesift.gateway.sender import send_files
 from edgesift.gateway.state import find_gateway
-from tests.gateway.support import in_loop, picture
+from tests.gateway.support import connected, in_loop, picture
 
 
 def answering(reply, seen=None):
@@ -125,3 +125,11 @@ def test_a_bad_url_shows_a_good_one(url):
     with pytest.raises(EdgesiftError, match=r"must look like http://\[::1\]:8600") as error:
         find_gateway(url, None)
     assert "secret" not in str(error.value)
+
+
+@in_loop
+async def test_a_lone_string_is_one_class_or_one_id(tmp_path):
+    async with connected(tmp_path) as client:
+        assert (await client.subscribe("cats", "cat")).classes == ("cat",)
+        receipt = await client.send(picture())
+        assert await client.acknowledge("cats", receipt.id) == 1

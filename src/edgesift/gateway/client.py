@@ -76,7 +76,7 @@ class Client:
 
         Unless `replace`, never change what exists.
         """
-        body = json.dumps({"classes": classes and list(classes), "speed": speed, **terms}).encode()
+        body = json.dumps({"classes": classes and _listed(classes), "speed": speed, **terms}).encode()
         reply = await self._call("PUT", _subscription(name), body, replace=json.dumps(replace))
         return self._parse(SubscriptionStatus, reply)
 
@@ -109,7 +109,7 @@ class Client:
 
     async def acknowledge(self, name: str, ids: Iterable[str]) -> int:
         reply = await self._call(
-            "POST", f"{_subscription(name)}/ack", json.dumps({"ids": list(ids)}).encode()
+            "POST", f"{_subscription(name)}/ack", json.dumps({"ids": _listed(ids)}).encode()
         )
         return self._parse(Acknowledged, reply).acknowledged
 
@@ -179,6 +179,11 @@ class Client:
             return parse(kind, reply)
         except GatewayError as error:
             raise GatewayError(f"{self._url} gave no gateway's reply: {error}", 502) from None
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    """A lone string is one name, not a name for each of its letters."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _subscription(name: str) -> str:
