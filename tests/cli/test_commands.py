@@ -134,7 +134,7 @@ def test_class_names_stay_text_on_a_terminal(capsys, tmp_path, command):
         ("predict model.sift", "Missing argument"),
         ("eval model.sift missing", "missing"),
         ("eval model.sift empty", "empty"),
-        ("bench model.sift --target neon", "no target 'neon'"),
+        ("bench model.sift --target z80", "no target 'z80'"),
         ("export model.sift --to onnx -o missing/model.onnx", "folder does not exist"),
         ("export model.sift --to onnx -o model.sift", "one of the inputs"),
         ("fly", "No such command"),
