@@ -17,23 +17,12 @@ from pydantic import TypeAdapter
 
 from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.messages import Delivery
-from edgesift.gateway.process import new_loop
 from edgesift.gateway.sources import SourceSettings, make_source
+from edgesift.gateway.sources.retrying import keep_running
 from edgesift.gateway.store.outbox import PIECE_BYTES
 from edgesift.images.formats import format_of
 
 PASSWORD = "s3cret@/#?%41 é:+"
-
-
-def in_loop(test):
-    """Run an async test on the kind of event loop that `serve` uses."""
-
-    @functools.wraps(test)
-    def run(**fixtures):
-        with asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(asyncio.wait_for(test(**fixtures), 60))
-
-    return run
 
 
 def free_port():
@@ -105,7 +94,7 @@ class Recorder:
         if self.is_full:
             self.refusals += 1
             raise UnavailableError("full")
-        if not format_of(image[:32]):
+        if not format_of(image):
             self.bad += 1
             raise GatewayError("not an image")
         self.frames.append(Taken(image, captured, key, name, time.time()))
@@ -126,7 +115,7 @@ async def running(intake=None, state=None, **table):
     """Run the source that a `[[sources]]` table describes."""
     intake = intake or Recorder()
     source = make_source(TypeAdapter(SourceSettings).validate_python({"name": "yard"} | table), state)
-    task = asyncio.create_task(source.run(intake))
+    task = asyncio.create_task(keep_running(source, intake))
     try:
         yield intake
     finally:

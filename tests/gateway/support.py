@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import http.client
-import inspect
 import io
 import json
 import subprocess
@@ -20,6 +19,7 @@ from yarl import URL
 import edgesift
 from edgesift.calibrate.recall import scores_for
 from edgesift.gateway import Client, serving
+from edgesift.gateway.process import new_loop
 from edgesift.model import IMAGE, Affine, Conv, Model, Stage
 from edgesift.preprocessing import Preprocessing
 
@@ -81,13 +81,13 @@ def padded(size, seed=0):
 
 
 def in_loop(test):
-    """Run an async test. The deadline turns a wait that never wakes into a failure."""
+    """Run an async test on the kind of event loop that `serve` uses. A wait that never wakes fails it."""
 
     @functools.wraps(test)
     def run(*arguments, **keywords):
-        asyncio.run(asyncio.wait_for(test(*arguments, **keywords), 60))
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            runner.run(asyncio.wait_for(test(*arguments, **keywords), 60))
 
-    run.__signature__ = inspect.signature(test)
     return run
 
 

@@ -7,6 +7,7 @@ from edgesift.gateway import GatewayError
 from edgesift.gateway.core import open_gateway
 from edgesift.gateway.intake import SourceIntake
 from edgesift.gateway.settings import Settings
+from edgesift.gateway.sources.retrying import keep_running
 from edgesift.gateway.tokens import LOCAL_ADMIN
 from tests.gateway.support import classifier, in_loop, padded
 
@@ -52,7 +53,7 @@ async def test_a_source_that_crashes_runs_again_and_its_troubles_are_counted(tmp
 
     async with opened(tmp_path) as gateway:
         activity = gateway.activity.add_source("yard", "camera")
-        task = asyncio.create_task(SourceIntake(gateway, activity).supervise(Crashing()))
+        task = asyncio.create_task(keep_running(Crashing(), SourceIntake(gateway, activity)))
         assert await Crashing.runs.get() is None and "RuntimeError" in await Crashing.runs.get()
         task.cancel()
     assert activity.skipped == 4 and activity.bad >= 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from edgesift.cli.options import AsJson
+from edgesift.cli.options import AsJson, OutputModel
 from edgesift.cli.output import complain, print_json, print_table, printable, tell
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
@@ -25,7 +25,7 @@ def command(
     data: Annotated[
         Path, typer.Option("--data", metavar="DATA", help="Labelled images like those it will see.")
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The .sift file to write.")],
+    output: OutputModel,
     mean: Annotated[
         str | None, typer.Option(metavar="R,G,B", help="The mean it was trained with, on the 0 to 1 scale.")
     ] = None,

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from edgesift.cli import USER_MISTAKE
 from edgesift.cli.options import AsJson, ModelPath, SpeedOption
 from edgesift.cli.output import complain, print_json, printable
 from edgesift.errors import EdgesiftError
@@ -57,4 +58,4 @@ def command(
                         sep="\t",
                     )
     if failed:
-        raise typer.Exit(2)
+        raise typer.Exit(USER_MISTAKE)

@@ -52,7 +52,7 @@ def local_urls(listening: str) -> list[URL]:
 
 def parse_url(text: str) -> URL:
     """A gateway's URL as a person types it, with or without http:// and a last slash."""
-    text = _plain_zone(text)
+    text = plain_zone(text)
     try:
         url = URL(text if "://" in text else f"http://{text}")
         usable = url.scheme in ("http", "https") and url.host and url.port
@@ -66,13 +66,13 @@ def parse_url(text: str) -> URL:
     return url.with_path(url.path.rstrip("/"))
 
 
-def _plain_zone(text: str) -> str:
+def plain_zone(text: str) -> str:
     """A link-local address's zone may be typed as it is, [fe80::1%eth0], or escaped, [fe80::1%25eth0]."""
     return re.sub(r"(\[[0-9A-Fa-f:]+)%25(?=[^\]])", r"\1%", text)
 
 
 def _split(address: str) -> tuple[str, int]:
-    if match := re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", _plain_zone(address.strip())):
+    if match := re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", plain_zone(address.strip())):
         host, port = match[1] or match[2], int(match[3])
         if port < 2**16 and (host == "localhost" or _is_ip(host)):
             return host, port

@@ -85,14 +85,10 @@ def reduced_copy(image: bytes, side: int) -> bytes | None:
     return data if len(data) < len(image) else None
 
 
-def to_jpeg(picture: Image.Image) -> bytes:
+def to_jpeg(picture: Image.Image, quality: int = COPY_QUALITY) -> bytes:
     file = io.BytesIO()
-    picture.save(file, "JPEG", quality=COPY_QUALITY)
+    picture.save(file, "JPEG", quality=quality)
     return file.getvalue()
-
-
-def to_picture(pixels: Array) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 @lru_cache(64)

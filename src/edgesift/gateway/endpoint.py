@@ -21,7 +21,10 @@ from pydantic import (
 )
 from yarl import URL
 
+from edgesift.gateway.addresses import plain_zone
+
 HIDDEN = "***"
+MAX_TOPIC_LETTERS = 1000
 
 _URL = re.compile(
     r"(?P<scheme>\w+)://(?:(?P<user>[^/?:]*)(?::(?P<password>[^/?]*))?@)?"
@@ -126,6 +129,16 @@ class Endpoint(BaseModel):
         return self.model_dump(mode="json", exclude_none=True) | secrets
 
 
+class BrokerEndpoint(Endpoint):
+    SCHEMES = ("mqtt", "mqtts")
+
+    @model_validator(mode="after")
+    def _check_no_path(self) -> Self:
+        if self.target.strip("/"):
+            raise ValueError("a broker's URL has no path: give the topic as `topic`")
+        return self
+
+
 def cause(error: OSError) -> str:
     """Why a connection failed. An error's own text may hold the whole URL."""
     if isinstance(error, _CaFileError):
@@ -142,9 +155,7 @@ def cause(error: OSError) -> str:
 
 
 def _origin(parts: re.Match[str]) -> URL:
-    # A zone may be typed as it is, [fe80::1%eth0], or escaped, [fe80::1%25eth0].
-    host = re.sub(r"%25(?=[^\]])", "%", parts["host"])
-    return URL(f"{parts['scheme']}://{host}{parts['port'] or ''}")
+    return URL(f"{parts['scheme']}://{plain_zone(parts['host'])}{parts['port'] or ''}")
 
 
 def _has_address(parts: re.Match[str]) -> bool:

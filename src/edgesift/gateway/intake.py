@@ -1,19 +1,16 @@
-"""The gateway's side of a source: counting what it brings, and keeping it running."""
+"""The gateway's side of a source: taking what it brings, and counting it."""
 
 from collections.abc import Callable
-from typing import NoReturn
 
 from PIL.Image import Image
 
-from edgesift.errors import EdgesiftError, ImageError
+from edgesift.errors import ImageError
 from edgesift.gateway.activity import SourceActivity, log, report
-from edgesift.gateway.backoff import Backoff
 from edgesift.gateway.core import Gateway
 from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.frames import Picture
 from edgesift.gateway.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.messages import Receipt, check_source
-from edgesift.gateway.ports import Source
 
 
 class SourceIntake:
@@ -22,18 +19,6 @@ class SourceIntake:
     def __init__(self, gateway: Gateway, activity: SourceActivity) -> None:
         self._gateway, self._activity = gateway, activity
         activity.connected = False
-
-    async def supervise(self, source: Source) -> NoReturn:
-        backoff = Backoff()
-        while True:
-            try:
-                await source.run(self)
-            except EdgesiftError as error:
-                self.status(False, str(error))
-            except Exception as error:
-                # Only the type is told, since a library's message may hold a password.
-                self.status(False, f"it failed with {type(error).__name__}, and will start again")
-            await backoff.wait()
 
     async def accept(
         self, image: bytes, *, captured: float | None = None, key: str | None = None, name: str | None = None

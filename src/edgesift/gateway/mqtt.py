@@ -19,8 +19,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.deliveries.settings import BrokerEndpoint
-from edgesift.gateway.endpoint import cause
+from edgesift.gateway.endpoint import BrokerEndpoint, cause
 from edgesift.gateway.threads import in_background
 
 NO_MATCHING_SUBSCRIBERS = 0x10

@@ -86,7 +86,10 @@ class Intake(Protocol):
 
 class Source(Protocol):
     async def run(self, intake: Intake) -> None:
-        """Feed frames until cancelled, reconnecting as needed. If it raises, it runs again after a pause."""
+        """Connect, and feed frames until cancelled. If it raises, it runs again after a pause.
+
+        An EdgesiftError's message is logged and shown, so it must hold no secret.
+        """
 
 
 class DeliveryError(EdgesiftError):

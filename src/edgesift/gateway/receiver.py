@@ -15,7 +15,7 @@ from edgesift.files import replacing
 from edgesift.gateway.client import Client
 from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.messages import Delivery
-from edgesift.images.formats import SIGNATURE_BYTES, format_of
+from edgesift.images.formats import format_of
 
 PAGE = 64
 IN_FLIGHT = 4
@@ -97,7 +97,7 @@ def save_frame(folder: Path, frame: Delivery, data: bytes) -> Path:
     """Write a frame durably. One that comes twice is kept once, and a different file is never replaced."""
     names = f"{_safe(frame.source, 60)}_{_safe(frame.label, 60)}{'_audit' if frame.audit else ''}"
     stem = f"{frame.captured or frame.received:%Y%m%dT%H%M%S}Z_{names}_{frame.id}"
-    kind = format_of(data[:SIGNATURE_BYTES]) or "bin"
+    kind = format_of(data) or "bin"
     suffix = ".jpg" if kind == "JPEG" else f".{kind.lower()}"
     paths = (folder / f"{stem}{f'_{copy}' if copy else ''}{suffix}" for copy in itertools.count())
     path = next(path for path in paths if not os.path.lexists(path) or _holds(path, data))

@@ -19,6 +19,7 @@ from edgesift.gateway.process import release_memory
 from edgesift.gateway.pumps import Pumps
 from edgesift.gateway.settings import SenderSettings, Settings
 from edgesift.gateway.sources import make_source
+from edgesift.gateway.sources.retrying import keep_running
 from edgesift.gateway.state import ensure_token, make_private_folder, record_address
 from edgesift.gateway.tls import Certificate
 from edgesift.gateway.web.connections import answering
@@ -74,7 +75,7 @@ async def _sources_running(gateway: Gateway, settings: Settings) -> AsyncIterato
             activity = gateway.activity.add_source(each.name, each.kind)
             if not isinstance(each, SenderSettings):
                 source = make_source(each, settings.state)
-                tasks.append(asyncio.create_task(SourceIntake(gateway, activity).supervise(source)))
+                tasks.append(asyncio.create_task(keep_running(source, SourceIntake(gateway, activity))))
         yield
     finally:
         for task in tasks:

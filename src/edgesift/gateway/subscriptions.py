@@ -65,7 +65,7 @@ class Subscriptions:
                 self._all[name] = await self._committer.run(self._registry.put, new)
         self._publish()
 
-    async def put(self, name: str, terms: Terms, caller: Holder, may_change: bool) -> bool:
+    async def put(self, name: str, terms: Terms, caller: Holder, may_replace: bool) -> bool:
         """Whether the subscription is new. One that changes keeps its backlog."""
         is_admin = caller.role == "admin"
         if not is_admin and (terms.deliver or terms.owner not in (None, caller.name)):
@@ -79,7 +79,12 @@ class Subscriptions:
             if old and replace(new, declared=old.declared) == old:
                 return False
             if old:
-                self._check_may_change(old, caller, may_change)
+                self._check_may_change(old, caller)
+                if not may_replace:
+                    rule = old.rule.model_dump_json(exclude_defaults=True)
+                    raise GatewayError(
+                        f"the subscription {name!r} exists and asks for something else, {rule}", 409
+                    )
             elif len(self._all) >= MAX_SUBSCRIPTIONS:
                 raise GatewayError(
                     f"the gateway has its limit of {MAX_SUBSCRIPTIONS} subscriptions: delete one"
@@ -95,7 +100,7 @@ class Subscriptions:
     async def delete(self, name: str, caller: Holder) -> None:
         async with self._changing:
             gone = self.find(name, caller)
-            self._check_may_change(gone, caller, True)
+            self._check_may_change(gone, caller)
             await self._committer.run(self._registry.delete, gone, is_short=False)
             del self._all[name]
             self._plans.pop(name, None)
@@ -142,18 +147,13 @@ class Subscriptions:
         key = self._all[name].key if name in self._all else 0
         return Subscription(key, name, terms.as_rule(), terms.deliver, owner)
 
-    def _check_may_change(self, old: Subscription, caller: Holder, may_change: bool) -> None:
+    def _check_may_change(self, old: Subscription, caller: Holder) -> None:
         if old.declared and old.name in self._plans:
             raise GatewayError(
                 f"the subscription {old.name!r} is set in the config file: change it there", 403
             )
         if old.deliver and caller.role != "admin":
             raise GatewayError('only the admin may change a subscription that has "deliver"', 403)
-        if not may_change:
-            rule = old.rule.model_dump_json(exclude_defaults=True)
-            raise GatewayError(
-                f"the subscription {old.name!r} exists and asks for something else, {rule}", 409
-            )
 
     def _publish(self) -> None:
         plans = [(self._all[name], plan) for name, plan in self._plans.items()]

@@ -3,7 +3,7 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
@@ -11,6 +11,7 @@ import platformdirs
 
 from edgesift.errors import DataError
 from edgesift.images.batch import Decoded
+from edgesift.images.index import Progress
 from edgesift.images.pixels import Pixels
 from edgesift.images.workers import decode_in_order
 from edgesift.preprocessing import Preprocessing
@@ -18,9 +19,7 @@ from edgesift.preprocessing import Preprocessing
 MAX_BYTES_IN_MEMORY = 2**28
 
 
-def decode_all(
-    sources: list[str | Pixels], settings: Preprocessing, progress: Callable[[int, int], object] | None
-) -> Decoded:
+def decode_all(sources: list[str | Pixels], settings: Preprocessing, progress: Progress | None) -> Decoded:
     thumbnails: list[Pixels] = []
     fingerprints: list[Pixels] = []
     failures: dict[int, str] = {}

@@ -4,7 +4,6 @@ The modules that read and split it are imported on first use, since serving need
 """
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -14,7 +13,7 @@ import numpy as np
 from edgesift.errors import DataError, ImageError
 from edgesift.images.formats import open_image
 from edgesift.images.holdout import USUAL_VALIDATION
-from edgesift.images.index import Example, Index, Part
+from edgesift.images.index import Example, Index, Part, Progress
 from edgesift.images.labelled import LabelledImages, Splits
 from edgesift.images.pixels import preprocess, reading, shown, upright_size
 from edgesift.preprocessing import Preprocessing
@@ -55,7 +54,7 @@ class LabelledData:
         self,
         settings: Preprocessing,
         seed: int = 0,
-        progress: Callable[[int, int], object] | None = None,
+        progress: Progress | None = None,
         most_validation: int = USUAL_VALIDATION,
     ) -> Splits:
         """Decode everything and divide it into four splits, the same ones for the same images and seed."""
@@ -66,7 +65,7 @@ class LabelledData:
         return DecodedSet(self._index, self.classes, settings, progress).split(seed, most_validation)
 
     def decoded_again(
-        self, splits: Splits, settings: Preprocessing, progress: Callable[[int, int], object] | None = None
+        self, splits: Splits, settings: Preprocessing, progress: Progress | None = None
     ) -> Splits:
         """The very images of an earlier `split`, with other settings. A new split could differ."""
         from edgesift.images.cache import decode_all
@@ -79,7 +78,7 @@ class LabelledData:
         return Splits(train, validation, calibration, test, splits.skipped)
 
     def for_evaluation(
-        self, settings: Preprocessing, progress: Callable[[int, int], object] | None = None
+        self, settings: Preprocessing, progress: Progress | None = None
     ) -> tuple[LabelledImages, list[str]]:
         """The test split if the data has one, or else everything, and a line for each image left out."""
         from edgesift.images.splitting import DecodedSet

@@ -38,9 +38,14 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def format_of(start: bytes) -> str | None:
-    match = _SIGNATURES.match(start)
+def format_of(data: bytes) -> str | None:
+    """From a file's bytes, of which the first SIGNATURE_BYTES are enough."""
+    match = _SIGNATURES.match(data[:SIGNATURE_BYTES])
     return match.lastgroup if match else None
+
+
+def media_type(data: bytes) -> str:
+    return f"image/{format_of(data)}".lower()
 
 
 def open_image(file: IO[bytes]) -> Image.Image:

@@ -11,7 +11,7 @@ from edgesift.images.labelled import Integers
 
 SHARE = 0.1
 USUAL_VALIDATION = 1500
-MOST_IMAGES = {Part.CALIBRATION: 1500, Part.VALIDATION: USUAL_VALIDATION, Part.TEST: 2000}
+MOST_CALIBRATION, MOST_TEST = 1500, 2000
 # A recall of 0.95 can be promised for a class only from 19 calibration images on.
 CALIBRATION_IMAGES, CALIBRATION_FROM = 19, 80
 _RARE_CLASS_IMAGES = 5
@@ -34,14 +34,14 @@ def hold_out(
     training = parts == Part.TRAIN
     counts = np.bincount(labels[training], minlength=len(totals))
     pool = _Pool(_shuffled_groups(np.flatnonzero(training), groups, keys, seed), labels, counts)
-    missing = [part for part in MOST_IMAGES if part not in parts]
+    most = {Part.CALIBRATION: MOST_CALIBRATION, Part.VALIDATION: most_validation, Part.TEST: MOST_TEST}
+    missing = [part for part in most if part not in parts]
     parts = parts.copy()
     for part in missing:
         least = (counts >= 4).astype(np.int64)
         if part == Part.CALIBRATION:
             least = np.where(totals >= CALIBRATION_FROM, np.minimum(CALIBRATION_IMAGES, counts // 2), least)
-        most = most_validation if part == Part.VALIDATION else MOST_IMAGES[part]
-        parts[pool.take(np.maximum(_fair_share(counts, most), least), least)] = part
+        parts[pool.take(np.maximum(_fair_share(counts, most[part]), least), least)] = part
     for part in missing:
         if part not in parts:
             parts[pool.take_any()] = part

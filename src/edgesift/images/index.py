@@ -1,11 +1,15 @@
 """What every layout of labelled data is read into: a list of examples, nothing decoded."""
 
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from edgesift.images.pixels import Pixels
+
+Progress: TypeAlias = Callable[[int, int], object]
+"""Told how many images are decoded, and how many there are."""
 
 
 class Part(IntEnum):

@@ -82,6 +82,10 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     return image.size[::-1] if image.format != "TIFF" and _orientation(image) in _SIDEWAYS else image.size
 
 
+def to_picture(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
 def _preprocess_array(array: NDArray[Any], settings: Preprocessing) -> Pixels:
     if array.dtype != np.uint8:
         raise ImageError(f"an image array must be uint8 (0 to 255), not {array.dtype}")
@@ -90,7 +94,7 @@ def _preprocess_array(array: NDArray[Any], settings: Preprocessing) -> Pixels:
     check_size(array.shape[1], array.shape[0])
     if array.shape == settings.shape:
         return np.array(array, order="C")
-    return _fit(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array), settings)
+    return _fit(to_picture(array), settings)
 
 
 def _fit(image: Image.Image, settings: Preprocessing, extent: tuple[float, float] | None = None) -> Pixels:

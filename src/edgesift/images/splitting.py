@@ -1,8 +1,5 @@
 """From an index to decoded images: the four splits, or the images to evaluate on."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,12 +8,10 @@ from edgesift.images.cache import decode_all
 from edgesift.images.duplicates import near_duplicates
 from edgesift.images.graph import first_equal, join, shared
 from edgesift.images.holdout import hold_out
-from edgesift.images.index import Index, Part
+from edgesift.images.index import Index, Part, Progress
 from edgesift.images.labelled import Integers, LabelledImages, Splits, as_numbers
 from edgesift.images.pixels import shown
 from edgesift.preprocessing import Preprocessing
-
-Progress: TypeAlias = Callable[[int, int], object]
 
 
 class DecodedSet:

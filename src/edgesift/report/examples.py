@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 import numpy as np
-from PIL import Image
 
 from edgesift.images import LabelledImages
+from edgesift.images.pixels import to_picture
 from edgesift.model import Array
 from edgesift.report.odds import probability
 from edgesift.runtime import Evaluation
@@ -63,7 +63,7 @@ class Examples:
 
 
 def thumbnail(pixels: Array) -> str:
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image = to_picture(pixels)
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     # JPEG's blocks would show in a tiny image once it is enlarged.
     kind = "png" if pixels.size <= _LOSSLESS_BYTES else "jpeg"

@@ -14,8 +14,8 @@ from edgesift.gateway.deliveries import MqttDestination, make_courier
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.ports import DeliveryError
 from tests.gateway.broker import Broker, Listener
-from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, in_loop, push, until
-from tests.gateway.support import padded, picture
+from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, push, until
+from tests.gateway.support import in_loop, padded, picture
 
 
 @pytest.fixture

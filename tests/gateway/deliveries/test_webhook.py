@@ -13,8 +13,8 @@ from aiohttp import web
 from edgesift.gateway.deliveries import WebhookDestination, make_courier
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.ports import DeliveryError
-from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, in_loop, push
-from tests.gateway.support import padded, picture
+from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, push
+from tests.gateway.support import in_loop, padded, picture
 
 SECRET_PATH = "/hook/s3cret%2F%7e?sig=s3cret%3D+a"
 

@@ -13,7 +13,8 @@ import pytest
 from edgesift.errors import EdgesiftError
 from edgesift.gateway.sources import CameraSettings, make_source
 from tests.gateway.cameras import FRAMES, Camera, jpeg, number_of
-from tests.gateway.peers import PASSWORD, Recorder, certificate, free_port, in_loop, running, until
+from tests.gateway.peers import PASSWORD, Recorder, certificate, free_port, running, until
+from tests.gateway.support import in_loop
 
 both = pytest.mark.parametrize("scheme", ["rtsp", "http"])
 

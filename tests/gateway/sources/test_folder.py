@@ -12,8 +12,8 @@ from edgesift.gateway.limits import MAX_FRAME_BYTES
 from edgesift.gateway.sources import folder as folder_source
 from edgesift.gateway.sources import ledger
 from edgesift.gateway.sources.ledger import File, Ledger
-from tests.gateway.peers import Recorder, in_loop, running, until
-from tests.gateway.support import picture
+from tests.gateway.peers import Recorder, running, until
+from tests.gateway.support import in_loop, picture
 
 CAT, DOG, FOX = (picture(label, kind="JPEG") for label in ("cat", "dog", "fox"))
 

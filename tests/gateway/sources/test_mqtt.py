@@ -11,8 +11,8 @@ from edgesift.gateway.deliveries import MqttDestination, make_courier
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.sources import mqtt
 from tests.gateway.broker import Broker
-from tests.gateway.peers import PASSWORD, Recorder, certificate, delivery, in_loop, push, running, until
-from tests.gateway.support import padded, picture
+from tests.gateway.peers import PASSWORD, Recorder, certificate, delivery, push, running, until
+from tests.gateway.support import in_loop, padded, picture
 
 IMAGES = [padded(200, seed) for seed in range(30)]
 

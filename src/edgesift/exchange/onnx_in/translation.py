@@ -16,6 +16,7 @@ from edgesift.exchange.onnx_in.feed import Feed
 from edgesift.exchange.onnx_in.network import Network, describe, first_line
 from edgesift.exchange.onnx_in.values import Builder, View, cells_of
 from edgesift.model import IMAGE, Array, AveragePool, MaxPool, Op
+from edgesift.model.model import needed_for
 from edgesift.model.tensor import require
 
 RULES: dict[str, Callable[..., View]] = {
@@ -85,7 +86,7 @@ def translate(network: Network, feed: Feed) -> Translation:
         f"its output must be one score for each class, not maps of {logits.cells.shape}",
     )
     constants = {name: value for name, value in values.items() if not isinstance(value, View)}
-    return Translation(_needed_for(logits.tensor, graph), logits.cells.size, constants)
+    return Translation(needed_for(list(graph.ops.values()), [logits.tensor]), logits.cells.size, constants)
 
 
 def _outputs(network: Network, graph: Builder, node: NodeProto, inputs: list[Any]) -> list[Any]:
@@ -121,11 +122,3 @@ def _apply(rule: Callable[..., View], graph: Builder, inputs: list[Any], setting
         else:
             require(types != (View,), f"its input {index} must come from the image")
     return rule(graph, *inputs, **settings)
-
-
-def _needed_for(tensor: str, graph: Builder) -> list[Op]:
-    needed = {tensor}
-    for op in reversed(graph.ops.values()):
-        if op.name in needed:
-            needed.update(op.inputs)
-    return [op for op in graph.ops.values() if op.name in needed]

@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, SecretStr, StrictBool, field_validator, model_validator
 
-from edgesift.gateway.endpoint import Endpoint
+from edgesift.gateway.endpoint import MAX_TOPIC_LETTERS, BrokerEndpoint, Endpoint
 
-MAX_TOPIC_LETTERS = 1000
 SLOWEST_BYTES_PER_SECOND = 4000
 TOPIC_FIELDS = re.compile(r"\{(subscription|source|class)\}")
 
@@ -45,16 +44,6 @@ class WebhookDestination(_Destination):
     def stored(self) -> dict[str, Any]:
         headers = {name: value.get_secret_value() for name, value in self.headers.items()}
         return super().stored() | {"headers": headers}
-
-
-class BrokerEndpoint(Endpoint):
-    SCHEMES = ("mqtt", "mqtts")
-
-    @model_validator(mode="after")
-    def _check_no_path(self) -> Self:
-        if self.target.strip("/"):
-            raise ValueError("a broker's URL has no path: give the topic as `topic`")
-        return self
 
 
 class MqttDestination(_Destination, BrokerEndpoint):

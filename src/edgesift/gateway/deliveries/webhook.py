@@ -15,7 +15,7 @@ from edgesift.gateway.deliveries.settings import WebhookDestination
 from edgesift.gateway.endpoint import cause
 from edgesift.gateway.messages import Delivery
 from edgesift.gateway.ports import DeliveryError
-from edgesift.images.formats import SIGNATURE_BYTES, format_of
+from edgesift.images.formats import media_type
 
 MAX_REPLY_BYTES = 65_536
 REPLY_SECONDS = 1
@@ -35,12 +35,9 @@ class WebhookCourier:
             async for piece in pieces:
                 yield piece
 
-        headers, seconds = (
-            _headers(delivery, subscription, first),
-            self._destination.seconds_for(delivery.size),
-        )
+        seconds = self._destination.seconds_for(delivery.size)
         try:
-            status = await self._post(headers, whole(), seconds)
+            status = await self._post(_headers(delivery, subscription, first), whole(), seconds)
         except (aiohttp.ClientError, OSError) as error:
             # aiohttp's errors are in cycles, which would keep this call's pieces until a full collection.
             error.__traceback__ = None
@@ -92,8 +89,7 @@ def _headers(delivery: Delivery, subscription: str, start: bytes) -> dict[str, s
         f"Edgesift-{key.title()}": quote(value if isinstance(value, str) else json.dumps(value), safe=":")
         for key, value in facts.items()
     }
-    kind = f"image/{format_of(start[:SIGNATURE_BYTES])}".lower()
-    return headers | {"Content-Type": kind, "Content-Length": str(delivery.size)}
+    return headers | {"Content-Type": media_type(start), "Content-Length": str(delivery.size)}
 
 
 def _cause(error: Exception) -> str:

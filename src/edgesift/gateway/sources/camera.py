@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import importlib.util
-import io
 import json
 import os
 import ssl
@@ -19,10 +18,10 @@ from urllib.parse import quote
 from PIL import Image
 
 from edgesift.errors import EdgesiftError
+from edgesift.gateway.decoding import to_jpeg
 from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.ports import Intake
-from edgesift.gateway.sources.retrying import reconnecting
 from edgesift.gateway.sources.settings import CameraSettings
 
 GRABBER = Path(__file__).with_name("grabber.py")
@@ -44,10 +43,7 @@ class CameraSource:
             raise EdgesiftError(f"the camera {settings.name!r} needs the extra edgesift[camera]")
         self._settings = settings
 
-    async def run(self, intake: Intake) -> None:
-        await reconnecting(intake, self._watch)
-
-    async def _watch(self, intake: Intake) -> NoReturn:
+    async def run(self, intake: Intake) -> NoReturn:
         period = 1 / self._settings.fps
         async with _grabber(self._settings) as grabber:
             frame = await self._newest(grabber)
@@ -98,19 +94,14 @@ async def _hand_over(intake: Intake, frame: _Frame) -> None:
             picture = await asyncio.to_thread(
                 Image.frombytes, "RGB", (width, height), frame.data, "raw", "RGB", row
             )
-            await intake.accept_picture(picture, partial(_jpeg, picture), captured=frame.captured)
+            encode = partial(to_jpeg, picture, JPEG_QUALITY)
+            await intake.accept_picture(picture, encode, captured=frame.captured)
         else:
             await intake.accept(frame.data, captured=frame.captured)
     except UnavailableError:
         intake.skipped()
     except GatewayError:
         pass  # The gateway has counted the bad frame, and the next may be sound.
-
-
-def _jpeg(picture: Image.Image) -> bytes:
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=JPEG_QUALITY)
-    return file.getvalue()
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from edgesift.images.formats import SIGNATURE_BYTES, format_of
+from edgesift.images.formats import format_of
 
 _JPEG_SEGMENT = re.compile(rb"\xff([^\x00\x01\xd0-\xd9\xff])(..)", re.DOTALL)
 _START_OF_SCAN = b"\xda"
@@ -20,7 +20,7 @@ class Ending(Enum):
 
 
 def ending(data: bytes) -> Ending:
-    match format_of(data[:SIGNATURE_BYTES]):
+    match format_of(data):
         case "JPEG":
             return _after(_END_OF_JPEG, data, _first_scan(data))
         case "PNG":

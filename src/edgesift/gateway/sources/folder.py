@@ -16,7 +16,7 @@ from edgesift.gateway.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.ports import Intake
 from edgesift.gateway.sources.endings import Ending, ending
 from edgesift.gateway.sources.ledger import File, Ledger
-from edgesift.gateway.sources.retrying import offer, reconnecting
+from edgesift.gateway.sources.retrying import offer
 from edgesift.gateway.sources.settings import FolderSettings
 from edgesift.gateway.threads import in_background
 from edgesift.images.formats import has_image_suffix
@@ -49,10 +49,7 @@ class FolderSource:
         self._waits: dict[File, _Wait] = {}
         self._last_scan_seconds = 0.0
 
-    async def run(self, intake: Intake) -> None:
-        await reconnecting(intake, self._watch)
-
-    async def _watch(self, intake: Intake) -> NoReturn:
+    async def run(self, intake: Intake) -> NoReturn:
         try:
             with closing(Ledger(self._ledger_path)) as ledger:
                 while True:

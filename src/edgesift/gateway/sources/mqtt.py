@@ -13,7 +13,7 @@ from paho.mqtt.client import MQTTMessage
 from edgesift.gateway.limits import MAX_FRAME_BYTES, MAX_SOURCE_LETTERS, MIB
 from edgesift.gateway.mqtt import OWN_TAG, BrokerError, Connection
 from edgesift.gateway.ports import Intake
-from edgesift.gateway.sources.retrying import offer, reconnecting
+from edgesift.gateway.sources.retrying import offer
 from edgesift.gateway.sources.settings import MqttSettings
 
 SESSION_SECONDS = 30 * 24 * 3600
@@ -31,10 +31,7 @@ class MqttSource:
             settings.client_id or f"edgesift{hashlib.sha256(identity.encode()).hexdigest()[:15]}"
         )
 
-    async def run(self, intake: Intake) -> None:
-        await reconnecting(intake, self._listen)
-
-    async def _listen(self, intake: Intake) -> NoReturn:
+    async def run(self, intake: Intake) -> NoReturn:
         inbox = _Inbox(intake)
         with closing(Connection(self._settings, self._client_id)) as connection:
             # No MaximumPacketSize: Mosquitto 2.0 counts each message that it withholds as unacknowledged.

@@ -1,26 +1,27 @@
 """How a source waits: for its far end to come back, and for a full gateway to have room."""
 
 import time
-from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway.backoff import Backoff
 from edgesift.gateway.errors import GatewayError, UnavailableError
-from edgesift.gateway.ports import Intake
+from edgesift.gateway.ports import Intake, Source
 
 STEADY_SECONDS = 60
 
 
-async def reconnecting(intake: Intake, feed: Callable[[Intake], Awaitable[NoReturn]]) -> NoReturn:
-    """Run `feed` again whenever it fails. Its errors are shown, so they must hold no secret."""
+async def keep_running(source: Source, intake: Intake) -> NoReturn:
     backoff = Backoff()
     while True:
         started = time.monotonic()
         try:
-            await feed(intake)
+            await source.run(intake)
         except EdgesiftError as error:
             intake.status(False, str(error))
+        except Exception as error:
+            # Only the type is told, since a library's message may hold a password.
+            intake.status(False, f"it failed with {type(error).__name__}, and will start again")
         # Not on connecting, or a peer that accepts and then fails would be hammered.
         if time.monotonic() - started > STEADY_SECONDS:
             backoff.reset()

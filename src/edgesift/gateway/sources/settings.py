@@ -5,8 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, StrictBool, field_validator
 
-from edgesift.gateway.deliveries.settings import MAX_TOPIC_LETTERS, BrokerEndpoint
-from edgesift.gateway.endpoint import ConfigPath, Endpoint
+from edgesift.gateway.endpoint import MAX_TOPIC_LETTERS, BrokerEndpoint, ConfigPath, Endpoint
 from edgesift.gateway.ports import CommonSourceSettings
 
 

@@ -8,9 +8,9 @@ import sqlite3
 import numpy as np
 from PIL import Image
 
-from edgesift.gateway.decoding import to_picture
 from edgesift.gateway.frames import Frame, Match
 from edgesift.gateway.limits import SCENES_REMEMBERED
+from edgesift.images.pixels import to_picture
 from edgesift.model import Array
 
 SCENE_CELLS = 16

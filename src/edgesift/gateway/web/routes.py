@@ -23,7 +23,7 @@ from edgesift.gateway.web.requests import (
     TokenRequest,
     frame_query,
 )
-from edgesift.images.formats import SIGNATURE_BYTES, format_of
+from edgesift.images.formats import media_type
 
 Request = web.BaseRequest
 Response = web.StreamResponse
@@ -80,7 +80,7 @@ class Routes:
     async def _get_frame(self, request: Request, caller: Holder, frame_id: str) -> Response:
         piece, size = await self._gateway.piece(frame_id, 0, caller)
         headers = {
-            "Content-Type": f"image/{format_of(piece[:SIGNATURE_BYTES])}".lower(),
+            "Content-Type": media_type(piece),
             "Content-Length": str(size),
             "X-Content-Type-Options": "nosniff",
         }

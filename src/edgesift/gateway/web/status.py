@@ -11,8 +11,9 @@ from typing import Any
 from aiohttp import web
 
 from edgesift.gateway.core import Gateway
-from edgesift.gateway.decoding import to_jpeg, to_picture
+from edgesift.gateway.decoding import to_jpeg
 from edgesift.gateway.tokens import LOCAL_ADMIN
+from edgesift.images.pixels import to_picture
 from edgesift.model import Array
 
 PAGE = Path(__file__).with_name("page")

@@ -20,7 +20,7 @@ from edgesift.model.tensor import (
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Binary(BaseOp):
+class _TwoInputs(BaseOp):
     def output_shape(self, *inputs: Tensor) -> Shape:
         shapes = [tensor.shape for tensor in inputs]
         require(len(shapes) == 2, f"needs two inputs, not {len(shapes)}")
@@ -33,7 +33,7 @@ class _Binary(BaseOp):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Add(_Binary):
+class Add(_TwoInputs):
     kind: Literal["add"] = "add"
 
     def apply(self, values: Sequence[V], sources: Sequence[Tensor]) -> V:
@@ -41,7 +41,7 @@ class Add(_Binary):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Blend(_Binary):
+class Blend(_TwoInputs):
     """A weighted sum of a cascade member's own logits and an earlier stage's."""
 
     kind: Literal["blend"] = "blend"
@@ -63,7 +63,7 @@ class Blend(_Binary):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Multiply(_Binary):
+class Multiply(_TwoInputs):
     """With one value for each channel as an input, this is the last step of squeeze-and-excite."""
 
     kind: Literal["multiply"] = "multiply"
