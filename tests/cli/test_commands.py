@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -45,6 +46,21 @@ def test_predict_finishes_the_other_files_before_it_fails(capsys, tmp_path):
     assert [line["label"] for line in good] == [MODEL.classes[index] for index in LOGITS.argmax(axis=1)]
     assert [line["exit"] for line in good] == EXITS.tolist()
     assert all(0.25 <= line["confidence"] <= 1 for line in good)
+
+
+def test_a_folder_that_cannot_be_read_stops_no_other(capsys, tmp_path, monkeypatch):
+    (tmp_path / "data" / "a locked one").mkdir()
+    real = os.scandir
+
+    def scandir(folder):  # No mode keeps root out.
+        if "locked" in str(folder)[-12:]:
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    locked, *good = json_lines(capsys, "predict", "model.sift", "data", status=2)
+    assert locked["path"] == "data/a locked one"
+    assert len([line["label"] for line in good]) == len(LOGITS)
 
 
 @pytest.mark.parametrize(("speed", "stage"), [("fast", 0), ("medium", 1), ("slow", 2)])

@@ -8,7 +8,6 @@ import typer
 from edgesift.cli import USER_MISTAKE
 from edgesift.cli.options import AsJson
 from edgesift.cli.output import complain, print_json, printable
-from edgesift.errors import DataError
 
 GatewayUrl = Annotated[
     str, typer.Argument(metavar="URL", help="Such as http://[::1]:8600.", show_default=False)
@@ -50,13 +49,9 @@ def command(
             print_json({"path": str(path), "error": str(cause)})
 
     def files_under(path: Path) -> list[Path]:
-        try:
-            files = list(image_files([path]))
-            if not files:
-                raise DataError("there are no images in this folder")
-        except DataError as error:
-            report_bad(path, error)
-            return []
+        files = list(image_files([path]))
+        if not files:
+            report_bad(path, "there are no images in this folder")
         return files
 
     async def send() -> None:

@@ -12,22 +12,32 @@ _LITTER = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "los
 
 
 def image_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """Named files as they are, and the images under each named folder in sorted order."""
+    """Named files as they are, and the images under each named folder in sorted order.
+
+    A folder that cannot be read comes as if it were a file, so that it fails in its turn and stops no other.
+    """
     for path in paths:
         if path.is_dir():
-            yield from map(Path, images_under(str(path)))
+            yield from map(Path, images_under(str(path), strict=False))
         else:
             yield path
 
 
-def images_under(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+def images_under(folder: str, above: frozenset[str] = frozenset(), strict: bool = True) -> Iterator[str]:
     """Follows links, except one that leads back to a folder in `above`."""
     real = os.path.realpath(folder)
     if real in above:
         return
-    for entry in entries(folder):
+    try:
+        found = entries(folder)
+    except DataError:
+        if strict:
+            raise
+        yield folder
+        return
+    for entry in found:
         if is_folder(entry):
-            yield from images_under(entry.path, above | {real})
+            yield from images_under(entry.path, above | {real}, strict)
         elif is_image(entry):
             yield entry.path
 
