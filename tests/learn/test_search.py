@@ -114,6 +114,8 @@ def test_smaller_inputs_keep_the_proportions_and_the_very_same_images(data):
     parent = candidates.Candidate("net", "resnet18", 0, Preprocessing(96, 160))
     sizes = {each.preprocessing.shape[:2] for each in candidates.cheaper(parent, 0, 0.5)}
     assert sizes == {(96, 160), (64, 112), (48, 80)}
+    parent = candidates.Candidate("net", "scratch", 128, Preprocessing(32, 32))
+    assert {each.preprocessing.height for each in candidates.cheaper(parent, 0, 0.5)} == {32, 24}
     labelled = open_data(data)
     splits = labelled.split(Preprocessing(24, 24))
     smaller = labelled.decoded_again(splits, Preprocessing(12, 12))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgesift.learn.architectures import BINARY, DEEP, SCRATCH, is_architecture
+from edgesift.learn.networks import first_steps
 from edgesift.learn.recipe import MAX_SIZE
 from edgesift.preprocessing import Preprocessing
 
@@ -48,9 +49,9 @@ def cheaper(parent: Candidate, number: int, cost: float) -> Iterator[Candidate]:
                 yield _anew(small, _OTHER_PRETRAINED, 0, frozen=_FROZEN_AT_A_NEW_SIZE)
             continue
         width = parent.width * math.sqrt(share)
-        yield from (_anew(parent, SCRATCH, width), pruned)
+        yield from (_anew(parent, SCRATCH, width), pruned, *smaller)
         if share != cost:
-            yield from (*smaller, _anew(parent, DEEP, width), _anew(parent, BINARY, 1.5 * width, levels=1))
+            yield from (_anew(parent, DEEP, width), _anew(parent, BINARY, 1.5 * width, levels=1))
 
 
 def longer(parent: Candidate, number: int) -> Candidate:
@@ -96,6 +97,9 @@ def _resized(parent: Candidate, number: int, factor: float) -> list[Candidate]:
     """None if it would be too small or no different."""
     own = _scaled(parent.preprocessing, factor, 16 if parent.is_pretrained else 4)
     if own == parent.preprocessing or min(own.shape[:2]) < _LEAST_SIDE[parent.is_pretrained]:
+        return []
+    # A network for smaller images may shrink them less at its start, and so be no quicker.
+    if not parent.is_pretrained and first_steps(own.shape) != first_steps(parent.preprocessing.shape):
         return []
     name = f"{parent.name}, then at {own.width}×{own.height}"
     return [replace(longer(parent, number), name=name, preprocessing=own)]
