@@ -18,8 +18,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from edgesift.fpga import plan_accelerator
+from edgesift.fpga import Plan, plan_accelerator
 from edgesift.fpga.export import write_design
+from edgesift.fpga.reading import read_network
 from edgesift.images import open_data
 from edgesift.model import load_model
 from tests.fpga.simulation import build, run
@@ -36,14 +37,13 @@ NO_LUTS = {"CARRY4", "FDRE", "FDSE", "MUXF7", "MUXF8", "RAMB18E1", "RAMB36E1"}
 
 def planned(design):
     model = load_model(MODELS / f"{design.rstrip('+')}.sift")
-    plan = plan_accelerator(model, cycles=CYCLES[design[:5]])
-    if design.endswith("+"):
-        units = []
-        for unit, layer in zip(planned(f"{design[:5]}-1")[1].units, plan.network.layers, strict=True):
-            joined = layer.shape[1] // unit.layer.shape[1]
-            units.append(replace(unit, layer=layer.with_pixels_joined(joined) if joined > 1 else layer))
-        plan = replace(plan, units=tuple(units))
-    return model, plan
+    if not design.endswith("+"):
+        return model, plan_accelerator(model, cycles=CYCLES[design[:5]])
+    network, units = read_network(model, 0), []
+    for unit, layer in zip(planned(f"{design[:5]}-1")[1].units, network.layers, strict=True):
+        joined = layer.shape[1] // unit.layer.shape[1]
+        units.append(replace(unit, layer=layer.with_pixels_joined(joined) if joined > 1 else layer))
+    return model, Plan(network, tuple(units))
 
 
 def simulate(design, folder, options):

@@ -62,7 +62,7 @@ def test_a_budget_is_used_and_kept(arch2):
 @pytest.mark.parametrize(
     ("goal", "message"),
     [
-        ({"cycles": 1000}, "cycles in layer 'block.1.1', but the goal allows only 1,000"),
+        ({"cycles": 1000}, "needs 1,024 cycles for its pixels, but the goal allows only 1,000"),
         ({"rate": 1e12}, "allows only 0"),
         ({"luts": 500}, "too small: at its slowest, the design needs about"),
         ({"cycles": 5000, "luts": 9000}, "too small: at 5,000 cycles an image"),

@@ -11,7 +11,7 @@ import numpy as np
 from edgesift.fpga.layers import Layer, Matrix
 
 MOST_PE = 256
-MOST_LANES = 2**15
+MOST_LANES = 2**16
 """PE × SIMD. Amaranth and Verilator take no signal of over 2^16 bits."""
 MOST_INPUT_BITS = 2**13
 MOST_TAPS = 128
