@@ -10,6 +10,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import typer
@@ -109,6 +110,9 @@ def test_python_examples_run(page, index, here, monkeypatch):
         given["network"] = nn.Sequential()
         for name, part in zip(("stem", "body", "classifier"), (slice(1), slice(1, -1), -1), strict=True):
             given["network"].add_module(name, given["small"][part])
+    if "digits.sift" in source:
+        shutil.copy(ROOT / "benchmarks/models/arch1-1.sift", "digits.sift")
+        given["pixels"] = np.zeros((2, 28, 28, 1), np.uint8)
     if "net.onnx" in source:
         torch.onnx.export(network().eval(), (torch.zeros(1, 3, 32, 32),), "net.onnx")
     given |= {
