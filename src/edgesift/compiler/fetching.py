@@ -64,12 +64,9 @@ class Shuffled:
     lanes: int
     product: Product
     shuffle: Shuffle
+    cycles: float
 
     name = "int8 shuffled"
-
-    @property
-    def cycles(self) -> float:
-        return self.product.cycles + 0.92
 
     @property
     def input_offset(self) -> int:

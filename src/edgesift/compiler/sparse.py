@@ -25,7 +25,8 @@ class SparsePlan:
         self._source, self.halo = model.tensors[op.inputs[0]], op.padding
         self._fetch: OneByOne | Shuffled = OneByOne(target.lanes, op.is_float)
         if target.shuffle and not op.is_float:
-            self._fetch = Shuffled(target.lanes, target.word_product, target.shuffle)
+            way = target.word_product
+            self._fetch = Shuffled(target.lanes, way, target.shuffle, way.cycles + target.shuffle_cycles)
         channels = self._source.shape[2]
         pitch = channels if self._source.is_picture else round_up(channels, target.lanes)
         counts, _ = self._steps(Layout(self._source.shape, op.is_float, pitch, self.halo))

@@ -43,6 +43,8 @@ class Target:
     """The way to multiply binary weights by binarized values."""
     narrow: Narrowing = narrow_portably
     shuffle: Shuffle | None = None
+    shuffle_cycles: float = 0.92
+    """What a sparse step that shuffles takes beside its product."""
     winograd: bool = False
 
     @property
@@ -119,6 +121,7 @@ _NEON = Target(
     count=neon.ByteCount(),
     narrow=neon.narrow,
     shuffle=neon.shuffle,
+    shuffle_cycles=4.3,
 )
 _NEON_DOT = replace(
     _NEON,

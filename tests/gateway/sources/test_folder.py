@@ -1,5 +1,6 @@
 """The watched folder."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
@@ -60,6 +61,18 @@ async def test_images_are_taken_oldest_first_and_all_else_is_left_alone(folder):
     assert (intake.images, intake.problems) == ([CAT, DOG, FOX], "")
     assert [frame.captured for frame in intake.frames] == [1000, 2000, pytest.approx(time.time(), abs=30)]
     assert sorted(folder.rglob("*")) == before
+
+
+@in_loop
+async def test_a_timer_that_ends_early_lets_no_file_overtake_another(folder, monkeypatch):
+    sleep, is_over = asyncio.sleep, folder_source._Wait.is_over
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(seconds / 2))
+    monkeypatch.setattr(folder_source._Wait, "is_over", lambda wait: (is_over(wait), time.sleep(0.1))[0])
+    put(folder / "a.jpg", CAT, 1000)
+    put(folder / "b.jpg", DOG, 2000)
+    async with watching(folder) as intake:
+        await until(lambda: len(intake.frames) == 2)
+    assert intake.images == [CAT, DOG]
 
 
 @in_loop

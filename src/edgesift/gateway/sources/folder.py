@@ -27,6 +27,7 @@ UNKNOWN_ENDING_SECONDS = 60
 REST_PER_SCAN = 10
 """A large folder is scanned less often, so that scanning takes about a tenth of a core."""
 LONGEST_REST_SECONDS = 60
+_TIMER_SECONDS = 0.001
 
 
 @dataclass(slots=True)
@@ -68,7 +69,9 @@ class FolderSource:
         ]
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         intake.status(True, problems[-1] + more if problems else "")
-        await asyncio.sleep(settle)
+        # uvloop's timers may end a moment early, and later files would then overtake the first.
+        while (left := scanned + settle - time.monotonic()) > 0:
+            await asyncio.sleep(left + _TIMER_SECONDS)
         for file, wait in self._waits.items():
             if wait.is_over():
                 await self._take(intake, ledger, file, wait)
