@@ -1,30 +1,18 @@
-"""int8 networks beside the peers, the cost of a call, and the time to load.
+"""int8 networks beside the peers, and the cost of a call.
 
 python -m benchmarks.speed [--target NAME]
 """
 
 import argparse
 import statistics
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import edgesift
 from benchmarks.networks import NETWORKS
 from edgesift.exchange.peers import peer_workloads
-from edgesift.model import costs, save_model
+from edgesift.model import costs
 from edgesift.model.quantize import quantize
 from edgesift.runtime.timing import race
 from tests.graphs import Graph, random_pixels
-
-LOAD = """
-import time
-start = time.perf_counter()
-import edgesift
-edgesift.load({!r}, {!r})
-print(time.perf_counter() - start)
-"""
 
 
 def int8(model):
@@ -62,20 +50,6 @@ def main():
     )
     for shape, time in calls.items():
         print(f"run on a trivial model, {shape}: {time:.2f} µs")
-
-    resnet = int8(NETWORKS["ResNet-20"]())
-    batch = [random_pixels(resnet, 256)]
-    batches = race({f"{n} thread(s)": (edgesift.load(resnet, target, threads=n).run, batch) for n in (1, 2)})
-    for threads, time in batches.items():
-        print(f"ResNet-20 at batch 256, {threads}: {time / 256:.1f} µs an image")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "resnet.sift")
-        save_model(resnet, path)
-        seconds = [
-            float(subprocess.check_output([sys.executable, "-c", LOAD.format(str(path), target)]))
-            for _ in range(5)
-        ]
-    print(f"import edgesift and load ResNet-20, in a new process: {statistics.median(seconds):.2f} s")
 
 
 if __name__ == "__main__":

@@ -55,11 +55,25 @@ def test_stop_rules_confidence_and_needed_symbols(target, tmp_path):
     assert not undefined or target in ("armv7", "cortex-m4", "riscv32")
 
 
+@pytest.mark.parametrize("target", ["avx512", "avx2-vnni"])
+def test_targets_that_qemu_lacks_need_no_symbol_either(target, tmp_path):
+    export_c(load_model(MODELS / "cifar10.sift"), tmp_path, "test", target)
+    nm = tools_for("avx2")[0][0].replace("gcc", "nm")
+    listed = output_of(nm, "--extern-only", tmp_path / "libsift_test.a")
+    assert listed.split()[-2:] == ["T", "sift_test_classify"]
+    assert " U " not in listed
+
+
 def test_the_pruned_lenet5_fits_a_small_cortex_m4():
     library = Emulated(load_model(MODELS / "lenet5.sift"), "cortex-m4")
     linked = int(output_of("arm-none-eabi-size", library.program).split("\n")[1].split()[0])
     assert library.exported.flash_bytes < linked < library.exported.flash_bytes + 3000 < 64_000
     assert library.exported.ram_bytes < 32_000
+
+
+def test_a_binary_weight_takes_a_bit_of_a_microcontrollers_flash(tmp_path):
+    exported = export_c(load_model(MODELS / "arch2-3.sift"), tmp_path, "bits", "cortex-m4")
+    assert exported.flash_bytes < 300_000
 
 
 @needs_a_compiler
