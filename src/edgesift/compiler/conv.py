@@ -34,11 +34,11 @@ def plan_conv(model: Model, chain: Chain, op: Conv, target: Target) -> "Plan":
         if op.stride == (1, 1) and not model.is_dense(op):
             plans.append(PlanesPlan(model, chain, op, target))
     if BinaryPlan.suits(model, op):
-        if target.lanes == 1:
-            return BinaryPlan(model, chain, op, target)  # Flash is shorter than time.
         plans.append(BinaryPlan(model, chain, op, target))
-        # Bytes are in the running only where they can be quicker, and no other layer shares the choice.
-        if len(model.input_levels(op)) == 1 or len(model.readers[op.inputs[0]]) > 1 or model.is_dense(op):
+        # Bytes are in the running only where they can be quicker, no other layer shares the choice, and
+        # there is no microcontroller's flash to fill.
+        is_shared = len(model.readers[op.inputs[0]]) > 1
+        if len(model.input_levels(op)) == 1 or is_shared or model.is_dense(op) or target.lanes == 1:
             return plans[0]
     plans.append(DirectPlan(model, chain, op, target))
     if target.winograd and WinogradPlan.suits(model, chain, op):

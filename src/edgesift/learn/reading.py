@@ -1,6 +1,7 @@
 """Reading and splitting labelled images, with progress and notes on standard error."""
 
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledData, Splits
@@ -17,16 +18,17 @@ def check_seed(seed: int) -> None:
         raise EdgesiftError(f"the seed must be 0 to {MAX_SEED}, not {seed}")
 
 
+@contextmanager
+def reading_progress() -> Iterator[Callable[[int, int], None]]:
+    with closing(ProgressBar("reading")) as bar:
+        yield lambda done, total: bar.show(done / total, f"{done:,} images")
+
+
 def read_splits(
     data: LabelledData, preprocessing: Preprocessing, seed: int, most_validation: int = USUAL_VALIDATION
 ) -> Splits:
-    with closing(ProgressBar("reading")) as bar:
-        splits = data.split(
-            preprocessing,
-            seed,
-            lambda done, total: bar.show(done / total, f"{done:,} images"),
-            most_validation,
-        )
+    with reading_progress() as progress:
+        splits = data.split(preprocessing, seed, progress, most_validation)
     for reason in splits.skipped[:_SKIPPED_TO_NAME]:
         note(f"skipped {reason}")
     if splits.skipped:

@@ -34,14 +34,12 @@ def join(trials: Trials, aim: Aim, goal: Goal, deadline: float) -> tuple[Measure
         made.append(_finished(trials, team, aim, goal))
         if time.monotonic() + (time.monotonic() - started) / len(made) > deadline:
             break
-    # Each network without its exits is on the plot, so none of those may beat the winner unseen.
-    plain = min(
-        trials.done, key=lambda trial: aim.drawback(trial.measured.accuracy, trial.measured.microseconds)
-    )
 
     def drawback(each: Measured) -> tuple[float, float]:
         return aim.drawback(each.accuracy, each.microseconds)
 
+    # Each network without its exits is on the plot, so none of those may beat the winner unseen.
+    plain = min(trials.done, key=lambda trial: drawback(trial.measured))
     if drawback(plain.measured) < min(map(drawback, made)):
         made.append(_finished(trials, [plain], aim, goal))
     return min(made, key=drawback), made

@@ -2,7 +2,6 @@
 
 import json
 import time
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,8 @@ from edgesift.images import LabelledData, Splits
 from edgesift.learn.course import Given
 from edgesift.learn.job import Job, run_job
 from edgesift.learn.pretrained import TEACHER, pretrained_student
-from edgesift.learn.progress import ProgressBar, note
+from edgesift.learn.progress import note
+from edgesift.learn.reading import reading_progress
 from edgesift.learn.recipe import Recipe
 from edgesift.learn.searching.candidates import Candidate, described
 from edgesift.learn.searching.measuring import Measured, measure
@@ -62,12 +62,9 @@ class Trials:
 
     def splits(self, preprocessing: Preprocessing) -> Splits:
         if preprocessing not in self._splits:
-            with closing(ProgressBar("reading")) as bar:
-                self._splits[preprocessing] = self._data.decoded_again(
-                    next(iter(self._splits.values())),
-                    preprocessing,
-                    lambda done, total: bar.show(done / total, f"{done:,} images"),
-                )
+            first = next(iter(self._splits.values()))
+            with reading_progress() as progress:
+                self._splits[preprocessing] = self._data.decoded_again(first, preprocessing, progress)
         return self._splits[preprocessing]
 
     def run(
