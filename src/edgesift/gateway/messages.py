@@ -46,6 +46,8 @@ class Rule(BaseModel):
     pooled: bool | None = None
     speed: Tier | None = None
     budget_us: Number | None = None
+    hold_back: Names | None = None
+    hold_back_recall: Annotated[Number, Field(lt=1)] | None = None
 
     audit: Annotated[Number, Field(le=1)] | None = None
     quiet_seconds: Number | None = None
@@ -62,6 +64,9 @@ class Rule(BaseModel):
         # Null is the same as absent, and so is a zero that turns a setting off.
         off = ("audit", 0), ("quiet_seconds", 0)
         given = {key: value for key, value in fields.items() if value is not None and (key, value) not in off}
+        if "hold_back" in given:
+            everything_else = {} if "classes" in given else {"except": given["hold_back"]}
+            given = {"hold_back_recall": DEFAULT_RECALL, **everything_else, **given}
         rule = given.setdefault("rule", "top1" if given.keys() & {"speed", "budget_us"} else "recall")
         if rule == "recall":
             return {"recall": DEFAULT_RECALL, "pooled": "except" in given, **given}
@@ -73,6 +78,8 @@ class Rule(BaseModel):
             raise ValueError('give either "classes" or "except"')
         if self.speed and self.budget_us:
             raise ValueError('give either "speed" or "budget_us"')
+        if self.hold_back_recall and not self.hold_back:
+            raise ValueError('"hold_back_recall" needs the classes to "hold_back"')
         for_recall, for_top1 = self.recall or self.pooled, self.speed or self.budget_us
         if for_recall and for_top1:
             raise ValueError('"recall" and "pooled" do not go with the rule "top1", a speed or a budget')
@@ -85,6 +92,10 @@ class SubscriptionStatus(Rule):
     name: str
     exit: int | None = None
     """The last exit that it asks."""
+    promise: str | None = None
+    """What its rule does and does not promise with this model, in words."""
+    unwanted_forwarded: float | None = None
+    """The share of the model's calibration images of other classes that its rule forwards."""
     owner: str | None = None
     deliver: dict[str, Any] | None = None
     backlog: int

@@ -22,6 +22,8 @@ CLASSES_SHOWN = 20
 class Top1Plan:
     classes: list[int]
     exit: int
+    promise: str | None = None
+    unwanted_forwarded: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class RecallPlan:
     thresholds: Array
     """Probabilities, (the scores' exits, pools)."""
     exit: int
+    promise: str | None = None
+    unwanted_forwarded: float | None = None
 
 
 Plan = Top1Plan | RecallPlan

@@ -165,6 +165,8 @@ class Subscriptions:
         return SubscriptionStatus(
             name=subscription.name,
             exit=plan.exit if plan else None,
+            promise=plan.promise if plan else None,
+            unwanted_forwarded=plan.unwanted_forwarded if plan else None,
             owner=subscription.owner,
             deliver=subscription.deliver.shown() if subscription.deliver else None,
             backlog=backlogs.get(subscription.key, 0),

@@ -28,6 +28,8 @@ class Prediction:
     label: str
     confidence: float
     exit: int
+    unfamiliar: bool = False
+    """The image is unlike those that the model learned from, so the label says little."""
 
 
 @dataclass(slots=True, eq=False)
