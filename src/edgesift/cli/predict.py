@@ -23,7 +23,7 @@ def command(
     """Classify images."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from edgesift.images import image_files
+    from edgesift.images import image_files, video_files
     from edgesift.runtime import Prediction, load
 
     classifier = load(model)
@@ -34,28 +34,30 @@ def command(
         except EdgesiftError as error:
             return error
 
-    files = list(image_files(paths))
-    if not files:
+    def refuse(path: Path, reason: str) -> None:
+        complain(reason)
+        if as_json:
+            print_json({"path": str(path), "error": reason})
+
+    files, videos = list(image_files(paths)), list(video_files(paths))
+    if not files and not videos:
         raise EdgesiftError(f"there are no images in {', '.join(map(str, paths))}")
-    failed = False
+    failed = bool(videos)
     with ThreadPoolExecutor(classifier.threads) as pool:
         for start in range(0, len(files), _FILES_AT_ONCE):
             batch = files[start : start + _FILES_AT_ONCE]
             for path, outcome in zip(batch, pool.map(classify, batch), strict=True):
                 if isinstance(outcome, EdgesiftError):
                     failed = True
-                    complain(str(outcome))
-                    if as_json:
-                        print_json({"path": str(path), "error": str(outcome)})
+                    refuse(path, str(outcome))
                 elif as_json:
                     print_json({"path": str(path), **asdict(outcome)})
                 else:
-                    print(
-                        printable(str(path)),
-                        printable(outcome.label),
-                        f"{outcome.confidence:.1%}",
-                        f"exit {outcome.exit}",
-                        sep="\t",
-                    )
+                    cells = [str(path), outcome.label, f"{outcome.confidence:.1%}", f"exit {outcome.exit}"]
+                    if outcome.unfamiliar:
+                        cells.append("unfamiliar")
+                    print(*map(printable, cells), sep="\t")
+    for path in videos:
+        refuse(path, f"{path}: not classified, since predict does not read videos")
     if failed:
         raise typer.Exit(USER_MISTAKE)

@@ -4,7 +4,7 @@ from edgesift.images.data import LabelledData, open_data
 from edgesift.images.formats import MAX_PIXELS
 from edgesift.images.labelled import LabelledImages, Splits
 from edgesift.images.pixels import ImageLike, preprocess
-from edgesift.images.walk import image_files
+from edgesift.images.walk import image_files, video_files
 
 __all__ = [
     "MAX_PIXELS",
@@ -15,4 +15,5 @@ __all__ = [
     "image_files",
     "open_data",
     "preprocess",
+    "video_files",
 ]

@@ -32,10 +32,18 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp"),
     *(".tif", ".tiff", ".gif", ".avif", ".heic", ".heif"),
 )
+_VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".3gp"),
+    *(".wmv", ".asf", ".flv", ".h264", ".h265", ".264", ".265", ".hevc", ".mjpeg", ".mjpg", ".dav", ".tlv"),
+)
 
 
 def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
+
+
+def has_video_suffix(name: str) -> bool:
+    return name.lower().endswith(_VIDEO_SUFFIXES)
 
 
 def format_of(data: bytes) -> str | None:

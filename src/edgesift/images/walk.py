@@ -1,29 +1,42 @@
-"""Finding the images in folders as people keep them."""
+"""Finding the images and videos in folders as people keep them."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from edgesift.errors import DataError
-from edgesift.images.formats import SIGNATURE_BYTES, format_of, has_image_suffix
+from edgesift.images.formats import SIGNATURE_BYTES, format_of, has_image_suffix, has_video_suffix
 from edgesift.images.pixels import shown
 
 _LITTER = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "lost+found", "thumbs.db"}
 
 
 def image_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """Named files as they are, and the images under each named folder in sorted order.
+    """Named files as they are, but for videos, and the images under each named folder in sorted order.
 
     A folder that cannot be read comes as if it were a file, so that it fails in its turn and stops no other.
     """
     for path in paths:
         if path.is_dir():
             yield from map(Path, images_under(str(path), strict=False))
-        else:
+        elif not has_video_suffix(path.name):
             yield path
 
 
+def video_files(paths: Iterable[Path]) -> Iterator[Path]:
+    """The named videos, and those under each named folder in sorted order. Their names tell them."""
+    for path in paths:
+        found = _files_under(str(path), bool, frozenset(), strict=False) if path.is_dir() else [str(path)]
+        yield from map(Path, filter(has_video_suffix, found))
+
+
 def images_under(folder: str, above: frozenset[str] = frozenset(), strict: bool = True) -> Iterator[str]:
+    return _files_under(folder, is_image, above, strict)
+
+
+def _files_under(
+    folder: str, is_wanted: Callable[[os.DirEntry[str]], bool], above: frozenset[str], strict: bool
+) -> Iterator[str]:
     """Follows links, except one that leads back to a folder in `above`."""
     real = os.path.realpath(folder)
     if real in above:
@@ -37,8 +50,8 @@ def images_under(folder: str, above: frozenset[str] = frozenset(), strict: bool 
         return
     for entry in found:
         if is_folder(entry):
-            yield from images_under(entry.path, above | {real}, strict)
-        elif is_image(entry):
+            yield from _files_under(entry.path, is_wanted, above | {real}, strict)
+        elif is_wanted(entry):
             yield entry.path
 
 
@@ -64,7 +77,8 @@ def is_image(entry: os.DirEntry[str]) -> bool:
     try:
         if has_image_suffix(entry.name):
             return entry.is_file() or (entry.is_symlink() and not Path(entry).exists())
-        if not entry.is_file():
+        # A Motion JPEG video starts like a photo.
+        if not entry.is_file() or has_video_suffix(entry.name):
             return False
         with Path(entry).open("rb") as file:
             # Camera raw files start like TIFF, but Pillow would read only their thumbnails.
