@@ -13,9 +13,11 @@ from edgesift.calibrate.origin import unknown_to, with_origin
 from edgesift.model import Blend
 from edgesift.model.cascade import bare, cascade_of
 from edgesift.runtime import evaluate
-from tests.members import evidence_splits, member
+from tests.members import evidence, evidence_splits, member
 
 SPLITS = evidence_splits((2.0, 2.8, 3.5))
+MANY = replace(evidence_splits((2.0, 2.8, 3.5), 6000), test=evidence((2.0, 2.8, 3.5), 24_000, seed=4))
+"""Among 1,500 images, chance alone moves an accuracy of 85% by up to two points."""
 
 
 def cascade(costs=(0.002, 0.01, 0.05)):
@@ -97,14 +99,17 @@ def test_a_budget_is_kept_and_used_and_its_loss_is_stated(budget):
 
 
 def test_a_lower_accuracy_spends_less_and_each_holds_on_new_images():
-    outcomes = {each: evaluate(calibrated(min_accuracy=each), SPLITS.test) for each in (0.85, 0.93, 0.98)}
-    assert all(abs(outcome.accuracy - wanted) < 0.03 for wanted, outcome in outcomes.items())
+    outcomes = {
+        each: evaluate(calibrated(splits=MANY, min_accuracy=each), MANY.test) for each in (0.85, 0.93, 0.98)
+    }
+    assert all(wanted <= outcome.accuracy < wanted + 0.02 for wanted, outcome in outcomes.items())
     assert outcomes[0.85].mean_macs < outcomes[0.93].mean_macs < outcomes[0.98].mean_macs
 
 
-def test_an_accuracy_that_only_easy_validation_images_allow_is_not_trusted():
-    easy = replace(SPLITS, validation=evidence_splits((3.0, 3.0, 3.5)).validation)
-    assert evaluate(calibrated(splits=easy, min_accuracy=0.94), SPLITS.test).accuracy > 0.92
+@pytest.mark.parametrize(("splits", "least"), [(SPLITS, 0.93), (MANY, 0.94)])
+def test_an_accuracy_that_only_easy_validation_images_allow_is_not_trusted(splits, least):
+    easy = replace(splits, validation=evidence_splits((3.0, 3.0, 3.5)).validation)
+    assert evaluate(calibrated(splits=easy, min_accuracy=0.94), splits.test).accuracy > least
 
 
 def test_a_budget_that_no_stage_meets_is_refused_with_the_lowest():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from statistics import NormalDist
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -107,9 +108,8 @@ def _stopping_at(
         rung = choice.rung
         if goal.min_accuracy != "auto":
             # The chosen rung is the luckiest of many on validation images. Fresh ones must bear it out.
-            spare = max(validation.correct[-1].mean() - goal.min_accuracy, 0) * lost.shape[1]
-            right = where_stopped(calibration.correct[rows], stops[: rung + 1]).sum(axis=1)
-            rung = int(np.flatnonzero(calibration.correct[-1].sum() - right <= spare).max(initial=0))
+            right = where_stopped(calibration.correct[rows], stops[: rung + 1])
+            rung = _boldest_accurate_rung(right, calibration.correct[-1], goal.min_accuracy, goal.confidence)
         bound = loss_bound(int(lost[rung].sum()), lost.shape[1], goal.confidence)
     levels = dict(zip(early, choice.ladder[rung].tolist(), strict=True))
     stages = (
@@ -120,6 +120,16 @@ def _stopping_at(
         "answer by stopping early"
     )
     return _noted(replace(model, stages=tuple(stages)), promise)
+
+
+def _boldest_accurate_rung(right: Array, last: Array, accuracy: float, confidence: float) -> int:
+    """The last rung that loses, with a margin for chance, no more than the last stage has to spare.
+
+    `right` is (rungs, images), and `last` the last stage's own row.
+    """
+    spare = max(last.sum() - accuracy * len(last), 0)
+    margins = NormalDist().inv_cdf(confidence) * np.sqrt((right != last).sum(axis=1))
+    return int(np.flatnonzero(last.sum() - right.sum(axis=1) + margins <= spare).max(initial=0))
 
 
 def _with_policies(
