@@ -58,13 +58,11 @@ def test_classifiers_and_policies_learn_together_from_the_reward_alone(exact):
         dense = [torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * side**2, 3)) for side in (3, 12)]
         cascade = Cascade([Smaller(dense[0], (0.25, 0.25)), dense[1]], 3)
         batches, reward = Batches(stripes([40, 40, 40]), 60), Reward([0.1, 1.1], weight, exact=exact)
-        fit(cascade, batches, reward, Epochs(40), optimizers=cascade.optimizers(0.02))
+        fit(cascade, batches, reward, Epochs(40), optimizers=cascade.optimizers(0.1))
         batch = batches.at(0)
-        error = Reward([0, 0], exact=True)(cascade(batch.images), batch)
-        # Where work has a price, errors may be traded for it, against always asking the dear member.
-        assert error + weight * reward.mean_cost < 0.1 + weight * 1.1
+        assert Reward([0, 0], exact=True)(cascade(batch.images), batch) < 0.1
         spent.append(reward.mean_cost)
-    assert spent[1] < spent[0]
+    assert spent[1] < 0.15 < spent[0]
 
 
 def test_a_lowered_policy_gives_the_networks_scores():
