@@ -48,10 +48,10 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def check_writable(path: Path, *inputs: Path) -> None:
+def check_writable(path: Path, *inputs: str | os.PathLike[str]) -> None:
     """Refuse an output path now, before the long work that would fill it. It must be none of the inputs."""
     try:
-        if any(path.exists() and source.exists() and path.samefile(source) for source in inputs):
+        if path.exists() and any(_is_same(path, source) for source in inputs):
             raise EdgesiftError(f"cannot write {path}: it is one of the inputs")
         if path.exists() and not path.is_file():
             raise EdgesiftError(f"cannot write {path}: it is a folder or a device, not a file")
@@ -62,6 +62,13 @@ def check_writable(path: Path, *inputs: Path) -> None:
         raise EdgesiftError(f"cannot write {path}: its folder does not exist") from None
     except OSError as error:
         raise EdgesiftError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _is_same(path: Path, other: str | os.PathLike[str]) -> bool:
+    try:
+        return path.samefile(other)
+    except (OSError, ValueError):  # Such as a recipe's or a network's name, which is no file.
+        return False
 
 
 def _temporary_beside(path: Path) -> Path:

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -117,6 +118,33 @@ def test_mistakes_take_one_line(tmp_path, capsys, options, words):
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line
     assert not (tmp_path / "m.sift").exists()
+
+
+def hub_cache(folder):
+    """A graph and its weights as Hugging Face keeps them: links, by name, to files named by their hashes."""
+    blobs, snapshot = folder / "blobs", folder / "snapshots" / "main"
+    for each in (blobs, snapshot):
+        each.mkdir(parents=True)
+    graph = onnx.load(colour_network(folder))
+    onnx.save(graph, snapshot / "net.onnx", save_as_external_data=True, location="net.data", size_threshold=0)
+    for name, blob in (("net.onnx", "3f9a"), ("net.data", "07b2")):
+        (snapshot / name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../../blobs/{blob}")
+    return snapshot / "net.onnx"
+
+
+def test_external_weights_are_read_through_a_hub_caches_links_and_never_replaced(tmp_path, capsys):
+    data, network = colour_photos(tmp_path / "data", 4), hub_cache(tmp_path)
+    assert convert(tmp_path, *NAMED, network=network) == 0
+    assert "100.0%" in capsys.readouterr().out
+    weights = tmp_path / "blobs" / "07b2"
+    assert run(["convert", str(network), "--data", str(data), "-o", str(weights), *NAMED]) == 2
+    assert "one of the inputs" in capsys.readouterr().err
+
+    network.with_name("net.data").unlink()
+    network.with_name("net.data").symlink_to(weights.rename(tmp_path / "elsewhere"))
+    assert convert(tmp_path, *NAMED, network=network) == 2
+    assert "'net.data' leads out of the graph's folder" in capsys.readouterr().err
 
 
 def test_the_output_is_checked_first(tmp_path, capsys):

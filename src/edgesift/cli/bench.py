@@ -34,18 +34,19 @@ def command(
     if model is None and profile is None:
         raise EdgesiftError("give a MODEL to time, or --profile FILE")
     if profile:
-        _write_profile(profile, model, target)
+        _write_profile(profile, model, data, target)
     if model:
         _time(model, data, with_peers, target, as_json)
 
 
-def _write_profile(path: Path, model: Path | None, target: str | None) -> None:
+def _write_profile(path: Path, model: Path | None, data: Path | None, target: str | None) -> None:
     from edgesift.files import check_writable
+    from edgesift.images.data_files import data_files
     from edgesift.model import load_model
     from edgesift.runtime.device import Device
     from edgesift.runtime.probes import probes
 
-    check_writable(path, *([model] if model else []))
+    check_writable(path, *([model] if model else []), *(data_files(data) if data else []))
     own = [load_model(model)] if model else []
     tell("timing layers of every kind; leave this machine idle")
     device = Device.measure([*own, *probes()], target)

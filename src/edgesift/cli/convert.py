@@ -48,13 +48,15 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Import an ONNX classifier, then quantise, calibrate and save it."""
-    check_writable(output, network, data)
     means, stds, sides = _numbers("--mean", mean), _numbers("--std", std), _sides(size)
 
     from edgesift.exchange.onnx_in import from_onnx
     from edgesift.exchange.onnx_in.conversion import convert
+    from edgesift.exchange.onnx_in.network import weight_files
     from edgesift.images import open_data
+    from edgesift.images.data_files import data_files
 
+    check_writable(output, network, *weight_files(network), *data_files(data))
     labelled = open_data(data)
     model = from_onnx(
         network, labelled.classes if classes is None else _names(classes), means, stds, sides, fit

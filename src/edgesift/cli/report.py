@@ -17,11 +17,11 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="The HTML file to write.")],
 ) -> None:
     """Write one web page on a model's accuracy, mistakes and speed, from images that it has not seen."""
-    check_writable(output, model, data)
-
+    from edgesift.images.data_files import data_files
     from edgesift.report import Origin, render_report
     from edgesift.runtime import load
 
+    check_writable(output, model, *data_files(data))
     classifier = load(model)
     unseen = unseen_images(classifier.model, data)
     tell(f"scoring and timing on {len(unseen.images):,} images")

@@ -7,6 +7,7 @@ import typer
 
 from edgesift.cli.options import AsJson, Changes, DataPath, OutputModel
 from edgesift.cli.trained import print_trained, resumable
+from edgesift.files import check_writable
 
 
 def _print_recipe(name: str | None) -> None:
@@ -41,6 +42,7 @@ def command(
     from edgesift.learn import lead_or_help, load_recipe, train
 
     def work() -> None:
+        check_writable(output, recipe)
         settings = load_recipe(recipe, [*(changes or []), *([] if size is None else [f"size={size}"])])
         with resumable():
             trained = train(

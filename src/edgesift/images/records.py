@@ -41,6 +41,12 @@ def read_records(folder: Path) -> Index | None:
     return None
 
 
+def is_record_file(name: str) -> bool:
+    return name.endswith(("-ubyte", "-ubyte.gz")) or any(
+        name in (file, names) for file, (_, names) in _CIFAR_FILES.items()
+    )
+
+
 def _read_mnist(files: list[Path]) -> list[Example]:
     sets = {}
     for file in files:

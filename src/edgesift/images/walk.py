@@ -26,16 +26,19 @@ def image_files(paths: Iterable[Path]) -> Iterator[Path]:
 def video_files(paths: Iterable[Path]) -> Iterator[Path]:
     """The named videos, and those under each named folder in sorted order. Their names tell them."""
     for path in paths:
-        found = _files_under(str(path), bool, frozenset(), strict=False) if path.is_dir() else [str(path)]
+        found = files_under(str(path), bool) if path.is_dir() else [str(path)]
         yield from map(Path, filter(has_video_suffix, found))
 
 
 def images_under(folder: str, above: frozenset[str] = frozenset(), strict: bool = True) -> Iterator[str]:
-    return _files_under(folder, is_image, above, strict)
+    return files_under(folder, is_image, above, strict)
 
 
-def _files_under(
-    folder: str, is_wanted: Callable[[os.DirEntry[str]], bool], above: frozenset[str], strict: bool
+def files_under(
+    folder: str,
+    is_wanted: Callable[[os.DirEntry[str]], bool],
+    above: frozenset[str] = frozenset(),
+    strict: bool = False,
 ) -> Iterator[str]:
     """Follows links, except one that leads back to a folder in `above`."""
     real = os.path.realpath(folder)
@@ -50,7 +53,7 @@ def _files_under(
         return
     for entry in found:
         if is_folder(entry):
-            yield from _files_under(entry.path, is_wanted, above | {real}, strict)
+            yield from files_under(entry.path, is_wanted, above | {real}, strict)
         elif is_wanted(entry):
             yield entry.path
 

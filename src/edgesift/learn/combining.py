@@ -12,6 +12,7 @@ from edgesift.calibrate.prices import Prices
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
 from edgesift.images import open_data
+from edgesift.images.data_files import data_files
 from edgesift.learn.finishing import Trained, scored
 from edgesift.learn.policies import policy_fitter
 from edgesift.learn.progress import note
@@ -35,7 +36,7 @@ def combine(
     started, goal, output = time.monotonic(), goal or Goal(), Path(output)
     check_seed(seed)
     # One model may be calibrated in place. Members may not, since the cascade can drop one.
-    check_writable(output, Path(data), *(map(Path, models) if len(models) > 1 else ()))
+    check_writable(output, *data_files(Path(data)), goal.profile, *(models if len(models) > 1 else ()))
     members = {os.fspath(path): load_model(path) for path in models}
     if len({Path(path).resolve() for path in models}) < len(models):
         raise EdgesiftError("a model can be a member of a cascade only once")

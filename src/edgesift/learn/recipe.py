@@ -57,6 +57,11 @@ class Recipe(Goal):
     mirror: bool | Auto
     small_images_first: Annotated[float, Field(ge=0, le=0.9)] | Auto
 
+    @property
+    def inputs(self) -> list[str]:
+        """The settings that may name a file."""
+        return [self.weights, str(self.teacher), self.teacher_weights, self.profile]
+
     @model_validator(mode="after")
     def _growing_stands_alone(self) -> Self:
         if self.grow != (self.accuracy != "auto"):

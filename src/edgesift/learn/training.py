@@ -11,6 +11,7 @@ from edgesift.calibrate.origin import unknown_to
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
 from edgesift.images import open_data
+from edgesift.images.data_files import data_files
 from edgesift.learn.course import Given
 from edgesift.learn.ensemble import check_networks
 from edgesift.learn.finishing import Trained, scored
@@ -48,7 +49,7 @@ def train(
     started = time.monotonic() if started is None else started
     recipe, output = recipe or load_recipe(), Path(output)
     check_options(minutes, precision, seed)
-    check_writable(output)
+    check_writable(output, *data_files(Path(data)), *recipe.inputs)
     labelled = open_data(data)
     typical, classes = labelled.typical_shape(), labelled.classes
     preprocessing, name = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)

@@ -1,13 +1,13 @@
 """Reads an ONNX file into the nodes that its logits depend on."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import NodeProto, external_data_helper, inliner, numpy_helper
+from onnx import NodeProto, TensorProto, external_data_helper, inliner, numpy_helper
 
 from edgesift.errors import ModelError
 from edgesift.model import Array
@@ -69,7 +69,27 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
+def weight_files(path: Path) -> set[Path]:
+    """The files beside a graph that hold its weights."""
+    with suppress(ModelError):  # `read_network` says what is wrong with it.
+        return {_weight_file(path, tensor) for tensor in _external_tensors(_parse(path))}
+    return set()
+
+
 def _load(path: Path) -> onnx.ModelProto:
+    model = _parse(path)
+    with _damage("the file with its weights, which belongs beside it, cannot be read"):
+        for tensor in _external_tensors(model):
+            file = _weight_file(path, tensor)
+            _location(tensor).value = file.name
+            external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
+            tensor.data_location = TensorProto.DEFAULT  # Older versions of onnx leave this to the caller.
+    with _damage():
+        onnx.checker.check_model(model)
+        return inliner.inline_local_functions(model) if model.functions else model
+
+
+def _parse(path: Path) -> onnx.ModelProto:
     try:
         require(path.is_file() or not path.exists(), "it is a folder or a device, not a file")
         require(path.stat().st_size < MAX_BYTES, "it is over 2 GiB, which no ONNX file can be")
@@ -79,11 +99,29 @@ def _load(path: Path) -> onnx.ModelProto:
     except DecodeError:
         raise ModelError("it is not an ONNX file, or it is damaged or cut short") from None
     require(model.graph.node, "it is not an ONNX file, or it holds no network")
-    with _damage("the file with its weights, which belongs beside it, cannot be read"):
-        external_data_helper.load_external_data_for_model(model, str(path.resolve().parent))
-    with _damage():
-        onnx.checker.check_model(model)
-        return inliner.inline_local_functions(model) if model.functions else model
+    return model
+
+
+def _external_tensors(model: onnx.ModelProto) -> list[TensorProto]:
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    tensors = [*model.graph.initializer, *(each.t for node in nodes for each in node.attribute)]
+    return list(filter(external_data_helper.uses_external_data, tensors))
+
+
+def _location(tensor: TensorProto) -> onnx.StringStringEntryProto:
+    entries: list[onnx.StringStringEntryProto] = [e for e in tensor.external_data if e.key == "location"]
+    require(len(entries) == 1, f"it does not say which file holds {tensor.name!r}")
+    return entries[0]
+
+
+def _weight_file(graph: Path, tensor: TensorProto) -> Path:
+    """With links followed, as onnx will not. A Hugging Face cache links both files into one folder."""
+    name, folders = _location(tensor).value, (graph.parent.resolve(), graph.resolve().parent)
+    with _damage("the name of the file with its weights is not valid"):
+        files = [(folder / name).resolve() for folder in folders]
+        file = next(filter(Path.exists, files), files[0])
+    require(any(map(file.is_relative_to, folders)), f"{name!r} leads out of the graph's folder")
+    return file
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pathlib import Path
 from edgesift.calibrate import Goal
 from edgesift.files import check_writable, replacing
 from edgesift.images import open_data
+from edgesift.images.data_files import data_files
 from edgesift.learn.finishing import Trained, scored
 from edgesift.learn.plan import choose_preprocessing, default_minutes, pretrained_name, student_name
 from edgesift.learn.progress import note
@@ -64,11 +65,12 @@ def search(
     aim, output = Aim(accuracy, latency_us), Path(output)
     plot = output.with_name(f"{output.stem}.frontier.svg")
     check_options(minutes, "auto", seed)
-    for path in (output, plot):
-        check_writable(path, Path(data), *([Path(profile)] if profile else []))
     device = Device.load(Path(profile)) if profile else None
     goal = Goal(cost="time", profile=os.fspath(profile or ""))
     recipe = load_recipe().model_copy(update={"profile": goal.profile})
+    inputs = *data_files(Path(data)), *recipe.inputs
+    for path in (output, plot):
+        check_writable(path, *inputs)
     labelled = open_data(data)
     typical = labelled.typical_shape()
     preprocessing, pretrained = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
