@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from prometheus_client import Histogram
 
+from edgesift.gateway.familiarity import Familiarity
 from edgesift.gateway.frames import Frame
 from edgesift.gateway.limits import SENDERS_SHOWN
 from edgesift.gateway.messages import Receipt
@@ -30,6 +31,7 @@ class SourceActivity:
     bad: int = 0
     last_frame: float | None = None
     last_size: int = 0
+    familiarity: Familiarity = field(default_factory=Familiarity)
 
 
 @dataclass

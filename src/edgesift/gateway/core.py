@@ -82,8 +82,10 @@ class Gateway:
             label=seen.label,
             confidence=seen.confidence,
             exit=seen.exit,
+            unfamiliar=seen.unfamiliar,
             forwarded_to=stored.forwarded_to,
         )
+        source.familiarity.observe(name, seen.unfamiliar)
         self.activity.count(source, frame, stored)
         self.activity.recent.append((name, captured, receipt, pixels))
         self.activity.seconds.observe(time.perf_counter() - started)

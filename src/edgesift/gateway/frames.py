@@ -31,6 +31,11 @@ class Match:
     matched: str | None
     """The wanted class, or None for a dropped frame that was drawn for an audit."""
 
+    @property
+    def is_for_unfamiliar(self) -> bool:
+        """A recall takes an unfamiliar frame whatever its class, and so needs a guard against a flood."""
+        return self.prediction.unfamiliar and self.matched is not None and bool(self.subscription.rule.recall)
+
 
 @dataclass(slots=True)
 class Picture:
@@ -53,6 +58,8 @@ class Frame:
     """Reduced copies, by their longer side."""
     scene: bytes = b""
     """A thumbnail, for those who skip unchanged scenes."""
+    detail: bytes = b""
+    """A finer one, of an unfamiliar frame."""
 
     def as_wanted_by(self, subscription: Subscription) -> tuple[str, bytes]:
         """The id and the bytes."""

@@ -5,7 +5,7 @@ from edgesift.gateway.frames import Frame, Picture, keyed_id
 from edgesift.gateway.planning import Planner
 from edgesift.gateway.ports import Region
 from edgesift.gateway.routing import Decision, Router
-from edgesift.gateway.store.throttle import scene_of
+from edgesift.gateway.scenes import detail_of, scene_of
 from edgesift.model import Array
 
 QUICK_BYTES, QUICK_PIXELS, QUICK_MODEL_US = 16_384, 96 * 96, 500
@@ -40,4 +40,6 @@ def judge(
             frame.copies[side] = copy
     if any(rule.skip_unchanged for rule in rules):
         frame.scene = scene_of(pixels)
+    if any(match.is_for_unfamiliar for match in decision.matches):
+        frame.detail = detail_of(pixels)
     return pixels, decision

@@ -112,6 +112,7 @@ class Receipt(BaseModel):
     label: str
     confidence: float
     exit: int
+    unfamiliar: bool = False
     forwarded_to: list[str]
 
 
@@ -132,6 +133,8 @@ class Delivery(BaseModel):
     audit: bool = False
     """A frame that the rule dropped, drawn at random."""
     reduced: bool = False
+    unfamiliar: bool = False
+    """It is unlike the frames that the model learned from, so its label says little."""
 
 
 class Page(BaseModel):

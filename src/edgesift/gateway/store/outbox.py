@@ -66,7 +66,7 @@ class Outbox:
     def oldest(self, subscription: Subscription, limit: int) -> list[Delivery]:
         rows = self._execute(
             "SELECT id, label, confidence, exit, source, received, size, captured, matched, reduced,"
-            " matched IS NULL AS audit FROM deliveries JOIN frames ON frames.key = frame"
+            " unfamiliar, matched IS NULL AS audit FROM deliveries JOIN frames ON frames.key = frame"
             " WHERE subscription = ? ORDER BY frame LIMIT ?",
             (subscription.key, limit),
         )
@@ -106,11 +106,11 @@ class Outbox:
             piece = memoryview(data)[start : start + PIECE_BYTES]
             self._execute("INSERT INTO pieces (frame, start, data) VALUES (?, ?, ?)", (key, start, piece))
         for match in matches:
-            seen = match.prediction
+            seen, taker = match.prediction, match.subscription.key
             self._execute(
-                "INSERT INTO deliveries (subscription, frame, label, confidence, exit, matched)"
-                " VALUES (?, ?, ?, ?, ?, ?)",
-                (match.subscription.key, key, seen.label, seen.confidence, seen.exit, match.matched),
+                "INSERT INTO deliveries (subscription, frame, label, confidence, exit, matched, unfamiliar)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (taker, key, seen.label, seen.confidence, seen.exit, match.matched, seen.unfamiliar),
             )
 
     def _trim(self, subscription: Subscription, keep: int, stored: Stored) -> None:

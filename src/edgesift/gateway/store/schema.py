@@ -94,6 +94,21 @@ MIGRATIONS = (
         DELETE FROM bytes_spent WHERE subscription = old.key;
     END;
     """,
+    """
+    ALTER TABLE deliveries ADD COLUMN unfamiliar INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE last_unfamiliar (
+        number INTEGER PRIMARY KEY,
+        subscription INTEGER NOT NULL,
+        source TEXT NOT NULL,
+        received REAL NOT NULL,
+        captured REAL NOT NULL,
+        detail BLOB NOT NULL,
+        UNIQUE (subscription, source)
+    );
+    CREATE TRIGGER unfamiliar_forgotten AFTER DELETE ON subscriptions BEGIN
+        DELETE FROM last_unfamiliar WHERE subscription = old.key;
+    END;
+    """,
 )
 
 

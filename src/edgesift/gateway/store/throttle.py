@@ -5,21 +5,11 @@ Its memory is in the database, so a frame that fails to be stored holds back no 
 
 import sqlite3
 
-import numpy as np
-from PIL import Image
-
 from edgesift.gateway.frames import Frame, Match
 from edgesift.gateway.limits import SCENES_REMEMBERED
-from edgesift.images.pixels import to_picture
-from edgesift.model import Array
+from edgesift.gateway.scenes import is_same_picture, is_unchanged
 
-SCENE_CELLS = 16
-SCENE_LEVELS = 8
-"""A scene has changed once one of its cells has, by more than this out of 255."""
-
-
-def scene_of(pixels: Array) -> bytes:
-    return to_picture(pixels).resize((SCENE_CELLS, SCENE_CELLS), Image.Resampling.BOX).tobytes()
+UNFAMILIAR_REPEAT_SECONDS = 600
 
 
 class Throttle:
@@ -37,8 +27,10 @@ class Throttle:
             # Either way in time, so that a clock that was far ahead does not silence its camera.
             if last and abs(frame.captured - last[0]) < (rule.quiet_seconds or 0):
                 return "quiet"
-            if last and rule.skip_unchanged and _is_unchanged(frame.scene, last[1]):
+            if last and rule.skip_unchanged and is_unchanged(frame.scene, last[1]):
                 return "unchanged"
+        if match.is_for_unfamiliar and self._repeats_unfamiliar(frame, key):
+            return "unfamiliar"
         if rule.bytes_per_hour:
             (spent,) = self._execute(
                 "SELECT total(bytes) FROM bytes_spent WHERE subscription = ? AND abs(minute - ?) <= 60",
@@ -57,6 +49,13 @@ class Throttle:
                 (key, frame.source, match.matched, frame.captured, frame.scene),
             ).lastrowid
             self._execute("DELETE FROM last_forwarded WHERE number <= ? - ?", (number, SCENES_REMEMBERED))
+        if match.is_for_unfamiliar:
+            number = self._execute(
+                "REPLACE INTO last_unfamiliar (subscription, source, received, captured, detail)"
+                " VALUES (?, ?, ?, ?, ?)",
+                (key, frame.source, frame.received, frame.captured, frame.detail),
+            ).lastrowid
+            self._execute("DELETE FROM last_unfamiliar WHERE number <= ? - ?", (number, SCENES_REMEMBERED))
         if match.subscription.rule.bytes_per_hour:
             self._execute(
                 "INSERT INTO bytes_spent (subscription, minute, bytes) VALUES (?, ?, ?)"
@@ -68,16 +67,20 @@ class Throttle:
                 (key, _minute(frame)),
             )
 
+    def _repeats_unfamiliar(self, frame: Frame, key: int) -> bool:
+        """Either clock may end the pause, so a backlog gets what it would have got live."""
+        last = self._execute(
+            "SELECT detail FROM last_unfamiliar WHERE (subscription, source) = (?, ?)"
+            " AND max(abs(received - ?), abs(captured - ?)) < ?",
+            (key, frame.source, frame.received, frame.captured, UNFAMILIAR_REPEAT_SECONDS),
+        ).fetchone()
+        return bool(last) and is_same_picture(frame.detail, last[0])
+
 
 def _compares_with_last(match: Match) -> bool:
     """An audit does not, since it must stay a fair sample."""
     rule = match.subscription.rule
     return match.matched is not None and bool(rule.quiet_seconds or rule.skip_unchanged)
-
-
-def _is_unchanged(scene: bytes, last: bytes) -> bool:
-    now, before = (np.frombuffer(cells, np.uint8).astype(np.int16) for cells in (scene, last))
-    return len(now) == len(before) and bool(np.abs(now - before).max() <= SCENE_LEVELS)
 
 
 def _minute(frame: Frame) -> int:

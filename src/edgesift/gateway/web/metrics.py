@@ -69,6 +69,16 @@ class _Counts(Collector):
             "1 while a camera, broker or folder is in reach.",
             ((each.name, each.connected) for each in sources if each.connected is not None),
         )
+        yield _family(
+            "source_unfamiliar{source}",
+            "1 while a source's frames are unlike those that the model learned from.",
+            ((each.name, bool(each.familiarity.turned)) for each in sources),
+        )
+        yield _family(
+            "source_unfamiliar_frames_total{source}",
+            "Accepted frames that were unfamiliar.",
+            ((each.name, each.familiarity.unfamiliar_frames) for each in sources),
+        )
         yield from activity.seconds.collect()
         yield from ProcessCollector(registry=None).collect()
 

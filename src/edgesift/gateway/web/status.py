@@ -3,13 +3,14 @@
 import asyncio
 import base64
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
+from edgesift.gateway.activity import SourceActivity
 from edgesift.gateway.core import Gateway
 from edgesift.gateway.decoding import to_jpeg
 from edgesift.gateway.tokens import LOCAL_ADMIN
@@ -33,7 +34,7 @@ async def status_of(gateway: Gateway) -> dict[str, Any]:
     return {
         "model": model_of(gateway),
         "totals": asdict(activity.totals),
-        "sources": [asdict(source) for source in activity.sources],
+        "sources": [_source(source) for source in activity.sources],
         "subscriptions": [each.model_dump(exclude_none=True) for each in subscriptions],
         "recent": [
             {"source": source, "captured": captured, **receipt.model_dump(), "thumbnail": thumbnail}
@@ -48,6 +49,15 @@ def model_of(gateway: Gateway) -> dict[str, Any]:
         "classes": planner.classifier.classes,
         "target": planner.classifier.target,
         "exit_us": [round(us, 1) for us in planner.exit_us],
+    }
+
+
+def _source(source: SourceActivity) -> dict[str, Any]:
+    shown = {each.name: getattr(source, each.name) for each in fields(source)}
+    familiarity = shown.pop("familiarity")
+    return shown | {
+        "unfamiliar": bool(familiarity.turned),
+        "unfamiliar_frames": familiarity.unfamiliar_frames,
     }
 
 

@@ -3,6 +3,7 @@ const REFRESH_MS = 2000;
 const NAMES_SHOWN = 8;
 const find = selector => document.querySelector(selector);
 const count = number => number.toLocaleString();
+const percent = share => `${Math.round(100 * share)}%`;
 const time = seconds => (seconds ? new Date(1000 * seconds).toLocaleString() : "never");
 let timer;
 
@@ -14,6 +15,7 @@ function make(tag, properties, ...children) {
 }
 
 const marked = (className, text) => make("span", { className }, text);
+const noted = (text, ...notes) => make("div", {}, text, ...notes.filter(Boolean).map(note => make("small", {}, note)));
 const row = (...cells) => make("tr", {}, ...cells.map(cell => make("td", {}, cell)));
 
 function bytes(number) {
@@ -28,7 +30,8 @@ function listed(names) {
 
 function sourceRow(source) {
   let state = source.connected ? marked("good", "connected") : source.connected === false ? "connecting" : "";
-  if (source.problem) state = marked("bad", source.problem);
+  const problems = [source.problem, source.unfamiliar && "unfamiliar: its frames are unlike the model's photos"];
+  if (problems.some(Boolean)) state = marked("bad", problems.filter(Boolean).join("; "));
   const counts = [source.frames, source.skipped, source.bad].map(count);
   return row(source.name, source.kind, state, time(source.last_frame), ...counts);
 }
@@ -39,7 +42,10 @@ function subscriptionRow(each) {
   const rule = each.recall ? `${each.pooled ? "pooled " : ""}recall ${each.recall}` : `top-1, ${speed}`;
   const delivery = each.problem ? marked("bad", each.problem) : (each.deliver?.url ?? "pull");
   const skipped = Object.entries(each.skipped).map(([reason, frames]) => `${count(frames)} ${reason}`);
-  return row(each.name, wants, rule, delivery, count(each.backlog), count(each.forwarded), skipped.join(", ") || "0");
+  const held = each.hold_back && `holds back ${listed(each.hold_back)}, at recall ${each.hold_back_recall}`;
+  const unwanted = each.unwanted_forwarded != null && `forwards ${percent(each.unwanted_forwarded)} of the unwanted`;
+  const counts = [count(each.backlog), count(each.forwarded), skipped.join(", ") || "0"];
+  return row(each.name, noted(wants, held), noted(rule, each.promise, unwanted), delivery, ...counts);
 }
 
 function recentItem(frame) {
@@ -48,7 +54,8 @@ function recentItem(frame) {
     "li",
     {},
     make("img", { src: frame.thumbnail, alt: "" }),
-    make("b", {}, `${frame.label}, ${Math.round(100 * frame.confidence)}%`),
+    make("b", {}, `${frame.label}, ${percent(frame.confidence)}`),
+    frame.unfamiliar ? marked("bad", "unfamiliar") : "",
     takers.length ? marked("good", `to ${listed(takers)}`) : marked("", "dropped"),
     make("small", {}, frame.source),
     make("small", {}, time(frame.captured)),
