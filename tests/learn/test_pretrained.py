@@ -16,18 +16,23 @@ import edgesift
 from edgesift.cli import run
 from edgesift.learn import (
     Batches,
+    CrossEntropy,
+    Epochs,
     Guessing,
     Hints,
     WithExits,
     classifier_head,
     exit_heads,
+    fit,
     load_recipe,
     lower,
     small_network,
+    train,
 )
 from edgesift.learn.ensemble import Ensemble
 from edgesift.learn.plan import make_plan, pretrained_name
 from edgesift.learn.pretrained import STUDENT, TEACHER, as_blocks
+from edgesift.learn.restarting import continue_from
 from edgesift.model import Conv
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
@@ -126,6 +131,56 @@ def test_local_weights_train_a_student_with_a_teacher(data, weights, tmp_path, c
     report = json.loads(capsys.readouterr().out)
     assert (report["notes"]["student"], report["notes"]["teacher"]) == (SMALL, SMALL)
     assert report["speeds"]["slow"]["test"] > 0.8
+
+
+@pytest.mark.parametrize("teacher", ["scratch", "binary", "lenet-5", "cifar-resnet8", SMALL])
+@pytest.mark.parametrize("student", ["scratch", "lenet-5", "rebnet-arch1", SMALL])
+def test_any_student_learns_from_any_teacher(data, weights, tmp_path, monkeypatch, student, teacher):
+    def finish(model, *_):
+        raise StopIteration(model.notes)
+
+    monkeypatch.setattr("edgesift.learn.job.finish", finish)
+    changes = [f"student={student}", f"teacher={teacher}", "size=24", "epochs=2", "exits=[]"]
+    changes += [f"weights={weights}"] * (student == SMALL)
+    changes += [f"teacher_weights={weights}"] * (teacher == SMALL)
+    with pytest.raises(StopIteration) as trained:
+        train(data, tmp_path / "m.sift", load_recipe(changes=changes))
+    notes = trained.value.value
+    assert (notes["teacher"], notes["student epochs"]) == (teacher, 2)
+    assert notes.get("teacher epochs") == (None if teacher == SMALL else 2)
+
+
+@pytest.mark.parametrize(("name", "in_int8"), [(STUDENT, False), ("test_efficientnet", True)])
+def test_a_pretrained_student_goes_on_from_what_a_saved_model_computes(name, in_int8):
+    """Rounding alone would move the logits of a deep network with made-up weights far."""
+    torch.manual_seed(0)
+    settings, images = Preprocessing(64, 64), stripes([16, 16], (64, 64, 3))
+    normalisation = (0.4, 0.4, 0.6), (0.2, 0.3, 0.4)
+    batches, pixels = Batches(images, normalisation=normalisation), images.pixels(slice(None))
+    first, second = (as_blocks(timm.create_model(name, num_classes=2), settings.shape) for _ in "ab")
+    fit(first, batches, CrossEntropy(), Epochs(3), optimizers=[torch.optim.Adam(first.parameters())])
+    for layer in first.modules():
+        layer.momentum = 1.0
+    first.train()(batches.inputs(pixels))
+    model = lower(first, settings, "ab", *normalisation)
+    model = quantize(model, pixels) if in_int8 else model
+    continue_from(second, settings.shape, batches, model, "m.sift")
+    expected = edgesift.load(model).run(pixels).logits
+    for is_training in (False, True):
+        logits = second.train(is_training)(batches.inputs(pixels)).detach().numpy()
+        assert np.linalg.norm(logits - expected) < 0.03 * np.linalg.norm(expected)
+
+
+def test_a_saved_model_names_its_own_student(data, weights, tmp_path):
+    def trained(name, *changes):
+        recipe = load_recipe(changes=["epochs=1", "exits=[]", "size=32", *changes])
+        return train(data, tmp_path / name, recipe, precision="float").model
+
+    for changes in ([f"student={SMALL}", f"weights={weights}"], ["student=scratch", "width=48"]):
+        before, after = trained("a.sift", *changes), trained("b.sift", f"weights={tmp_path / 'a.sift'}")
+        assert (after.notes["student"], after.notes["started from"]) == (before.notes["student"], "a.sift")
+        filters = [model.ops[1].weights.ravel() for model in (before, after)]
+        assert np.corrcoef(*filters)[0, 1] > 0.8
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,20 @@
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import timm
+import torch
+from safetensors.torch import save_file
 
 from edgesift import load
 from edgesift.cli import run
 from edgesift.images import open_data
-from edgesift.learn import search
-from edgesift.learn.searching import candidates, trials
+from edgesift.learn import search, searching
+from edgesift.learn.pretrained import UnavailableError
+from edgesift.learn.searching import candidates, joining, trials
 from edgesift.learn.searching.aim import Aim
 from edgesift.learn.searching.measuring import Measured
 from edgesift.preprocessing import Preprocessing
@@ -32,7 +38,7 @@ def jobs(monkeypatch):
             raise KeyboardInterrupt
         ran.append(job)
         recipe = job.recipe.model_copy(update={"epochs": 4.0})
-        return real(trials.replace(job, recipe=recipe, minutes=None), output, started)
+        return real(replace(job, recipe=recipe, minutes=None), output, started)
 
     monkeypatch.setattr(trials, "run_job", run_job)
     monkeypatch.setattr("edgesift.learn.searching.schedule._SCOUTS", 3)
@@ -80,6 +86,87 @@ def test_a_latency_that_another_device_cannot_reach_gives_the_nearest_and_says_s
     assert sum(job.recipe.grow for job in jobs) == 1
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    """A search's own time, which passes only when a test says so."""
+    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
+    for module in (searching, trials, joining):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
+
+
+@pytest.fixture
+def timed_jobs(jobs, clock, monkeypatch):
+    """Each job takes its minutes on that clock, and fails at its end if `fails` says so."""
+    quick = trials.run_job
+
+    def run_job(job, output, started):
+        clock.now += 60 * job.minutes
+        if run_job.fails():
+            jobs.append(job)
+            raise UnavailableError("give its weights with --set")
+        plain = replace(job, recipe=job.recipe.model_copy(update={"exits": []}), precision="float")
+        return replace(quick(plain, output, started), overhead=1.0)
+
+    run_job.fails = lambda: False
+    monkeypatch.setattr("edgesift.learn.searching.measuring._SECONDS_TO_TIME", 0.01)
+    monkeypatch.setattr(trials, "run_job", run_job)
+    return jobs
+
+
+def test_offline_a_pretrained_student_is_searched_from_a_file_within_the_minutes(
+    tmp_path, timed_jobs, clock, monkeypatch, capsys
+):
+    monkeypatch.setattr("edgesift.learn.searching.schedule._SCOUTS", 1)
+    name, weights = "test_efficientnet.r160_in1k", tmp_path / "net.safetensors"
+    torch.manual_seed(0)
+    save_file(timm.create_model(name).state_dict(), weights)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    photos = write_folders(stripes([40, 40], (72, 72, 3)), tmp_path / "data")
+    command = ["search", str(photos), "-o", str(tmp_path / "m.sift"), "--minutes", "60", "--json"]
+    assert run(command) == 2
+    assert "--set weights=FILE" in capsys.readouterr().err
+    assert not list(tmp_path.glob("*.search"))
+
+    changes = [f"student={name}", f"weights={weights}", f"teacher={name}", f"teacher_weights={weights}"]
+    assert run([*command, *(f"--set={change}" for change in changes)]) == 0
+    assert json.loads(capsys.readouterr().out)["met"]
+    assert all(job.given.student.name == name for job in timed_jobs)
+    assert all(job.given.weights and job.given.teacher is not None for job in timed_jobs[1:])
+    assert [job.preprocessing.height for job in timed_jobs] == [72, 48, 48]
+    assert 50 < clock.now / 60 < 60
+
+
+def test_a_search_whose_scouts_all_fail_keeps_its_minutes_and_its_first_network(
+    data, tmp_path, timed_jobs, clock, capsys
+):
+    trials.run_job.fails = lambda: len(timed_jobs) > 0
+    found = search(data, tmp_path / "m.sift", minutes=60)
+    assert capsys.readouterr().err.count(": it cannot be downloaded") == len(timed_jobs) - 1 == 4
+    assert 50 < clock.now / 60 < 60
+    assert found.winner.name == "trial 0"
+    assert evaluate(load(tmp_path / "m.sift"), found.trained.splits.test).accuracy > 0.9
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "joined"), [([0.95] * 9, 2), ([0.8, 0.8, 0.8, 0.95], 4), ([0.8] * 30, 11)]
+)
+def test_joining_runs_late_only_for_a_goal_that_is_unmet(clock, monkeypatch, accuracies, joined):
+    def measured(accuracy):
+        return Measured("", None, np.arange(100) < 100 * accuracy, np.ones(100), 10)
+
+    def finished(*_):
+        clock.now += 1
+        return measured(accuracies[round(clock.now) - 2])
+
+    done = [trials.Trial(0, None, measured(0.8), 0)]
+    monkeypatch.setattr(joining, "_teams", lambda *_: [done] * 20)
+    monkeypatch.setattr(joining, "_finished", finished)
+    winner, made = joining.join(SimpleNamespace(done=done, spent=97), Aim(0.9), None, seconds=100)
+    assert (len(made), winner.accuracy) == (joined, max(accuracies))
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
@@ -88,6 +175,8 @@ def test_a_latency_that_another_device_cannot_reach_gives_the_nearest_and_says_s
         (["--latency-us", "nan"], "above 0"),
         (["--minutes", "0"], "minutes must be"),
         (["--profile", "none.json"], "none.json"),
+        (["--set", "keep=0.5"], "only the keys student, weights"),
+        (["--set", "teacher=big.sift"], "use train"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(options, complaint, tmp_path, capsys):

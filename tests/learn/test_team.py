@@ -9,11 +9,13 @@ import time
 from pathlib import Path
 
 from edgesift.learn import Checkpoint
+from edgesift.model import load_model
 from tests.learn.made_up import stripes, write_folders
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--nnodes", "1"]
 TORCHRUN += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(__file__).parents[2])}
+ROOT = Path(__file__).parents[2]
+ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": f"{ROOT}:{ROOT / 'src'}"}
 
 SAME_AS_ALONE = """
 import torch
@@ -41,6 +43,7 @@ class Counting(nn.Module):
 def work():
     counting = Counting()
     fit(counting, Batches(stripes([5, 5, 5]), size=15), CrossEntropy(), Epochs(1))
+    fit(counting, Batches(stripes([5, 5, 5]), size=15), lambda logits, batch: logits.sum(), Epochs(1))
     return trained(), counting.sizes
 
 if result := lead_or_help(work):
@@ -54,13 +57,14 @@ def test_two_processes_share_each_batch_and_learn_what_one_does_while_the_networ
     done = subprocess.run(
         [*TORCHRUN, "script.py"], cwd=tmp_path, env=os.environ | ENVIRONMENT, capture_output=True, text=True
     )
-    assert done.stdout == f"{8 * 28 + 801 * 3} [7]\n", done.stderr
+    assert done.stdout == f"{8 * 28 + 801 * 3} [7, 15]\n", done.stderr
 
 
 def test_a_run_resumes_after_a_helper_is_killed(tmp_path):
     write_folders(stripes([60, 60, 60]), tmp_path / "data")
     command = [*TORCHRUN, "-m", "edgesift", "train", "data", "-o", "m.sift", "--json"]
-    command += ["--set", "epochs=30", "--set", "teacher=true"]
+    # So loose a promise has stop rules fitted on few images, as the usual one does on 3,000.
+    command += ["--set", "epochs=30", "--set", "teacher=true", "--set", "max_loss=0.5", "--cpu"]
     options = {"cwd": tmp_path, "env": os.environ | ENVIRONMENT, "text": True}
     with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as launcher:
         while not list(tmp_path.glob("*.checkpoint")):
@@ -78,4 +82,5 @@ def test_a_run_resumes_after_a_helper_is_killed(tmp_path):
     done = subprocess.run(command, capture_output=True, **options)
     assert "resuming from a checkpoint" in done.stderr
     assert json.loads(done.stdout)["speeds"]["slow"]["test"] > 0.9
+    assert any(stage.policy for stage in load_model(tmp_path / "m.sift").stages)
     assert not list(tmp_path.glob("*.checkpoint"))

@@ -7,11 +7,12 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
+import torch
 
 from edgesift import load
 from edgesift.cli import run
 from edgesift.images import open_data
-from edgesift.learn import Checkpoint, load_recipe, phases, train
+from edgesift.learn import Checkpoint, devices, load_recipe, phases, train
 from edgesift.preprocessing import Preprocessing
 from edgesift.runtime import evaluate
 from tests.learn.made_up import stripes, write_folders
@@ -126,6 +127,32 @@ def test_a_mistake_gets_one_line_and_spares_the_old_model(data, tmp_path, capsys
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert output.read_bytes() == b"an older model"
+
+
+def test_a_card_that_pytorch_has_no_kernels_for_is_named_and_left_alone(monkeypatch, caplog):
+    def ones(*_, device):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(devices, "_cuda_works", devices._cuda_works.__wrapped__)
+    monkeypatch.setattr(torch, "ones", ones)
+    assert devices.best_device().type == "cpu"
+    assert caplog.messages[0].endswith("no kernel image is available for execution on the device")
+
+
+def test_the_cpu_can_be_chosen_over_a_gpu(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert devices.best_device().type != "cpu"
+    assert run(["train", str(data), "-o", str(tmp_path / "m.sift"), "--set", "epochs=1", "--cpu"]) == 0
+
+
+def test_a_missing_torch_pruning_names_the_extra(data, tmp_path):
+    script = "import sys; sys.modules['torch_pruning'] = None; from edgesift.cli import main; main()"
+    command = [sys.executable, "-c", script, "train", data, "-o", tmp_path / "m.sift"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr == "edgesift: this command needs torch_pruning: install the extra edgesift[train]\n"
 
 
 def test_a_printed_recipe_can_be_read_back(tmp_path, capsys):

@@ -29,6 +29,7 @@ COMMANDS = (
 EXTRAS = {
     "torch": "train",
     "timm": "train",
+    "torch_pruning": "train",
     "amaranth": "fpga",
     "onnx": "onnx",
     "onnxruntime": "bench",

@@ -21,6 +21,7 @@ Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, such as max_loss=0.02."),
 ]
+OnCpu = Annotated[bool, typer.Option("--cpu", help="Train on the CPU, even if there is a GPU.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SpeedOption = Annotated[
     Literal["auto", "fast", "medium", "slow"],

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from edgesift.cli.options import AsJson, DataPath, OutputModel
+from edgesift.cli.options import AsJson, DataPath, OnCpu, OutputModel
 from edgesift.cli.output import printable
 from edgesift.cli.trained import print_trained, resumable
 
@@ -29,7 +29,12 @@ def command(
     grow: Annotated[
         bool, typer.Option("--grow", help="Also try grow-and-prune, which a US patent is listed as covering.")
     ] = False,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Set student, weights, teacher or teacher_weights."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Sets the splits, the first weights and the augmentation.")] = 0,
+    cpu: OnCpu = False,
     as_json: AsJson = False,
 ) -> None:
     """Try networks, sizes, pruning, exits and cascades, and save the best model for a goal."""
@@ -46,7 +51,9 @@ def command(
                 minutes=minutes,
                 profile=profile,
                 grow=grow,
+                changes=changes or [],
                 seed=seed,
+                cpu=cpu,
                 started=started,
             )
         tried = [
@@ -58,4 +65,4 @@ def command(
         if not as_json:
             print(f"\n{found.verdict}\n{printable(str(found.plot))} shows all that was tried")
 
-    lead_or_help(work)
+    lead_or_help(work, cpu)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from edgesift.cli.options import AsJson, Changes, DataPath, OutputModel
+from edgesift.cli.options import AsJson, Changes, DataPath, OnCpu, OutputModel
 from edgesift.cli.trained import print_trained, resumable
 from edgesift.files import check_writable
 
@@ -31,6 +31,7 @@ def command(
         Literal["auto", "int8", "float"], typer.Option(help="auto is int8, unless that loses accuracy.")
     ] = "auto",
     seed: Annotated[int, typer.Option(help="Sets the splits, the first weights and the augmentation.")] = 0,
+    cpu: OnCpu = False,
     as_json: AsJson = False,
     print_recipe: Annotated[
         str | None,
@@ -46,8 +47,15 @@ def command(
         settings = load_recipe(recipe, [*(changes or []), *([] if size is None else [f"size={size}"])])
         with resumable():
             trained = train(
-                data, output, settings, minutes=minutes, precision=precision, seed=seed, started=started
+                data,
+                output,
+                settings,
+                minutes=minutes,
+                precision=precision,
+                seed=seed,
+                cpu=cpu,
+                started=started,
             )
         print_trained(trained, output, as_json)
 
-    lead_or_help(work)
+    lead_or_help(work, cpu)

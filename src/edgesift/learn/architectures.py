@@ -31,8 +31,12 @@ class Residual(nn.Module):
 def is_architecture(name: str) -> bool:
     """Any other name is one of timm's pretrained networks."""
     return name in OF_ANY_WIDTH or (
-        name.startswith(("cifar-", "lenet-", "rebnet-")) and not name.endswith(".sift")
+        name.startswith(("cifar-", "lenet-", "rebnet-")) and not is_saved_model(name)
     )
+
+
+def is_saved_model(name: bool | str) -> bool:
+    return str(name).lower().endswith(".sift")
 
 
 def architecture(

@@ -27,13 +27,13 @@ from edgesift.learn.losses import CrossEntropy, Distillation
 from edgesift.learn.networks import block_costs, nearest_gap, takes_any_size, total_macs
 from edgesift.learn.optimizers import default_optimizers, fine_tuning_optimizers
 from edgesift.learn.phases import Phase
-from edgesift.learn.plan import TWIN, Plan, choose_style, levels_of, student_name
+from edgesift.learn.plan import TWIN, USUAL_WIDTH, Plan, choose_style, levels_of, student_name
 from edgesift.learn.pretrained import Student
 from edgesift.learn.pruning.applying import growing
 from edgesift.learn.pruning.channels import PruneChannels
 from edgesift.learn.pruning.nest import GrowAndPrune
 from edgesift.learn.recipe import Recipe
-from edgesift.learn.restarting import start_from
+from edgesift.learn.restarting import continue_from, start_from
 from edgesift.learn.reward import USUAL_COST_WEIGHT, Reward
 from edgesift.learn.surgery import load_any_size
 from edgesift.model import Model
@@ -84,7 +84,9 @@ class Course:
         self._labels = CrossEntropy(self._style.smoothing)
         self._anew = partial(default_optimizers, rate=recipe.learning_rate)
         student = given.student.blocks if given.student else self._network(student_name(recipe), plan.width)
-        if given.start:
+        if given.start and given.student:
+            continue_from(student, self._shape, batches, given.start, recipe.weights)
+        elif given.start:
             start_from(student, self._shape, given.start, recipe.weights)
         if given.weights and given.weights.keys() == student.state_dict().keys():
             load_any_size(student, given.weights)
@@ -118,30 +120,31 @@ class Course:
         elif plan.teacher == TWIN or is_architecture(plan.teacher):
             twin = plan.teacher == TWIN
             # A binary student's teacher is ahead of it by its precision alone.
-            width = plan.width * (1 if has_binary_layers(student) else 2)
+            width = (plan.width or USUAL_WIDTH) * (1 if has_binary_layers(student) else 2)
             teacher = self._network(SCRATCH if twin else plan.teacher, width)
             ratio = total_macs(teacher, self._shape) / self._macs
             # For equal epochs: the student's own are slowed by the teacher's forward pass.
             yield self._from_nothing(
                 "teacher", teacher, self._labels, _TWIN_TIME if twin else ratio / (1 + ratio / 3)
             )
+            if not takes_any_size(teacher):
+                # It sees the images of those that it teaches.
+                self._style = replace(self._style, small_images_first=0)
         loss: Loss = self._labels
         if teacher is not None:
             loss = Distillation(teacher, recipe.temperature, recipe.alpha, self._style.smoothing)
 
         phase = self._from_nothing("student", student, loss)
-        classifier = list(student.modules())[-1]
         if given.student:
-            costs, classifier = (
-                [macs for macs, _ in block_costs(student, self._shape)],
-                given.student.classifier,
-            )
+            costs = [macs for macs, _ in block_costs(student, self._shape)]
             # Every layer has to make up for the channels that go.
             gap = nearest_gap(costs, recipe.frozen if recipe.keep == 1 else 0, range(len(student)))
             tuning = partial(fine_tuning_optimizers, rate=recipe.fine_tuning_rate)
             module = partial(Exit, student[:gap], student[gap:])
             phase = replace(phase, module=module, optimizers=tuning, warm_up=_WARM_UP)
         if isinstance(given.teacher, Tensor):
+            dense = [layer for layer in student.modules() if isinstance(layer, nn.Linear)]
+            classifier = given.student.classifier if given.student else dense[-1]
             guessing = Guessing(phase.module(), classifier, given.teacher.shape[1])
             phase = replace(phase, module=lambda: guessing, loss=Hints(self._labels, given.teacher))
         if recipe.grow:

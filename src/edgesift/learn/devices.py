@@ -1,6 +1,7 @@
 """Where training runs, and in which number format."""
 
 import ctypes
+import logging
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,16 +10,31 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from edgesift.learn.winograd import WinogradConvolutions
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
+def best_device(cpu: bool = False) -> torch.device:
+    """A GPU if there is one that works, unless the `cpu` is asked for."""
+    if not cpu and torch.cuda.is_available() and _cuda_works():
         return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    return torch.device("mps" if not cpu and torch.backends.mps.is_available() else "cpu")
+
+
+@cache
+def _cuda_works() -> bool:
+    """PyTorch calls a card available even if it was built without kernels for it."""
+    try:
+        ones = torch.ones(1, 1, 3, 3, device="cuda")
+        functional.conv2d(ones, ones).item()
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        logging.getLogger(__name__).warning("training on the CPU, since the GPU cannot be used: %s", cause)
+        return False
+    return True
 
 
 def place(module: nn.Module, device: torch.device) -> None:

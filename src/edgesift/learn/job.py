@@ -9,6 +9,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from edgesift.calibrate import Goal, Precision, finish
@@ -54,6 +55,7 @@ class Job:
     minutes: float | None
     precision: Precision
     seed: int
+    device: torch.device
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ def run_job(job: Job, output: Path, started: float) -> Learned:
         recipe.shift,
         recipe.mirror is True,
         seed,
+        job.device,
         normalisation=(student.mean, student.std) if student else None,
     )
 
@@ -162,6 +165,7 @@ def _notes(
 
 
 def _described(student: str, plan: Plan) -> str:
+    """As `like_saved` reads it."""
     return f"{student}, width {plan.width}" if student in OF_ANY_WIDTH else student
 
 

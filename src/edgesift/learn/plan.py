@@ -1,6 +1,7 @@
 """What a recipe's "auto" settings come to, for this data, this machine and this much time."""
 
 import math
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,16 +9,25 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from edgesift.learn.architectures import OF_ANY_WIDTH, SCRATCH, USUAL_LEVELS, architecture, is_architecture
+from edgesift.learn.architectures import (
+    OF_ANY_WIDTH,
+    SCRATCH,
+    USUAL_LEVELS,
+    architecture,
+    is_architecture,
+    is_saved_model,
+)
 from edgesift.learn.devices import fast_arithmetic, place
 from edgesift.learn.networks import small_network, total_macs
 from edgesift.learn.pretrained import STUDENT, TEACHER
 from edgesift.learn.recipe import MAX_SIZE, Recipe
-from edgesift.model import Shape
+from edgesift.model import Model, Shape
 from edgesift.preprocessing import Preprocessing
 
 TWIN = "twin"
 """A teacher of the student's own kind at twice its width, trained first."""
+USUAL_WIDTH = 96
+"""Sizes the teacher of a student that has a width of its own."""
 _WIDTHS = (32, 48, 64, 96, 128, 160, 192, 256)
 # A network that starts from nothing gains little from more pixels, and pays for each.
 _SCRATCH_AREA, _PRETRAINED_AREA = 64 * 64, 128 * 128
@@ -55,10 +65,20 @@ def pretrained_name(recipe: Recipe, typical: Shape) -> str:
     """The timm network to start from, or nothing. They learned on photos, and are no use on icons."""
     if recipe.student != "auto":
         return "" if is_architecture(recipe.student) else recipe.student
-    if recipe.grow or recipe.weights.lower().endswith(".sift"):
+    if recipe.grow:
         return ""
     area = min(typical[0] * typical[1], math.inf if recipe.size == "auto" else recipe.size**2)
-    return STUDENT if recipe.weights or (area > _SCRATCH_AREA and recipe.width == "auto") else ""
+    is_photo = area > _SCRATCH_AREA and recipe.width == "auto"
+    return STUDENT if is_photo or (recipe.weights and not is_saved_model(recipe.weights)) else ""
+
+
+def like_saved(recipe: Recipe, start: Model) -> Recipe:
+    """With the student and width of the model that it starts from, where the recipe leaves them open."""
+    noted = re.fullmatch(r"(.+?)(?:, width (\d{1,4}))?", str(start.notes.get("student", "")))
+    if not noted or recipe.student not in ("auto", noted[1]):
+        return recipe
+    width = int(noted[2]) if noted[2] and recipe.width == "auto" else recipe.width
+    return recipe.model_copy(update={"student": noted[1], "width": width})
 
 
 def student_name(recipe: Recipe) -> str:
@@ -128,7 +148,7 @@ def _width(recipe: Recipe, shape: Shape, classes: int, images: int, work: float 
     if recipe.width != "auto":
         return recipe.width
     if student_name(recipe) not in OF_ANY_WIDTH:
-        return _WIDTHS[3]  # It has a width of its own, so this one only sizes a twin.
+        return USUAL_WIDTH
     widest = max(_WIDTHS[0], 160 * (images / 40_000) ** 0.25)
     affordable = math.inf if work is None else max(5 * math.sqrt(work), 2 * macs(_WIDTHS[0]))
     return max(width for width in _WIDTHS if width <= widest and macs(width) <= affordable)

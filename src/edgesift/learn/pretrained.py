@@ -12,10 +12,11 @@ from torch.nn import functional
 
 from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledImages
+from edgesift.learn.architectures import is_saved_model
 from edgesift.learn.devices import evaluating, fast_arithmetic, place
 from edgesift.model import Shape
 
-# Both are under the Apache-2.0 licence.
+# docs/training.md gives the terms of their weights.
 STUDENT = "mobilenetv4_conv_small.e2400_r224_in1k"
 TEACHER = "vit_small_patch14_dinov2.lvd142m"
 
@@ -38,7 +39,10 @@ class Student:
 
 
 def pretrained_student(name: str, weights: str, shape: Shape, classes: int) -> Student:
-    """With a new classifier, and a mean of whole pixel values so that int8 can pad with it."""
+    """With a new classifier, and a mean of whole pixel values so that int8 can pad with it.
+
+    Where `weights` is a saved model, the caller brings them in.
+    """
     advice = "--set weights=FILE, or train from nothing with --set student=scratch"
     network = _create(name, weights, advice, shape, num_classes=classes)
     classifier = network.get_classifier()
@@ -133,6 +137,8 @@ def _create(name: str, weights: str, advice: str, shape: Shape, num_classes: int
     try:
         settings = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
         size = {"img_size": shape[:2]} if settings and settings.fixed_input_size else {}
+        if num_classes and is_saved_model(weights):
+            return timm.create_model(name, num_classes=num_classes, **size)
         source = {"file": weights, "custom_load": False} if weights else None
         return timm.create_model(name, True, pretrained_cfg_overlay=source, num_classes=num_classes, **size)
     except Exception as error:  # The hub's client and the file readers raise many kinds.

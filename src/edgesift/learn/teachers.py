@@ -5,7 +5,7 @@ from contextlib import closing
 from torch import Tensor
 
 from edgesift.errors import EdgesiftError
-from edgesift.learn.architectures import is_architecture
+from edgesift.learn.architectures import is_architecture, is_saved_model
 from edgesift.learn.batches import Batches
 from edgesift.learn.checkpoint import Checkpoint
 from edgesift.learn.plan import TWIN, Plan
@@ -19,7 +19,7 @@ from edgesift.preprocessing import Preprocessing
 
 def saved_teacher(recipe: Recipe, preprocessing: Preprocessing, classes: tuple[str, ...]) -> Model | None:
     """The teacher, if the recipe names a .sift file."""
-    if not _is_file(recipe.teacher):
+    if not is_saved_model(recipe.teacher):
         return None
     name = str(recipe.teacher)
     teacher = load_model(name)
@@ -56,9 +56,5 @@ def teacher_features(recipe: Recipe, plan: Plan, batches: Batches, checkpoint: C
 
 def is_from_timm(name: bool | str) -> bool:
     return isinstance(name, str) and not (
-        name in ("", "auto", TWIN) or is_architecture(name) or _is_file(name)
+        name in ("", "auto", TWIN) or is_architecture(name) or is_saved_model(name)
     )
-
-
-def _is_file(teacher: bool | str) -> bool:
-    return str(teacher).lower().endswith(".sift")

@@ -7,6 +7,7 @@ step, the machines need no files in common, and a run resumes on any number of t
 
 import io
 import os
+import pickle
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
@@ -28,17 +29,20 @@ _FEWEST_IMAGES = 2
 _is_leading = False
 
 
-def lead_or_help(work: Callable[[], _T]) -> _T | None:
-    """Do the work. Under torchrun only the first process does, and the others help with its `fit`s."""
+def lead_or_help(work: Callable[[], _T], cpu: bool = False) -> _T | None:
+    """Do the work. Under torchrun only the first process does, and the others help with its `fit`s.
+
+    With `cpu`, they leave their GPUs alone.
+    """
     global _is_leading
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or not distributed.is_torchelastic_launched():
         return work()
-    if torch.cuda.is_available():
+    if not cpu and torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     distributed.init_process_group("gloo", timeout=_PATIENCE)
     try:
         if distributed.get_rank():
-            _help()
+            _help(best_device(cpu))
             return None
         _is_leading = True
         result = work()
@@ -80,12 +84,20 @@ def gradients_by(module: nn.Module, loss: _Loss, share: bool) -> Callable[[Batch
             parameter.grad.copy_(own[parameter])  # type: ignore[union-attr]
         return float(total[-1])
 
-    return together if share and _is_leading else alone
+    return together if share and _is_leading and _can_be_sent(module, loss) else alone
 
 
-def _help() -> None:
+def _can_be_sent(module: nn.Module, loss: _Loss) -> bool:
+    """Pickle cannot take a lambda or a local function, and has no one error to say so."""
+    try:
+        torch.save((module, loss), io.BytesIO())
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
+
+
+def _help(device: torch.device) -> None:
     keep_freed_memory()
-    device = best_device()
     while order := _talk(_scatter, None):
         job, batch, weight = order
         if job:

@@ -12,14 +12,13 @@ from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
 from edgesift.images import open_data
 from edgesift.images.data_files import data_files
+from edgesift.learn.architectures import is_architecture, is_saved_model
 from edgesift.learn.course import Given
+from edgesift.learn.devices import best_device
 from edgesift.learn.ensemble import check_networks
 from edgesift.learn.finishing import Trained, scored
 from edgesift.learn.job import Job, run_job
-from edgesift.learn.plan import (
-    choose_preprocessing,
-    pretrained_name,
-)
+from edgesift.learn.plan import choose_preprocessing, like_saved, pretrained_name
 from edgesift.learn.pretrained import pretrained_student
 from edgesift.learn.pruning.applying import with_verdict
 from edgesift.learn.reading import check_seed, note_unlearnable, read_splits
@@ -39,6 +38,7 @@ def train(
     minutes: float | None = None,
     precision: Precision = "auto",
     seed: int = 0,
+    cpu: bool = False,
     started: float | None = None,
 ) -> Trained:
     """Train, quantise, calibrate, save and score, with progress on standard error.
@@ -50,6 +50,10 @@ def train(
     recipe, output = recipe or load_recipe(), Path(output)
     check_options(minutes, precision, seed)
     check_writable(output, *data_files(Path(data)), *recipe.inputs)
+    start = None
+    if is_saved_model(recipe.weights) or (recipe.weights and is_architecture(recipe.student)):
+        start = load_model(recipe.weights)
+        recipe = like_saved(recipe, start)
     labelled = open_data(data)
     typical, classes = labelled.typical_shape(), labelled.classes
     preprocessing, name = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
@@ -57,12 +61,11 @@ def train(
     check_networks(recipe, preprocessing)
     student = pretrained_student(name, recipe.weights, shape, len(classes)) if name else None
     teacher = saved_teacher(recipe, preprocessing, classes)
-    start = load_model(recipe.weights) if recipe.weights and not student else None
     parents = [parent for parent in (teacher, start) if parent]
     splits = unknown_to(parents, read_splits(labelled, preprocessing, seed, recipe.validation_images))
     note_unlearnable(splits)
     given = Given(student, load(teacher) if teacher else None, start)
-    job = Job(recipe, preprocessing, splits, given, parents, minutes, precision, seed)
+    job = Job(recipe, preprocessing, splits, given, parents, minutes, precision, seed, best_device(cpu))
     learned = run_job(job, output, started)
     trained = scored(output, splits, started)
     if recipe.grow:

@@ -4,19 +4,25 @@ import hashlib
 import os
 import shutil
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
 from edgesift.calibrate import Goal
+from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable, replacing
 from edgesift.images import open_data
 from edgesift.images.data_files import data_files
+from edgesift.learn.architectures import is_architecture, is_saved_model
+from edgesift.learn.devices import best_device
+from edgesift.learn.ensemble import check_networks
 from edgesift.learn.finishing import Trained, scored
 from edgesift.learn.plan import choose_preprocessing, default_minutes, pretrained_name, student_name
+from edgesift.learn.pretrained import pretrained_student
 from edgesift.learn.progress import note
 from edgesift.learn.reading import note_unlearnable, read_splits
-from edgesift.learn.recipe import load_recipe
+from edgesift.learn.recipe import Recipe, load_recipe
 from edgesift.learn.searching.aim import Aim
 from edgesift.learn.searching.candidates import Candidate, described
 from edgesift.learn.searching.joining import join
@@ -32,7 +38,7 @@ __all__ = ["Found", "search"]
 
 _VALIDATION_IMAGES = 3000
 _TIMES_A_TRAINING = 3
-_JOINING_ENDS = 0.985
+_KEYS = ("student", "weights", "teacher", "teacher_weights")
 
 
 @dataclass(frozen=True)
@@ -54,12 +60,15 @@ def search(
     minutes: float | None = None,
     profile: str | os.PathLike[str] | None = None,
     grow: bool = False,
+    changes: Sequence[str] = (),
     seed: int = 0,
+    cpu: bool = False,
     started: float | None = None,
 ) -> Found:
     """Save the model whose speed `auto` best serves the goal, and beside it a plot of all that was tried.
 
-    `profile` is a file from `bench --profile`, whose times then count. The same call resumes a search.
+    `profile` is a file from `bench --profile`, whose times then count. `changes`, such as "student=scratch",
+    choose the first network and its teacher. The same call resumes a search.
     """
     started = time.monotonic() if started is None else started
     aim, output = Aim(accuracy, latency_us), Path(output)
@@ -67,13 +76,16 @@ def search(
     check_options(minutes, "auto", seed)
     device = Device.load(Path(profile)) if profile else None
     goal = Goal(cost="time", profile=os.fspath(profile or ""))
-    recipe = load_recipe().model_copy(update={"profile": goal.profile})
+    recipe = _recipe_with(changes).model_copy(update={"profile": goal.profile})
     inputs = *data_files(Path(data)), *recipe.inputs
     for path in (output, plot):
         check_writable(path, *inputs)
     labelled = open_data(data)
     typical = labelled.typical_shape()
     preprocessing, pretrained = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
+    check_networks(recipe, preprocessing)
+    if pretrained:  # One that is out of reach is refused now, before the images are read.
+        pretrained_student(pretrained, recipe.weights, preprocessing.shape, len(labelled.classes))
     splits = read_splits(labelled, preprocessing, seed, _VALIDATION_IMAGES)
     note_unlearnable(splits)
     if minutes is None:
@@ -81,19 +93,19 @@ def search(
         note(f"searching for {minutes:g} minutes; --minutes sets another time")
 
     digest = hashlib.sha256(
-        repr((version("edgesift"), output.name, aim, minutes, device, grow, seed)).encode()
+        repr((version("edgesift"), output.name, aim, minutes, device, grow, tuple(changes), seed)).encode()
     )
     for part in (splits.train, splits.validation, splits.calibration):
         digest.update(repr(part.classes).encode() + part.fingerprints.tobytes() + part.labels.tobytes())
     folder = output.with_name(f"{output.name[:50]}.{digest.hexdigest()[:12]}.search")
     folder.mkdir(exist_ok=True)
     trials, student = (
-        Trials(folder, labelled, preprocessing, splits, recipe, seed),
+        Trials(folder, labelled, preprocessing, splits, recipe, seed, best_device(cpu)),
         pretrained or student_name(recipe),
     )
     first = Candidate(described(student, 0, preprocessing), student, 0, preprocessing)
     train_candidates(trials, first, aim, 60 * minutes, grow, started)
-    winner, joined = join(trials, aim, goal, time.monotonic() + _JOINING_ENDS * 60 * minutes - trials.spent)
+    winner, joined = join(trials, aim, goal, 60 * minutes)
 
     met = aim.is_met(winner.accuracy, winner.microseconds)
     where = "as predicted for the device" if device else "on this machine"
@@ -108,3 +120,13 @@ def search(
     trained = scored(output, trials.splits(winner.model.preprocessing), started)
     shutil.rmtree(folder)
     return Found(trained, met, verdict, winner, [*networks, *joined], plot)
+
+
+def _recipe_with(changes: Sequence[str]) -> Recipe:
+    for change in changes:
+        if change.partition("=")[0].strip() not in _KEYS:
+            raise EdgesiftError(f"search takes only the keys {', '.join(_KEYS)}, not {change!r}")
+    recipe = load_recipe(changes=changes)
+    if any(map(is_saved_model, recipe.inputs)) or (recipe.weights and is_architecture(recipe.student)):
+        raise EdgesiftError("search takes files only of timm's networks: use train to build on a .sift file")
+    return recipe

@@ -18,11 +18,16 @@ from edgesift.model.cascade import bare, cascade_of, mirrored, with_only
 _WITHIN_REACH = 0.02
 """Of the aim: a network this far short may still meet it, averaged with others and with its mirror image."""
 _TRIES_AT_A_BUDGET, _BUDGET_MARGIN = 3, 0.96
+_ENDS, _ENDS_IF_UNMET = 0.985, 1.085
+"""Shares of the whole time. Meeting the goal is worth the tenth by which a run may be late."""
 
 
-def join(trials: Trials, aim: Aim, goal: Goal, deadline: float) -> tuple[Measured, list[Measured]]:
-    """The model that best serves the aim on validation images, and all that were made, while time lasted."""
-    best = most_accurate(trials)
+def join(trials: Trials, aim: Aim, goal: Goal, seconds: float) -> tuple[Measured, list[Measured]]:
+    """The model that best serves the aim on validation images, and all that were made.
+
+    `seconds` is the time for the whole search.
+    """
+    asked, best = aim, most_accurate(trials)
     teams = _teams(trials, best, aim)
     made: list[Measured] = []
     started = time.monotonic()
@@ -32,7 +37,9 @@ def join(trials: Trials, aim: Aim, goal: Goal, deadline: float) -> tuple[Measure
         aim = aim.with_margin(reached, len(best.measured.correct))
     for team in teams:
         made.append(_finished(trials, team, aim, goal))
-        if time.monotonic() + (time.monotonic() - started) / len(made) > deadline:
+        is_met = any(asked.is_met(each.accuracy, each.microseconds) for each in made)
+        after_next = trials.spent + (time.monotonic() - started) * (1 + 1 / len(made))
+        if after_next > (_ENDS if is_met else _ENDS_IF_UNMET) * seconds:
             break
 
     def drawback(each: Measured) -> tuple[float, float]:

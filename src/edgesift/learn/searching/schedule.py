@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from edgesift.errors import EdgesiftError
 from edgesift.learn.progress import note
 from edgesift.learn.searching import candidates
 from edgesift.learn.searching.aim import Aim
@@ -28,31 +27,32 @@ def train_candidates(
 
     best = trials.run(first, _FIRST * seconds, started=started)
     if _wants_more(aim, best) and left() > _STRONGER * seconds:
-        trials.run(candidates.stronger(best.candidate, best.number), _STRONGER * seconds)
+        trials.attempt(candidates.stronger(best.candidate, best.number), _STRONGER * seconds)
     if grow:
         accuracy = aim.accuracy or max(best.measured.accuracy - _MENDED_BY_JOINING, 0.01)
-        trials.run(candidates.grown(best.candidate, accuracy), _GROWN * seconds)
+        trials.attempt(candidates.grown(best.candidate, accuracy), _GROWN * seconds)
     best = most_accurate(trials)
     for_the_best = (1 - _SCOUTING) * left()
     least = _LEAST_OVERHEADS * trials.done[0].overhead
     each = max(_SCOUTING * left() / _SCOUTS, least)
     scouts: list[Trial] = []
     tried: set[str] = set()
-    while left() - each / 2 > for_the_best > 0:
-        candidate = next((one for one in _to_scout(trials, best, aim) if one.name not in tried), None)
-        if candidate is None:
-            break
+
+    def untried() -> Candidate | None:
+        return next((one for one in _to_scout(trials, best, aim) if one.name not in tried), None)
+
+    while left() - each / 2 > for_the_best > 0 and (candidate := untried()):
         tried.add(candidate.name)
-        try:
-            scouts.append(trials.run(candidate, each, is_scout=True))
-        except EdgesiftError as error:
-            note(f"left out {candidate.name}: {error}")
-    if not scouts and left() > least:
-        trials.run(next(_to_scout(trials, best, aim)), left())
-    elif left() > least:
+        if scout := trials.attempt(candidate, each, is_scout=True):
+            scouts.append(scout)
+    if left() <= least:
+        return
+    if scouts:
         chosen = by_promise(scouts, best, aim)[0]
         note(f"dropped {len(scouts) - 1} scouts, and kept {chosen.candidate.name}")
-        trials.run(candidates.longer(chosen.candidate, chosen.number), left())
+        trials.attempt(candidates.longer(chosen.candidate, chosen.number), left())
+    else:
+        trials.attempt(untried() or candidates.longer(best.candidate, best.number), left())
 
 
 def most_accurate(trials: Trials) -> Trial:

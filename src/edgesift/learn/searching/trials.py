@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from edgesift.errors import EdgesiftError
 from edgesift.files import replacing
 from edgesift.images import LabelledData, Splits
 from edgesift.learn.course import Given
 from edgesift.learn.job import Job, run_job
-from edgesift.learn.pretrained import TEACHER, pretrained_student
+from edgesift.learn.pretrained import TEACHER, UnavailableError, pretrained_student
 from edgesift.learn.progress import note
 from edgesift.learn.reading import reading_progress
 from edgesift.learn.recipe import Recipe
@@ -49,9 +50,10 @@ class Trials:
         splits: Splits,
         recipe: Recipe,
         seed: int,
+        device: torch.device,
     ) -> None:
         self._folder, self._data, self._recipe, self._seed = folder, data, recipe, seed
-        self._splits = {preprocessing: splits}
+        self._device, self._splits = device, {preprocessing: splits}
         self._path = folder / "journal.json"
         self._journal: list[dict[str, Any]] = (
             json.loads(self._path.read_bytes()) if self._path.exists() else []
@@ -101,6 +103,18 @@ class Trials:
         note(f"trial {number}: {self.done[-1].measured}")
         return self.done[-1]
 
+    def attempt(self, candidate: Candidate, seconds: float, is_scout: bool = False) -> Trial | None:
+        """As `run`, for a trial that the search can do without. One that fails still costs its time."""
+        started = time.monotonic()
+        try:
+            return self.run(candidate, seconds, is_scout)
+        except EdgesiftError as error:
+            self.spent += time.monotonic() - started
+            # No weights can be given for a scout, so the advice on that would mislead.
+            cause = "it cannot be downloaded" if isinstance(error, UnavailableError) else error
+            note(f"left out {candidate.name}: {cause}")
+            return None
+
     def _measure(self, number: int, candidate: Candidate) -> Measured:
         model, images = (
             load_model(self._file(number, "sift")),
@@ -113,7 +127,9 @@ class Trials:
         changes = {"student": candidate.student, "width": candidate.width or "auto", **candidate.changes}
         student, teacher, weights = None, None, None
         if candidate.is_pretrained:
-            student = pretrained_student(candidate.student, "", shape, len(splits.train.classes))
+            is_first = not self.done or candidate.student == self.done[0].candidate.student
+            file = self._recipe.weights if is_first else ""
+            student = pretrained_student(candidate.student, file, shape, len(splits.train.classes))
         if self.done:
             teacher = self._teacher(candidate)
             changes["mirror"] = self.done[0].measured.model.notes["mirrored"] == "yes"
@@ -129,7 +145,9 @@ class Trials:
             splits = replace(splits, validation=validation, calibration=calibration)
         recipe = self._recipe.model_copy(update=changes)
         given = Given(student, teacher, None, weights)
-        return Job(recipe, candidate.preprocessing, splits, given, (), seconds / 60, "auto", self._seed)
+        return Job(
+            recipe, candidate.preprocessing, splits, given, (), seconds / 60, "auto", self._seed, self._device
+        )
 
     def _teacher(self, candidate: Candidate) -> Classifier | Tensor | None:
         """The first trial's own teacher, whose features suit any size, or else the first trial."""
