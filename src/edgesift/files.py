@@ -1,11 +1,13 @@
-"""Writing files so that a crash leaves either the old content or the new."""
+"""Where files may be written, and writing them so that a crash leaves the old content or the new."""
 
 import os
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+import platformdirs
 
 from edgesift.errors import EdgesiftError
 
@@ -62,6 +64,15 @@ def check_writable(path: Path, *inputs: str | os.PathLike[str]) -> None:
         raise EdgesiftError(f"cannot write {path}: its folder does not exist") from None
     except OSError as error:
         raise EdgesiftError(f"cannot write {path}: {error.strerror}") from None
+
+
+def cache_folder() -> Path | None:
+    """None for a user with no home, as a service or a container often has."""
+    with suppress(RuntimeError):
+        # Older versions of platformdirs leave the ~ in place.
+        if (folder := platformdirs.user_cache_path("edgesift")).is_absolute():
+            return folder
+    return None
 
 
 def _is_same(path: Path, other: str | os.PathLike[str]) -> bool:

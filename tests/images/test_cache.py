@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from tests.images.samples import SMALL, fill, save, scene
 @pytest.fixture
 def on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(cache.platformdirs, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path / "cache")
     return tmp_path / "cache"
 
 
@@ -46,8 +47,18 @@ def test_a_large_set_stays_out_of_memory_leaves_no_file_and_is_never_stale(tmp_p
     assert list(on_disk.iterdir()) == []
 
 
-def test_an_unusable_cache_folder_is_named(tmp_path, on_disk):
+@pytest.mark.parametrize("has_home", [False, True])
+def test_a_user_who_can_have_no_cache_folder_still_reads_a_large_set(
+    tmp_path, on_disk, monkeypatch, has_home
+):
     on_disk.write_text("a file")
+    monkeypatch.setattr(cache, "cache_folder", lambda: on_disk if has_home else None)
+    images, _ = open_data(fill(tmp_path / "data", {"a": 1})).for_evaluation(SMALL)
+    assert np.array_equal(images.pixels([0]), [scene(0)])
+
+
+def test_a_cache_folder_without_room_is_named(tmp_path, on_disk, monkeypatch):
+    monkeypatch.setattr(cache.shutil, "disk_usage", lambda _: SimpleNamespace(free=1))
     with pytest.raises(DataError, match=r"decoded images in .*cache"):
         open_data(fill(tmp_path / "data", {"a": 1})).for_evaluation(SMALL)
 

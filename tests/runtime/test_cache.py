@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,6 +79,59 @@ def test_code_that_is_damaged_or_not_private_is_never_run(folder, compiles, harm
 def test_a_folder_that_cannot_be_made_costs_only_time(folder, compiles):
     folder.parent.write_text("a file")
     assert compiles()
+
+
+def test_a_user_with_no_home_compiles_every_time(compiles, tmp_path, monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    assert [compiles(), compiles()] == [True, True]
+    assert list(tmp_path.iterdir()) == [tmp_path / "m.sift"]
+
+
+UPGRADED_WHILE_RUNNING = """
+import pathlib, sys, edgesift
+edgesift.load("m.sift")
+with pathlib.Path(edgesift.__file__).with_name("compiler").joinpath("jit.py").open("a") as source:
+    source.write("# A new version.")
+edgesift.load("m.sift")
+try:
+    edgesift.load("other.sift")
+except edgesift.EdgesiftError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("has_compiled", [False, True])
+def test_an_upgrade_under_a_running_process_never_mixes_two_versions(
+    folder, compiles, tmp_path, has_compiled
+):
+    shutil.copytree(Path(edgesift.__file__).parent, tmp_path / "edgesift-copy" / "edgesift")
+    compiles()
+    if has_compiled:
+        shutil.rmtree(folder)
+    save_model(with_exits((0.75, 0.5)), tmp_path / "other.sift")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "edgesift-copy")}
+    command = [sys.executable, "-P", "-c", UPGRADED_WHILE_RUNNING]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert ("restart it" in printed) == (not has_compiled)
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_a_process_that_may_not_make_memory_executable_says_so(folder, compiles, tmp_path):
+    compiles()
+    script = (
+        "import ctypes, sys; PR_SET_MDWE = 65\n"
+        "if ctypes.CDLL(None).prctl(PR_SET_MDWE, *map(ctypes.c_ulong, (1, 0, 0, 0))): sys.exit(77)\n"
+        "from edgesift.cli import main; main()"
+    )
+    command = [sys.executable, "-c", script, "bench", "m.sift"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    if done.returncode == 77:
+        pytest.skip("PR_SET_MDWE needs Linux 6.3")
+    assert done.returncode == 2
+    assert "MemoryDenyWriteExecute" in done.stderr
 
 
 def test_the_entry_used_longest_ago_makes_room(folder, compiles, monkeypatch):

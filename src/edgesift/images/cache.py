@@ -4,12 +4,13 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from edgesift.errors import DataError
+from edgesift.files import cache_folder
 from edgesift.images.batch import Decoded
 from edgesift.images.index import Progress
 from edgesift.images.pixels import Pixels
@@ -53,14 +54,12 @@ def _in_memory(batches: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
 def _on_disk(batches: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
     """The file has no name, so it is never stale, nobody else can open it, and it ends with the process.
 
-    It lies in the user's cache folder, since /tmp is often held in memory. It is written with plain
-    writes, since a full disk under a mapping would kill the process.
+    It is written with plain writes, since a full disk under a mapping would kill the process.
     """
-    folder, needed = platformdirs.user_cache_path("edgesift"), math.prod(shape)
+    folder, needed = _folder(), math.prod(shape)
     problem = f"cannot keep {needed / 1e9:.1f} GB of decoded images in {folder}"
     advice = "make room there or set XDG_CACHE_HOME to another folder"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         if (free := shutil.disk_usage(folder).free) < needed:
             raise DataError(f"{problem}, which has {free / 1e9:.1f} GB free: {advice}")
         with tempfile.TemporaryFile(dir=folder) as file:
@@ -70,3 +69,12 @@ def _on_disk(batches: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
             return np.asarray(np.memmap(file, np.uint8, "r", shape=shape))
     except OSError as error:
         raise DataError(f"{problem} ({error.strerror}): {advice}") from None
+
+
+def _folder() -> Path:
+    """The user's cache folder if there can be one, since /tmp is often held in memory."""
+    if folder := cache_folder():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            return folder
+    return Path(tempfile.gettempdir())

@@ -1,5 +1,6 @@
 """All that needs PyTorch: networks, the training loop and what plugs into it, lowering, and recipes."""
 
+import edgesift.compiler.jit  # noqa: F401 - now, so that an upgrade during a long run cannot stop it
 from edgesift.learn.architectures import architecture
 from edgesift.learn.auditions import Audition, best_heads, candidate_heads
 from edgesift.learn.batches import Batch, Batches

@@ -8,43 +8,59 @@ from contextlib import suppress
 from pathlib import Path
 
 import llvmlite
-import platformdirs
 
 from edgesift.compiler.calling import Compiled
 from edgesift.compiler.targets import Target
-from edgesift.files import replacing
+from edgesift.errors import EdgesiftError
+from edgesift.files import cache_folder, replacing
 from edgesift.model import Model
+from edgesift.runtime.executable import check_executable_memory
 
 MOST_BYTES = 2**28
 _SIZES = struct.Struct("<QQ")
 _DIGEST_BYTES = 32
 
 
+def _digest_of_sources() -> bytes:
+    package = Path(__file__).parents[1]
+    sources = sorted(path for part in ("compiler", "model") for path in (package / part).rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).digest()
+
+
+_LOADED_SOURCES = _digest_of_sources()
+"""Taken now, since an upgrade changes the files under a process that goes on running the old ones."""
+
+
 def compiled_for(model: Model, target: Target, checksum: str | None) -> Compiled:
     """`checksum` is that of the model's file. A cache that cannot be used only costs the time to compile."""
+    check_executable_memory()
     # Windows has no such simple way to tell who can write a file.
     path = _entry(checksum, target) if checksum and os.name == "posix" else None
     with suppress(OSError):
         if path and (kept := _read(path)):
             return kept
+    if "edgesift.compiler.jit" not in sys.modules and _digest_of_sources() != _LOADED_SOURCES:
+        # The new compiler's code would be called in the old one's way.
+        raise EdgesiftError(
+            "edgesift has been upgraded since this process began: restart it to load a new model"
+        )
     # Importing the compiler takes longer than loading from the cache.
     from edgesift.compiler.jit import compile_for_python
     from edgesift.compiler.schedule import Schedule
 
     compiled = compile_for_python(Schedule(model, target))
     with suppress(OSError):
-        if path and len(compiled.weights) < MOST_BYTES // 2:
+        # After an upgrade, nothing says which version of the compiler was imported.
+        if path and len(compiled.weights) < MOST_BYTES // 2 and _digest_of_sources() == _LOADED_SOURCES:
             _write(path, compiled)
     return compiled
 
 
-def _entry(checksum: str, target: Target) -> Path:
-    package = Path(__file__).parents[1]
-    sources = sorted(path for part in ("compiler", "model") for path in (package / part).rglob("*.py"))
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)))
+def _entry(checksum: str, target: Target) -> Path | None:
     system = os.uname().machine, sys.platform, sys.version, llvmlite.__version__
-    digest.update(repr((checksum, target.name, target.features, system)).encode())
-    return platformdirs.user_cache_path("edgesift") / "code" / f"{digest.hexdigest()}.code"
+    key = repr((_LOADED_SOURCES, checksum, target.name, target.features, system))
+    folder = cache_folder()
+    return folder / "code" / f"{hashlib.sha256(key.encode()).hexdigest()}.code" if folder else None
 
 
 def _read(path: Path) -> Compiled | None:
