@@ -105,6 +105,31 @@ def test_16_bits_are_scaled_not_clipped(kind):
     assert np.array_equal(preprocess(encode(ramp * 257, kind), Preprocessing(16, 16, 1))[..., 0], ramp)
 
 
+def twelve_bit_tiff(values):
+    """Pillow reads these but cannot write them."""
+    height, width = values.shape
+    packed = bytes.fromhex("".join(f"{value:03x}" for value in values.ravel()))
+    tags = {256: width, 257: height, 258: 12, 259: 1, 262: 1, 273: 8, 278: height, 279: len(packed)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return struct.pack("<4sI", b"II*\0", 8 + len(packed)) + packed + struct.pack("<H", 8) + entries + bytes(4)
+
+
+@pytest.mark.parametrize("brightest", [10, 255])
+def test_deep_grey_of_a_known_depth_equals_its_8_bit_twin(brightest):
+    ramp = np.linspace(0, brightest, 256).astype(np.uint16).reshape(16, 16)
+    for data in (twelve_bit_tiff(ramp * 16 + 7), encode(ramp * 257, "PNG")):
+        assert np.array_equal(preprocess(data, Preprocessing(16, 16, 1))[..., 0], ramp)
+
+
+@pytest.mark.parametrize(
+    ("brightest", "dtype", "kind"), [(4095, "u2", "PNG"), (1023, "u2", "TIFF"), (255, "i4", "TIFF")]
+)
+def test_deep_grey_that_would_turn_black_is_refused_with_the_cause(brightest, dtype, kind):
+    ramp = np.linspace(0, brightest, 256).astype(dtype).reshape(16, 16)
+    with pytest.raises(ImageError, match=f"reach only {brightest} of 65535"):
+        preprocess(encode(ramp, kind), Preprocessing(16, 16, 1))
+
+
 def test_transparency_shows_white():
     rgba = np.array([[[10, 20, 30, 255], [10, 20, 30, 0], [0, 0, 0, 128]]], np.uint8)
     expected = [[[10, 20, 30], [255, 255, 255], [127, 127, 127]]]

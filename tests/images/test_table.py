@@ -59,9 +59,29 @@ def test_unclear_tables_are_refused(table, text, cause):
         open_data(table(text))
 
 
-def test_another_encoding_is_refused_with_the_remedy(table):
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        *((encoding, ("Möwe", "Reh")) for encoding in ("cp1252", "utf-16", "utf-16-be", "utf-8")),
+        ("cp1252", ("chèvre", "écureuil")),
+        ("cp1250", ("łoś", "żubr")),
+        ("cp1251", ("лиса", "олень")),
+        ("utf-8", ("狐", "🦊")),
+    ],
+)
+def test_excels_encodings_give_the_same_classes(table, encoding, classes):
+    rows = "".join(f"in/0.png;{name}\r\n" for name in classes * 3)
+    assert open_data(table(f"path;label\r\n{rows}", encoding)).classes == classes
+
+
+def test_one_accent_at_the_end_of_a_long_table_is_read(table):
+    text = "path,label\n" + "in/0.png,Reh\n" * 20_000 + "in/0.png,Möwe\n"
+    assert {open_data(table(text, encoding)).classes for encoding in ("utf-8", "cp1252")} == {("Möwe", "Reh")}
+
+
+def test_a_file_that_is_no_text_is_refused_with_the_remedy(table, tmp_path):
     with pytest.raises(DataError, match="CSV UTF-8"):
-        open_data(table(CLEAN, "cp1252"))
+        open_data(tmp_path / "in/0.png")
 
 
 def test_incomplete_rows_are_named(table):

@@ -11,6 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import chardet
+
 from edgesift.errors import DataError
 from edgesift.images.formats import has_image_suffix
 from edgesift.images.index import PART_NAMES, Example, Index, Part, class_name
@@ -23,6 +25,12 @@ _HEADERS = {
     "group": ("group", "groupid"),
     "split": ("split",),
 }
+# Unicode, and the code pages that Excel writes on Windows. Big5 is left out, since it would claim "Möwe".
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)),
+    "gb18030",
+)
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
 
@@ -35,12 +43,12 @@ class _Layout(NamedTuple):
 
 
 def read_table(path: Path) -> Index:
+    data = path.read_bytes()
+    encoding = chardet.detect(data, max_bytes=max(1, len(data)), include_encodings=_ENCODINGS)["encoding"]
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = data.decode(encoding or "utf-8")
     except UnicodeDecodeError:
-        raise DataError(
-            f'{shown(path)} is no folder and no UTF-8 text: save a table as "CSV UTF-8"'
-        ) from None
+        raise DataError(f'{shown(path)} is no folder and no text: save a table as "CSV UTF-8"') from None
     layout = _find_layout(text)
     if layout is None:
         raise DataError(f"{shown(path)} needs a header row with the columns path and label")
@@ -56,7 +64,7 @@ def read_table(path: Path) -> Index:
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the number of its first line."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for row in reader:
