@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -160,6 +161,17 @@ def test_class_names_stay_text_on_a_terminal(capsys, tmp_path, command):
     output = capsys.readouterr().out
     assert "\x1b" not in output
     assert "[red]\\x1b[2J" in output
+
+
+@pytest.mark.parametrize(
+    ("command", "escape"),
+    [("predict model.sift data", b"\\u72d0"), ("inspect model.sift", b"3\\xd73")],
+)
+def test_a_character_that_the_outputs_encoding_lacks_is_escaped(monkeypatch, command, escape):
+    save_model(replace(MODEL, classes=tuple(f"狐{index}" for index in range(4))), "model.sift")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert run(command.split()) == 0
+    assert escape in sys.stdout.buffer.getvalue()
 
 
 @pytest.mark.parametrize(

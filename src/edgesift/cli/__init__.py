@@ -1,6 +1,7 @@
 """The command line. Each command is a module with a `command` function, imported only when asked for."""
 
 import importlib
+import io
 import sys
 from typing import TYPE_CHECKING
 
@@ -60,6 +61,9 @@ def run(arguments: list[str]) -> int:
 
     from edgesift.cli.output import complain
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As standard error does, for a character that the output's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = application(arguments)
     try:
         return int(app(arguments or ["--help"], prog_name="edgesift", standalone_mode=False) or 0)
