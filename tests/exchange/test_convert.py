@@ -7,6 +7,7 @@ from PIL import Image
 
 import edgesift
 from edgesift.cli import run
+from edgesift.exchange.onnx_in import from_onnx
 from tests.exchange.networks import Net
 
 COLOURS = ("red", "green", "blue")
@@ -55,7 +56,7 @@ def test_the_saved_file_is_scored_beside_the_network(tmp_path, capsys, precision
     [
         ([*PLAIN, "--classes", "green,blue,red"], "near chance"),
         (["--mean", "0,1,1", "--std", "0.25", "--classes", "red,green,blue"], "normalisation"),
-        (PLAIN, "class order"),
+        ([*PLAIN, "--rgb"], "class order"),
     ],
 )
 def test_a_wrong_order_or_normalisation_is_named(tmp_path, capsys, options, words):
@@ -91,6 +92,24 @@ def test_test_images_never_stand_in_for_too_few_others(tmp_path):
     colour_photos(tmp_path / "data" / "test", 5)
     assert convert(tmp_path, *NAMED) == 2
     assert not (tmp_path / "m.sift").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "count", "label"), [(["--bgr"], 1, "blue"), ([], 4, "blue"), (["--rgb"], 4, "red")]
+)
+def test_a_network_that_takes_blue_first_is_fed_so_when_told_or_when_the_data_shows_it(
+    tmp_path, options, count, label
+):
+    colour_photos(tmp_path / "data", count)
+    assert convert(tmp_path, *PLAIN, "--classes", "blue,green,red", *options) == 0
+    assert edgesift.load(tmp_path / "m.sift").predict(Image.new("RGB", (8, 8), (60, 60, 200))).label == label
+
+
+def test_a_bgr_networks_mean_and_std_are_in_its_own_order_and_the_swap_costs_no_layer(tmp_path):
+    network, pixels = colour_network(tmp_path), np.full((8, 8, 3), (51, 102, 204), np.uint8)
+    model = from_onnx(network, COLOURS, [0.1, 0.2, 0.3], [0.5, 0.25, 1], bgr=True)
+    assert edgesift.load(model).run(pixels).logits == pytest.approx([1.4, 0.8, -0.1], abs=1e-5)
+    assert [op.kind for op in model.ops].count("conv") == 1
 
 
 def test_size_and_fit(tmp_path):

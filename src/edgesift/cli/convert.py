@@ -4,6 +4,7 @@ import csv
 import re
 from dataclasses import asdict
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -42,6 +43,12 @@ def command(
     fit: Annotated[
         Literal["stretch", "crop"], typer.Option(help="Keep the whole frame, or keep its proportions.")
     ] = "stretch",
+    bgr: Annotated[
+        bool | None,
+        typer.Option(
+            "--bgr/--rgb", help="The order of its channels; by default the one that DATA bears out."
+        ),
+    ] = None,
     precision: Annotated[
         Literal["auto", "int8", "float"], typer.Option(help="auto is int8, unless that loses accuracy.")
     ] = "auto",
@@ -58,10 +65,11 @@ def command(
 
     check_writable(output, network, *weight_files(network), *data_files(data))
     labelled = open_data(data)
-    model = from_onnx(
-        network, labelled.classes if classes is None else _names(classes), means, stds, sides, fit
-    )
-    converted = convert(model, labelled, precision, output, tell)
+    names = labelled.classes if classes is None else _names(classes)
+    imported = partial(from_onnx, network, names, means, stds, sides, fit)
+    model = imported(bool(bgr))
+    as_bgr = imported(True) if bgr is None and model.preprocessing.channels == 3 else None
+    converted = convert(model, labelled, precision, output, tell, as_bgr)
     if as_json:
         print_json(_summary(converted, output))
     else:

@@ -27,16 +27,18 @@ def from_onnx(
     std: Sequence[float] | None,
     size: int | tuple[int, int] | None = None,
     fit: Literal["stretch", "crop"] = "stretch",
+    bgr: bool = False,
 ) -> Model:
     """The network at `path`, which takes (pixel / 255 − mean) / std and scores `classes` in their order.
 
     `size`, a side or (height, width), is for a network that leaves its own free. One that takes uint8 pixels
-    needs no mean or std. Raises ModelError unless the model gives the graph's own logits on a trial image.
+    needs no mean or std. With `bgr`, the network takes blue first, and so do `mean` and `std`; the model
+    still takes RGB. Raises ModelError unless the model gives the graph's own logits on a trial image.
     """
     path = Path(path)
     try:
         network = read_network(path)
-        feed = feed_for(network, mean, std, size, fit)
+        feed = feed_for(network, mean, std, size, fit, bgr)
         translation = translate(network, feed)
         count = translation.outputs
         require(

@@ -16,7 +16,8 @@ _SHARE_OF_LARGEST_LOGIT, _ROUNDING = 1e-3, 1e-4
 def check_logits(model: Model, network: Network, feed: Feed, constants: dict[str, Array]) -> None:
     pixels = _trial_image(feed.preprocessing.shape)
     with np.errstate(all="ignore"):
-        expected = _graph_logits(network, feed.arranged(pixels * feed.gain + feed.offset), constants)
+        inputs = feed.reordered(pixels) * feed.gain + feed.offset
+        expected = _graph_logits(network, feed.arranged(inputs), constants)
         logits = interpret(model, pixels[None])[0][0]
     require(np.isfinite(expected).all(), "its outputs on a trial image are not finite numbers")
     if network.squash and network.squash.op_type != "Sigmoid":

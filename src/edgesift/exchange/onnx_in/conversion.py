@@ -37,15 +37,32 @@ class Converted:
 
 
 def convert(
-    model: Model, data: LabelledData, precision: Precision, path: Path, tell: Callable[[str], object]
+    model: Model,
+    data: LabelledData,
+    precision: Precision,
+    path: Path,
+    tell: Callable[[str], object],
+    as_bgr: Model | None = None,
 ) -> Converted:
+    """`as_bgr` is the same network fed blue first, which is taken if it is clearly more accurate."""
     if unknown := [name for name in data.classes if name not in model.classes]:
         raise DataError(f"the data has the class {unknown[0]!r}, which is not among the network's classes")
     splits = _splits(data, model, tell)
     for reason in splits.skipped:
         tell(f"skipped {reason}")
     original = load(model)
-    doubt = _doubt(original, splits)
+    labels, answers = _answers(original, splits)
+    if as_bgr:
+        swapped = load(as_bgr)
+        _, others = _answers(swapped, splits)
+        gains = (others == labels).astype(int) - (answers == labels)
+        if gains.sum() > 2 * np.sqrt(np.count_nonzero(gains)):
+            tell(
+                f"feeding the network BGR, on which it scores {np.mean(others == labels):.0%} against "
+                f"{np.mean(answers == labels):.0%}; if the class order is the cause, give --rgb and --classes"
+            )
+            model, original, answers = as_bgr, swapped, others
+    doubt = _doubt(labels, answers, model.classes)
     finish(model, splits, precision, path)
     saved = load(path)
     scores = {
@@ -69,19 +86,22 @@ def _splits(data: LabelledData, model: Model, tell: Callable[[str], object]) -> 
     return Splits(images, images, none, none, skipped)
 
 
-def _doubt(classifier: Classifier, splits: Splits) -> str | None:
-    """Training images join in, since a small validation split cannot tell chance from skill."""
+def _answers(classifier: Classifier, splits: Splits) -> tuple[Array, Array]:
+    """Labels and answers. Training images join in, since a small split cannot tell chance from skill."""
     parts = [splits.validation] if splits.train is splits.validation else [splits.validation, splits.train]
     results = [evaluate(classifier, part.spread(_IMAGES_FOR_DOUBTS)) for part in parts]
     labels = np.concatenate([result.labels for result in results])
-    answers = np.concatenate([result.answers for result in results])
-    if _near_chance(labels, answers, len(classifier.classes)):
+    return labels, np.concatenate([result.answers for result in results])
+
+
+def _doubt(labels: Array, answers: Array, classes: tuple[str, ...]) -> str | None:
+    if _near_chance(labels, answers, len(classes)):
         return (
             f"the network scores near chance ({np.mean(labels == answers):.0%} of {len(labels):,} "
             "images): the likely cause is the class order (--classes) or the normalisation (--mean, --std)"
         )
     if pair := _mixed_up(labels, answers):
-        truth, answer = (classifier.classes[index] for index in pair)
+        truth, answer = (classes[index] for index in pair)
         return f"the network calls nearly every {truth!r} {answer!r}: check the class order (--classes)"
     return None
 

@@ -23,6 +23,12 @@ class Feed:
     layout: str
     gain: Array
     offset: Array
+    """Like `gain`, in the network's own order of channels."""
+    bgr: bool
+
+    def reordered(self, image: Array) -> Array:
+        """(H, W, C) in RGB order, in the network's."""
+        return image[..., ::-1] if self.bgr else image
 
     def arranged(self, values: Array) -> Array:
         """Values that broadcast to (H, W, C), as a batch of one."""
@@ -38,6 +44,7 @@ def feed_for(
     std: Sequence[float] | None,
     size: int | tuple[int, int] | None,
     fit: Literal["stretch", "crop"],
+    bgr: bool,
 ) -> Feed:
     layout = _layout(network)
     lengths = dict(zip(layout, network.dimensions, strict=True))
@@ -50,7 +57,7 @@ def feed_for(
         f"its input is fixed at {lengths['W'] or 'any'}×{lengths['H'] or 'any'} px, not {width}×{height}",
     )
     gain, offset = _normalisation(network.input.type.tensor_type.elem_type, mean, std, channels)
-    return Feed(Preprocessing(height, width, channels, fit), layout, gain, offset)
+    return Feed(Preprocessing(height, width, channels, fit), layout, gain, offset, bgr)
 
 
 def _layout(network: Network) -> str:

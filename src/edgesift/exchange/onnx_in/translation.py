@@ -60,7 +60,8 @@ class Translation:
 
 def translate(network: Network, feed: Feed) -> Translation:
     graph = Builder(feed.preprocessing.shape)
-    cells, gain, offset = map(feed.arranged, (cells_of(feed.preprocessing.shape), feed.gain, feed.offset))
+    image = feed.reordered(cells_of(feed.preprocessing.shape))
+    cells, gain, offset = map(feed.arranged, (image, feed.gain, feed.offset))
     values: dict[str, Any] = {name: widened(array) for name, array in network.weights.items()}
     values[network.input.name] = View(IMAGE, cells, gain, offset)
     for node in network.nodes:
