@@ -165,6 +165,8 @@ def test_a_pretrained_student_goes_on_from_what_a_saved_model_computes(name, in_
     model = lower(first, settings, "ab", *normalisation)
     model = quantize(model, pixels) if in_int8 else model
     continue_from(second, settings.shape, batches, model, "m.sift")
+    sizes = next(second.parameters()).detach().flatten(1).norm(dim=1)
+    torch.testing.assert_close(sizes, torch.ones_like(sizes))
     expected = edgesift.load(model).run(pixels).logits
     for is_training in (False, True):
         logits = second.train(is_training)(batches.inputs(pixels)).detach().numpy()

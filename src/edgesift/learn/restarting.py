@@ -38,31 +38,34 @@ def continue_from(network: nn.Module, shape: Shape, batches: Batches, model: Mod
     Each batch norm takes the statistics of some training images, and a gain and bias that undo them.
     """
     images = batches.inputs(batches.images.spread(_IMAGES_FOR_NORMS).pixels(slice(None))).cpu()
-    biases: dict[nn.Module, Tensor] = {}
-    due: list[Tensor] = []
+    left_over: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+    due: list[tuple[Tensor, Tensor]] = []
     for layer, op, weights, bias in _saved_layers(network, shape, model, title):
         if op.inputs == (IMAGE,):  # The normalisation was folded into it.
             weights = weights * 255 * torch.tensor(batches.std)[:, None, None]
-        layer.weight.data.copy_(weights.reshape(layer.weight.shape))
+        rows = weights.flatten(1)
         if layer.bias is None:
-            biases[layer] = bias
+            # Its batch norm takes its size. At their folded sizes, a few steps would wreck the faint filters.
+            left_over[layer], rows = (rows.norm(dim=1), bias), functional.normalize(rows)
         else:
             layer.bias.data.copy_(bias)
+        layer.weight.data.copy_(rows.reshape(layer.weight.shape))
 
-    def keep_bias(layer: nn.Module, _: object) -> None:
-        due[:] = [biases[layer]]
+    def hand_over(layer: nn.Module, _: object) -> None:
+        due[:] = [left_over[layer]]
 
-    def pass_on(norm: nn.BatchNorm1d | nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+    def take_over(norm: nn.BatchNorm1d | nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+        gain, bias = due.pop() if due else (1, 0)
         norm.running_var, norm.running_mean = torch.var_mean(inputs[0].transpose(0, 1).flatten(1), 1)
-        norm.weight.copy_((norm.running_var + norm.eps).sqrt())
-        norm.bias.copy_(norm.running_mean + (due.pop() if due else 0))
+        norm.weight.copy_(gain * (norm.running_var + norm.eps).sqrt())
+        norm.bias.copy_(gain * norm.running_mean + bias)
 
     with evaluating(network), ExitStack() as hooks:
         for part in network.modules():
             if isinstance(part, NORMS):
-                hooks.enter_context(part.register_forward_pre_hook(pass_on))
-            elif part in biases:
-                hooks.enter_context(part.register_forward_pre_hook(keep_bias))
+                hooks.enter_context(part.register_forward_pre_hook(take_over))
+            elif part in left_over:
+                hooks.enter_context(part.register_forward_pre_hook(hand_over))
         network(images)
 
 
