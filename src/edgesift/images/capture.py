@@ -20,7 +20,7 @@ _HASH = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])[0-9a
 def capture_time(image: Image.Image) -> datetime | None:
     """The EXIF time, which has a zone only if the camera wrote one."""
     with suppress(Exception):  # Cameras write broken EXIF data around sound pictures.
-        exif = image.getexif()
+        exif = _exif(image)
         details = exif.get_ifd(ExifTags.IFD.Exif)
         for stamp, offset in (
             (details.get(_TAG.DateTimeOriginal), details.get(_TAG.OffsetTimeOriginal)),
@@ -36,7 +36,7 @@ def capture_time(image: Image.Image) -> datetime | None:
 def camera_of(image: Image.Image) -> str:
     """Its make, model and serial number, as far as the EXIF data has them."""
     with suppress(Exception):
-        exif = image.getexif()
+        exif = _exif(image)
         serial = exif.get_ifd(ExifTags.IFD.Exif).get(_TAG.BodySerialNumber)
         return " ".join(filter(None, map(_text, (exif.get(_TAG.Make), exif.get(_TAG.Model), serial))))
     return ""
@@ -58,6 +58,11 @@ def time_in_name(name: str) -> datetime | None:
 def without_hashes(name: str) -> str:
     """Their digits would read as dates and running numbers."""
     return _HASH.sub("#", name)
+
+
+def _exif(image: Image.Image) -> Image.Exif:
+    # Pillow would decode a whole PNG to look for EXIF data after its pixels.
+    return image.getexif() if image.format != "PNG" or "exif" in image.info else Image.Exif()
 
 
 def _text(value: object) -> str:

@@ -75,7 +75,7 @@ class LabelledData:
         if any((decoded.fingerprints[part._rows] != part.fingerprints).any() for part in parts):
             raise DataError("some images have changed since they were first read")
         train, validation, calibration, test = (replace(part, _store=decoded.pixels) for part in parts)
-        return Splits(train, validation, calibration, test, splits.skipped)
+        return replace(splits, train=train, validation=validation, calibration=calibration, test=test)
 
     def for_evaluation(
         self, settings: Preprocessing, progress: Progress | None = None
@@ -86,7 +86,7 @@ class LabelledData:
         test = [example for example in self._index.examples if example.part == Part.TEST]
         index = Index(test or self._index.examples, self._index.skipped)
         decoded = DecodedSet(index, self.classes, settings, progress)
-        return decoded.images, decoded.skipped
+        return decoded.for_evaluation(), decoded.skipped
 
 
 def open_data(path: str | os.PathLike[str]) -> LabelledData:

@@ -1,5 +1,6 @@
 """Connected components, for tying images into groups."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,12 @@ def first_equal(keys: NDArray[Any]) -> Integers:
     """For each item, the first one with the same key."""
     _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
     return first[kinds]
+
+
+def first_with_key(keys: Iterable[Hashable]) -> Integers:
+    """`first_equal`, for keys that fit no array."""
+    firsts: dict[Hashable, int] = {}
+    return np.array([firsts.setdefault(key, at) for at, key in enumerate(keys)], np.int64)
 
 
 def shared(groups: Integers, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ MOST_CALIBRATION, MOST_TEST = 1500, 2000
 CALIBRATION_IMAGES, CALIBRATION_FROM = 19, 80
 _RARE_CLASS_IMAGES = 5
 _TRAINING_SHARE = 0.4
+_OVERSHOOT = 2
 
 
 def hold_out(
@@ -25,23 +26,37 @@ def hold_out(
     keys: Integers,
     seed: int,
     most_validation: int = USUAL_VALIDATION,
+    smaller_groups: Sequence[Integers] = (),
 ) -> Integers:
     """Each image's part, once the parts that the data lacks are filled from its training images.
 
-    `keys` come from the images' content and decide the order, so names and places make no difference.
+    `keys` come from the images' content and decide the order. A class that gets under half of its share from
+    `groups`, such as days, is filled up from each of the `smaller_groups` in turn.
     """
     totals = np.bincount(labels)
-    training = parts == Part.TRAIN
-    counts = np.bincount(labels[training], minlength=len(totals))
-    pool = _Pool(_shuffled_groups(np.flatnonzero(training), groups, keys, seed), labels, counts)
+    counts = np.bincount(labels[parts == Part.TRAIN], minlength=len(totals))
     most = {Part.CALIBRATION: MOST_CALIBRATION, Part.VALIDATION: most_validation, Part.TEST: MOST_TEST}
     missing = [part for part in most if part not in parts]
     parts = parts.copy()
-    for part in missing:
-        least = (counts >= 4).astype(np.int64)
-        if part == Part.CALIBRATION:
-            least = np.where(totals >= CALIBRATION_FROM, np.minimum(CALIBRATION_IMAGES, counts // 2), least)
-        parts[pool.take(np.maximum(_fair_share(counts, most[part]), least), least)] = part
+    levels = groups, *smaller_groups
+    for level in levels:
+        training, is_last = np.flatnonzero(parts == Part.TRAIN), level is levels[-1]
+        left = np.bincount(labels[training], minlength=len(totals))
+        pool = _Pool(_shuffled_groups(training, level, keys, seed), labels, left, counts)
+        for part in missing:
+            least = (counts >= 4).astype(np.int64)
+            if part == Part.CALIBRATION:
+                enough = np.minimum(CALIBRATION_IMAGES, counts // 2)
+                least = np.where(totals >= CALIBRATION_FROM, enough, least)
+            wanted = np.maximum(_fair_share(counts, most[part]), least)
+            held = np.bincount(labels[parts == part], minlength=len(totals))
+            is_short = 2 * held < wanted
+            # A group that is far too large costs training more than it gives, unless no other will do.
+            most_at_once = counts if is_last else _OVERSHOOT * wanted
+            if smaller_groups and part != Part.CALIBRATION:
+                most_at_once = np.minimum(most_at_once, np.maximum(_OVERSHOOT * wanted, _RARE_CLASS_IMAGES))
+            short, needed = (wanted - held) * is_short, (least - held).clip(0) * is_short * is_last
+            parts[pool.take(short, needed, most_at_once)] = part
     for part in missing:
         if part not in parts:
             parts[pool.take_any()] = part
@@ -69,13 +84,13 @@ def _shuffled_groups(images: Integers, groups: Integers, keys: Integers, seed: i
 class _Pool:
     """The groups that are still in training, in their shuffled order."""
 
-    def __init__(self, groups: list[list[int]], labels: Integers, counts: Integers) -> None:
+    def __init__(self, groups: list[list[int]], labels: Integers, left: Integers, counts: Integers) -> None:
         self._groups = dict(enumerate(groups))
         self._labels: list[int] = labels.tolist()
-        self._left: list[int] = counts.tolist()
+        self._left: list[int] = left.tolist()
         self._reserve: list[int] = np.ceil(counts * _TRAINING_SHARE).astype(int).tolist()
 
-    def take(self, wanted: Integers, least: Integers) -> list[int]:
+    def take(self, wanted: Integers, least: Integers, most_at_once: Integers) -> list[int]:
         """Groups with about `wanted` images of each class, and `least` unless training would starve."""
         short, slack = wanted.tolist(), (wanted - least).tolist()
         taken = []
@@ -88,6 +103,7 @@ class _Pool:
                 if overshoot:
                     gain = sum(abs(short[label]) - abs(short[label] - count) for label, count in content)
                     useful = gain > 0 or any(short[label] > slack[label] for label, _ in content)
+                    useful &= all(count <= most_at_once[label] for label, count in content)
                 else:
                     useful = all(count <= short[label] for label, count in content)
                 if useful and all(

@@ -43,6 +43,7 @@ class LabelledImages:
     _store: Pixels
     _rows: Integers
     _names: Sequence[str] | None = None
+    _visits: Integers | None = None
 
     @classmethod
     def from_arrays(cls, pixels: Pixels, labels: ArrayLike, classes: Sequence[str]) -> Self:
@@ -59,6 +60,11 @@ class LabelledImages:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def visits(self) -> Integers:
+        """A number for each image, shared by those of one visit, burst or group."""
+        return self._rows if self._visits is None else self._visits[self._rows]
 
     def pixels(self, which: Selection) -> Pixels:
         """A new uint8 (n, H, W, C) array of the chosen images."""
@@ -101,6 +107,8 @@ class Splits:
     """Only reports."""
     skipped: list[str]
     """A line for each image that was left out, with the reason."""
+    method: str = ""
+    """How the images were divided, in a line."""
 
     @property
     def fingerprints(self) -> NDArray[np.uint8]:

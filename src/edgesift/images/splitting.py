@@ -1,17 +1,32 @@
 """From an index to decoded images: the four splits, or the images to evaluate on."""
 
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from edgesift.errors import DataError
 from edgesift.images.cache import decode_all
 from edgesift.images.duplicates import near_duplicates
-from edgesift.images.graph import first_equal, join, shared
+from edgesift.images.graph import first_equal, first_with_key, join, shared
 from edgesift.images.holdout import hold_out
 from edgesift.images.index import Index, Part, Progress
 from edgesift.images.labelled import Integers, LabelledImages, Splits, as_numbers
 from edgesift.images.pixels import shown
+from edgesift.images.visits import find_visits
 from edgesift.preprocessing import Preprocessing
+
+
+class _Levels(NamedTuple):
+    """For each image, the first of its group: see `Visits`. `bursts` go by likeness alone."""
+
+    days: Integers
+    visits: Integers
+    pieces: Integers
+    bursts: Integers
+    evidence: tuple[str, ...]
 
 
 class DecodedSet:
@@ -36,15 +51,14 @@ class DecodedSet:
         self._rows = np.delete(self._rows, list(decoded.failures))
         self._leave_out_contradictions()
 
-    @property
-    def images(self) -> LabelledImages:
-        return self._all.subset(self._rows)
+    def for_evaluation(self) -> LabelledImages:
+        rows = self._rows
+        _, _, levels = self._groups()
+        return self._with_visits(levels.visits).subset(rows)
 
     def split(self, seed: int, most_validation: int) -> Splits:
-        # In order of content, so that renaming or moving files changes nothing.
-        self._rows = self._rows[np.argsort(self._keys[self._rows], kind="stable")]
-        given, parts = self._given_groups(), self._parts[self._rows]
-        clear, likely = near_duplicates(self._thumbnails[self._rows], self._all.labels[self._rows])
+        given, clear, levels = self._groups()
+        parts = self._parts[self._rows]
 
         def tied_to(part: Part) -> NDArray[np.bool_]:
             """Only clear cases override the user's own split. In ours, grouping too much costs little."""
@@ -54,27 +68,66 @@ class DecodedSet:
         parts[(parts == Part.TRAIN) & tied_to(Part.VALIDATION)] = Part.VALIDATION
         leaks = (parts != Part.TEST) & tied_to(Part.TEST)
         self._leave_out(leaks, "a copy or near-duplicate of a test image, or in the same group as one")
-        images, groups, parts = self.images, _merged(given, clear, likely)[~leaks], parts[~leaks]
-        trained = np.unique(images.labels[parts == Part.TRAIN])
+        labels, keys, parts = self._all.labels[self._rows], self._keys[self._rows], parts[~leaks]
+        days, visits, pieces, bursts = (level[~leaks] for level in levels[:4])
+        trained = np.unique(labels[parts == Part.TRAIN])
         if len(trained) < 2:
-            found = f"only {images.classes[trained[0]]!r} has" if len(trained) else "no class has"
+            found = f"only {self._all.classes[trained[0]]!r} has" if len(trained) else "no class has"
             cause = f" ({len(self.skipped)} left out, such as {self.skipped[-1]})" if self.skipped else ""
             raise DataError(f"training needs at least 2 classes, but {found} usable training images{cause}")
-        parts = hold_out(parts, images.labels, groups, self._keys[self._rows], seed, most_validation)
-        if empty := [part.name.lower() for part in Part if part not in parts]:
-            raise DataError(
-                f"too few different images to keep some for {' and '.join(empty)}: the {len(images)} images "
-                f"form {len(np.unique(groups))} groups, and a group or burst is never divided"
-            )
-        train, validation, calibration, test = (images.subset(parts == part) for part in Part)
-        return Splits(train, validation, calibration, test, self.skipped)
 
-    def _given_groups(self) -> Integers:
-        """Ties together exact copies, and the images that the data puts in one group."""
-        names = (self._examples[row].group for row in self._rows.tolist())
-        firsts: dict[str, int] = {}
-        named = np.array([firsts.setdefault(name, at) if name else at for at, name in enumerate(names)])
-        return join(first_equal(self._keys[self._rows]), np.arange(len(named)), named)
+        divided = partial(hold_out, parts, labels, keys=keys, seed=seed, most_validation=most_validation)
+        if levels.evidence:
+            held = divided(groups=days, smaller_groups=[visits])
+            method = f"split by visit and day, from {_listed(levels.evidence)}"
+            if not _covers_most_classes(held, parts, labels):
+                held, visits = divided(groups=days, smaller_groups=[visits, pieces, bursts]), pieces
+                method = (
+                    f"split inside visits, since {_listed(levels.evidence)} show too few to hold any out; "
+                    "frames from more days would give a fairer test"
+                )
+        else:
+            held, visits = divided(groups=bursts), bursts
+            method = (
+                "split at random, since the images show no order; groups and near-duplicates stay together"
+            )
+        if empty := [part.name.lower() for part in Part if part not in held]:
+            raise DataError(
+                f"too few different images to keep some for {' and '.join(empty)}: the {len(labels)} images "
+                f"form {len(np.unique(bursts))} groups, and a group or burst is never divided"
+            )
+        images = self._with_visits(visits).subset(self._rows)
+        train, validation, calibration, test = (images.subset(held == part) for part in Part)
+        return Splits(train, validation, calibration, test, self.skipped, method)
+
+    def _groups(self) -> tuple[Integers, Integers, _Levels]:
+        """The data's own groups, the clear near-duplicates, and all levels of groups. It sorts the rows."""
+        # In order of content, so that the order of the files changes nothing.
+        rows = self._rows = self._rows[np.argsort(self._keys[self._rows], kind="stable")]
+        examples = [self._examples[row] for row in rows.tolist()]
+        thumbnails, labels = self._thumbnails[rows], self._all.labels[rows]
+        named = first_with_key(example.group or at for at, example in enumerate(examples))
+        given = join(first_equal(self._keys[rows]), np.arange(len(rows)), named)
+        clear, likely = near_duplicates(thumbnails, labels)
+        bursts = _merged(given, clear, likely)
+        # Whoever names every image's group knows better than its files do.
+        found = None if all(each.group for each in examples) else find_visits(examples, thumbnails, labels)
+        if found is None:
+            return given, clear, _Levels(bursts, bursts, bursts, bursts, ())
+        # A fixed camera's frames of different days can be near-duplicates, which must not chain the days.
+        everyone = np.arange(len(rows))
+        is_alone = np.bincount(found.visits)[found.visits] == 1
+        ties = np.where(is_alone, bursts, given)
+        days, visits, pieces = (
+            join(join(level, everyone, given), everyone, ties)
+            for level in (found.days, found.visits, found.pieces)
+        )
+        return given, clear, _Levels(days, visits, pieces, bursts, found.evidence)
+
+    def _with_visits(self, visits: Integers) -> LabelledImages:
+        by_row = np.zeros(len(self._all), np.int64)
+        by_row[self._rows] = visits
+        return replace(self._all, _visits=by_row)
 
     def _leave_out_contradictions(self) -> None:
         """One of a photo's two labels is wrong, and nothing says which. A given test set stays whole."""
@@ -102,3 +155,16 @@ def _merged(given: Integers, *near: Integers) -> Integers:
         largest = max(len(level) // 4, 2 * np.bincount(level).max())
         groups = np.where(np.bincount(joined)[joined] <= largest, joined, groups)
     return groups
+
+
+def _covers_most_classes(held: Integers, given: Integers, labels: Integers) -> bool:
+    """Whether each split that had to be drawn has over half of the classes that are large enough for it."""
+    large = np.bincount(labels) >= 2 * len(Part)
+    drawn = (part for part in Part if part not in given)
+    return all(
+        part in held and large[np.unique(labels[held == part])].sum() > large.sum() / 2 for part in drawn
+    )
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return " and ".join([", ".join(names[:-1]), names[-1]] if names[1:] else names)
