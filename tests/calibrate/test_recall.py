@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from edgesift.calibrate.recall import scores_for
-from edgesift.model import IMAGE, Affine, Conv, Model, Stage
+from edgesift.model import IMAGE, Affine, Conv, Model, Stage, Threshold
 from edgesift.preprocessing import Preprocessing
 
 
-def cascade(classes, widths=(1, 1, 1), temperature=1.0):
-    """Only its shape and costs matter: member k spends work in proportion to widths[k]."""
+def cascade(classes, widths=(1, 1, 1), temperature=1.0, confidence=0.0):
+    """Member k spends work in proportion to widths[k]. By default auto lets any exit drop any frame."""
     ones = np.ones(3, np.float32)
     shared = (Affine(name="x", inputs=(IMAGE,), gain=ones, offset=ones),)
     stages = []
@@ -19,7 +19,8 @@ def cascade(classes, widths=(1, 1, 1), temperature=1.0):
             Conv(name=f"wide{index}", inputs=("x",), weights=wide, bias=np.zeros(width, np.float32)),
             Conv(name=f"exit{index}", inputs=(f"wide{index}",), weights=head, bias=head[:, 0, 0, 0]),
         )
-        stages.append(Stage((shared if index == 0 else ()) + ops, temperature=temperature))
+        stop = Threshold(confidence) if index < len(widths) - 1 else None
+        stages.append(Stage((shared if index == 0 else ()) + ops, stop, temperature))
     return Model(Preprocessing(1, 1), tuple(map(str, range(classes))), tuple(stages))
 
 
@@ -68,7 +69,9 @@ def test_awkward_logits_keep_the_recall(shape, wanted):
     assert mean >= 0.9 - 3 * error
 
 
-@pytest.mark.parametrize(("classes", "most"), [(5, 0.958), (12, 0.98)], ids=["all stored", "some stored"])
+@pytest.mark.parametrize(
+    ("classes", "most"), [(5, 0.958), (16, 0.958), (17, 0.98)], ids=["five", "all stored", "some stored"]
+)
 @pytest.mark.parametrize("pool", [slice(2, 4), slice(1, None)], ids=["two", "all but one"])
 def test_a_pool_keeps_its_recall_without_forwarding_everything(classes, most, pool):
     model, wanted = cascade(classes, (1,), temperature=1.3), list(range(classes))[pool]
@@ -79,19 +82,20 @@ def test_a_pool_keeps_its_recall_without_forwarding_everything(classes, most, po
 def test_an_early_exit_is_asked_only_if_it_knows_something_and_saves_work():
     chance, labels = np.random.default_rng(0), np.arange(2000) % 4
 
-    def exits(widths, skills):
+    def exits(widths, skills, confidence=0.0):
         images = draw(chance, labels, 4, skills)
-        return scores_for(cascade(4, widths), *images, *images).exits.tolist()
+        return scores_for(cascade(4, widths, confidence=confidence), *images, *images).exits.tolist()
 
     assert exits((1, 100), (3, 3)) == [0, 1]
     assert exits((10, 100), (0.01, 3)) == [1]
+    assert exits((1, 100), (0.5, 3), confidence=1.0) == [1]
 
 
 def test_a_thousand_classes_take_a_few_bytes_an_image():
     images = draw(np.random.default_rng(0), np.arange(1000), 1000, (5,))
     scores = scores_for(cascade(1000, (1,)), *images, *images)
     scores.check(1, 1000)
-    assert sum(array.nbytes for array in vars(scores).values()) < 30 * 1000
+    assert sum(array.nbytes for array in vars(scores).values() if array is not None) < 30 * 1000
 
 
 def test_no_images_at_all_give_scores_that_promise_nothing():

@@ -7,10 +7,11 @@ import edgesift
 from edgesift import EdgesiftError
 from edgesift.calibrate import Goal, calibrate
 from edgesift.calibrate.answers import Answers
-from edgesift.calibrate.averaging import after_averaging
+from edgesift.calibrate.averaging import after_averaging, with_averaging
 from edgesift.calibrate.frontier import frontier
 from edgesift.calibrate.origin import unknown_to, with_origin
-from edgesift.model import Blend
+from edgesift.calibrate.temperature import with_temperatures
+from edgesift.model import Blend, Stage, costs
 from edgesift.model.cascade import bare, cascade_of
 from edgesift.runtime import evaluate
 from tests.members import evidence, evidence_splits, member
@@ -70,6 +71,36 @@ def test_a_member_that_a_cheaper_one_beats_is_removed():
 def test_a_dearest_member_that_is_plainly_worse_is_removed():
     model = calibrated(splits=evidence_splits((2.0, 3.5, 0.5))).model
     assert [stage.ops[0].name for stage in model.stages] == ["member0.scale", "member1.scale"]
+
+
+def with_exits(*rows):
+    """One network, whose exits read these rows."""
+    model = member(0, 0.002)
+    stages = [member(row, 0.002 * (1 + at)).stages[0].ops[1:] for at, row in enumerate(rows)]
+    named = (
+        (replace(hidden, name=f"hidden{row}"), replace(head, name=f"row {row}", inputs=(f"hidden{row}",)))
+        for row, (hidden, head) in zip(rows, stages, strict=True)
+    )
+    return replace(model, stages=tuple(Stage(model.ops[: not at] + ops) for at, ops in enumerate(named)))
+
+
+@pytest.mark.parametrize("images", [40, 1500])
+@pytest.mark.parametrize(
+    ("skills", "kept"),
+    [((2, 3.5, 1), [0, 1]), ((0, 2.5, 4), [1, 2]), ((3, 1.5, 4.5), [0, 2]), ((1.5, 2.5, 4), [0, 1, 2])],
+    ids=["a bad last exit", "a first at chance", "a bad second", "all in order"],
+)
+def test_no_speed_is_a_bad_one_however_few_the_images(skills, kept, images):
+    model = calibrated(with_exits(0, 1, 2), evidence_splits(skills, images)).model
+    assert [stage.logits for stage in model.stages] == [f"row {row}" for row in kept]
+
+
+def test_no_average_makes_a_stage_dearer_than_the_last():
+    model = cascade((0.02, 0.04, 0.05))
+    answers = Answers.of(edgesift.load(model), evidence((1, 1, 1), 6000))
+    answers.logits[2] = answers.logits.sum(axis=0)  # It knows all that the others do, and needs no average.
+    averaged = with_averaging(with_temperatures(model, answers), [0, 1], answers, Goal())
+    assert [costs.macs(averaged, averaged.ops_for([k])) for k in range(3)] == [20_000, 40_000, 50_000]
 
 
 def test_a_member_that_saves_nothing_is_not_asked_but_stays_for_the_fixed_speeds():

@@ -56,6 +56,7 @@ class Emulated:
                 ("logits", "f4", (len(model.classes),)),
                 ("label", "i4"),
                 ("stack", "i4"),
+                ("unfamiliar", "i4"),
             ]
         )
         flags = ["-O1", "-ffreestanding", "-nostdlib", "-static", "-fno-stack-protector", f"-I{folder}"]
@@ -66,6 +67,9 @@ class Emulated:
         sent = np.int32(speed).tobytes() + pixels.tobytes()
         done = subprocess.run(self._command, input=sent, stdout=subprocess.PIPE, check=True, timeout=300)
         return np.frombuffer(done.stdout, self._reply)
+
+    def check(self, pixels, unfamiliar):
+        unfamiliar[:] = self.replies(pixels, 0)["unfamiliar"]
 
     def run(self, pixels, logits, exits, speed):
         replies = self.replies(pixels, SPEEDS.index(speed))

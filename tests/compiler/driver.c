@@ -1,5 +1,6 @@
 /* Runs a library called "test" on the images of standard input, with no C library.
-   The input begins with the speed. After each result come its class and the bytes of stack that it took. */
+   The input begins with the speed. After each result come its class, the bytes of stack that it took,
+   and whether it is unfamiliar. */
 #include "sift_test.h"
 
 #if __ARM_ARCH_PROFILE == 'M'
@@ -66,7 +67,7 @@ static struct {
 
 static struct {
     sift_test_result result;
-    int32_t label, stack;
+    int32_t label, stack, unfamiliar;
 } reply;
 
 static int move(long which, long file, void *data, long size) {
@@ -80,6 +81,7 @@ __attribute__((noinline)) static void classify(int32_t speed) {
     int depth;
     for (depth = PAINTED; depth > UNPAINTED; depth--) top[-depth] = PAINT;
     reply.label = sift_test_classify(memory.image, speed, &memory.scratch, &reply.result);
+    reply.unfamiliar = sift_test_unfamiliar(memory.image);
     for (depth = PAINTED; depth > UNPAINTED && top[-depth] == PAINT; depth--) {}
     reply.stack = depth;
 }

@@ -133,7 +133,7 @@ def test_the_local_token_is_found(served, local_state, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--want", "cat", "--recall", "0.99"], "the highest is 0.975, and 0.99 needs 60 more"),
+        (["--want", "cat", "--hold-back", "cat"], "both wanted and held back"),
         (["--want", "cat", "--recall", "0.9", "--speed", "fast"], "do not go with"),
         ([], "either --want or --except"),
         (["--want", 'cat,"owl, barn"'], "no class 'owl, barn'"),
@@ -215,6 +215,8 @@ def test_receive_rides_out_a_gateway_restart(model_file, tmp_path):
         ) as receiver:
             try:
                 assert receiver.stderr.readline().startswith("subscribed")
+                assert receiver.stderr.readline().startswith("its rule forwards 95% of 'cat'")
+                assert receiver.stderr.readline().startswith("expect about")
                 served.call("POST", "/v1/frames", images[0])
                 eventually(lambda: contents(inbox) == images[:1])
                 served.process.kill()

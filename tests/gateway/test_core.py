@@ -94,7 +94,7 @@ async def test_a_frame_is_decoded_once_off_the_loop_and_runs_only_as_far_as_some
         await client.send(LARGE_CAT)
         await client.subscribe("c", ["cat"], recall=0.9)
         await client.send(LARGE_CAT)
-    assert (watched.decoded, watched.passes) == (4, [[0], [0, 2], [0], [0, 1, 2]])
+    assert (watched.decoded, watched.passes) == (4, [[0], [0, 2], [0, 2], [0, 2]])
     assert threading.current_thread() not in watched.threads_used
 
 

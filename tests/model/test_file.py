@@ -75,8 +75,8 @@ def test_any_altered_byte_is_refused(path):
 
 
 def test_a_newer_version_says_to_upgrade(path):
-    rewrite(path, lambda header, _: header.update(version=2), sign=False)
-    with pytest.raises(ModelError, match=r"version 2, newer .* upgrade"):
+    rewrite(path, lambda header, _: header.update(version=3), sign=False)
+    with pytest.raises(ModelError, match=r"version 3, newer .* upgrade"):
         load_model(path)
 
 

@@ -57,6 +57,7 @@ def test_log_odds_rank_images_whose_probabilities_round_to_one():
         {"rivals": SCORES.rivals[..., 0]},
         {"rivals": SCORES.rivals[..., :0], "steps": SCORES.steps[..., :0]},
         {"steps": SCORES.steps.view(np.int8)},
+        {"visits": np.int32([0, 1])},
     ],
     ids=str,
 )
@@ -64,3 +65,11 @@ def test_broken_scores_are_refused(change):
     SCORES.check(3, 3)
     with pytest.raises(ModelError, match="the scores"):
         replace(SCORES, **change).check(3, 3)
+
+
+def test_log_odds_match_the_softmax_and_outlast_it():
+    logits = np.random.default_rng(0).normal(size=(50, 7))
+    softmax = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    assert log_odds(logits) == pytest.approx(np.log(softmax / (1 - softmax)))
+    assert log_odds(np.array([[100.0, 0], [200, 0]])) == pytest.approx(np.array([[100, -100], [200, -200]]))
+    assert np.isfinite(log_odds(np.array([[1e30, -1e30]]))).all()

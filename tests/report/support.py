@@ -1,12 +1,15 @@
 """A model whose logits are its pixels, so that a test can dictate every answer, and a reader for its page."""
 
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
 
 import numpy as np
 
 import edgesift
+from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.recall import scores_for
 from edgesift.images import LabelledImages
 from edgesift.model import IMAGE, Affine, Conv, Model, Stage
 from edgesift.preprocessing import Preprocessing
@@ -38,8 +41,14 @@ def labelled(model, values, labels):
     return LabelledImages.from_arrays(pixels, labels, model.classes)
 
 
+def calibrated_on(model, images):
+    answers = Answers.of(edgesift.load(model), images)
+    return replace(model, scores=scores_for(model, *2 * (answers.logits, answers.labels)))
+
+
 def report(model, values, labels):
-    return render_report(edgesift.load(model), labelled(model, values, labels), Origin("m.sift", "photos"))
+    images = labelled(model, values, labels)
+    return render_report(edgesift.load(calibrated_on(model, images)), images, Origin("m.sift", "photos"))
 
 
 def awkward_report():

@@ -66,9 +66,17 @@ def test_a_bad_output_is_refused_before_the_data_is_read(folder, capsys, output,
     assert (folder / "m.sift").read_bytes() == before
 
 
+def test_a_class_that_the_model_lacks_is_named_and_the_rest_scored(folder, capsys):
+    (folder / "photos/yes").rename(folder / "photos/maybe")
+    assert run(arguments(folder, "r.html")) == 0
+    assert "leaves out 5 images of classes that the model lacks: maybe" in capsys.readouterr().err
+    assert "the model lacks their classes: 5 images" in Page((folder / "r.html").read_bytes()).text("summary")
+
+
 def test_a_failure_keeps_the_old_page(folder, capsys):
     (folder / "photos/yes").rename(folder / "photos/maybe")
+    (folder / "photos/no").rename(folder / "photos/never")
     (folder / "r.html").write_text("old")
     assert run(arguments(folder, "r.html")) == 2
-    assert "'maybe', which the model does not know" in capsys.readouterr().err
+    assert "knows none of the data's classes, such as 'maybe'" in capsys.readouterr().err
     assert (folder / "r.html").read_text() == "old"

@@ -9,7 +9,16 @@ from PIL import Image
 import edgesift
 from edgesift.model import Threshold
 from edgesift.report import Origin, render_report
-from tests.report.support import MARKUP, Page, awkward_report, labelled, mirror_model, report, text
+from tests.report.support import (
+    MARKUP,
+    Page,
+    awkward_report,
+    calibrated_on,
+    labelled,
+    mirror_model,
+    report,
+    text,
+)
 
 CAT, DOG, FOX = range(3)
 # Each image's logits for cat, dog and fox, in tenths, and its label.
@@ -57,14 +66,25 @@ def test_mistakes_come_surest_first_with_the_pixels_that_the_model_saw(known):
 
 
 def test_recall_against_the_share_forwarded(known):
+    # Five calibration images promise little, so all that might be the class passes.
     assert known.rows("forwarding") == [
-        ["dog", "5", "40.0%", "30.0%", "60.0%"],
-        ["cat", "5", "80.0%", "60.0%", "70.0%"],
+        ["dog", "5", "40.0%", "30.0%", "100%", "100%"],
+        ["cat", "5", "80.0%", "60.0%", "100%", "100%"],
     ]
-    # By their probability of cat: four cats, two dogs, the last cat and three dogs.
-    assert known.all("forwarding", "polyline")[1].get("points") == "0,100 40,20 60,20 70,0 100,0"
-    dot = known.all("forwarding", "circle")[1]
-    assert (dot.get("cx"), dot.get("cy")) == ("60.0%", "20.0%")
+    asked, top1 = known.all("forwarding", "circle")[2:]
+    assert [(dot.get("cx"), dot.get("cy")) for dot in (asked, top1)] == [
+        ("100.0%", "0.0%"),
+        ("60.0%", "20.0%"),
+    ]
+    # Asked for half: by their probability of cat, four cats and two dogs.
+    assert known.all("forwarding", "polyline")[1].get("points").startswith("60.0,20.0 ")
+
+
+def test_a_model_without_scores_has_no_forwarding_to_show():
+    model = mirror_model(["cat", "dog", "fox"])
+    images = labelled(model, *zip(*KNOWN, strict=True))
+    page = Page(render_report(edgesift.load(model), images, Origin("m.sift", "photos")))
+    assert "no calibration scores" in page.text("forwarding")
 
 
 def test_a_class_without_images_is_named(known):
@@ -145,7 +165,7 @@ def test_memory_stays_far_below_that_of_all_the_logits():
     model = mirror_model([str(index) for index in range(200)])
     random = np.random.default_rng(0)
     images = labelled(model, random.integers(99, size=(40_000, 200)), random.integers(200, size=40_000))
-    classifier = edgesift.load(model)
+    classifier = edgesift.load(calibrated_on(model, images.spread(2000)))
     tracemalloc.start()
     try:
         render_report(classifier, images, Origin("m.sift", "photos"))

@@ -130,3 +130,22 @@ def test_every_layer_gets_a_time(classifier):
     assert list(times) == [op.name for op in MODEL.ops if op.kind == "conv"]
     assert min(times.values()) >= 0
     assert sum(times.values()) > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [((None,), "not NoneType"), ((with_exits((0.5, 0.5)), None, 1.5), "whole number")]
+)
+def test_load_names_a_wrong_argument(arguments, cause):
+    with pytest.raises(edgesift.EdgesiftError, match=cause):
+        edgesift.load(*arguments)
+
+
+def test_a_prediction_takes_one_images_logits_and_is_never_nan():
+    classifier = edgesift.load(with_exits((0.5, 0.5)))
+    logits = np.arange(len(classifier.classes), dtype=np.float32)
+    assert classifier.prediction(logits[None], 0) == classifier.prediction(logits, 0)
+    with pytest.raises(edgesift.EdgesiftError, match="one image has"):
+        classifier.prediction(np.stack([logits, logits]), 0)
+    for overflow in (np.inf, np.nan):
+        prediction = classifier.prediction(logits + overflow, 0)
+        assert (prediction.confidence, prediction.unfamiliar) == (1 / len(logits), True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.familiarity import with_familiarity
 from edgesift.calibrate.goal import Goal
 from edgesift.calibrate.origin import with_origin
 from edgesift.calibrate.precision import Precision, Tuner, precision_of, with_precision
@@ -37,7 +38,7 @@ def finish(
     """Bring a float model to a precision (see `with_precision`), calibrate it and save it."""
     model = with_precision(model, splits, precision, tune, seconds)
     model = calibrate(model, splits.validation, splits.calibration, goal, fit_policies)
-    save_model(with_origin(model, splits, parents), path)
+    save_model(with_origin(with_familiarity(model, splits), splits, parents), path)
 
 
 def calibrate(
@@ -58,5 +59,7 @@ def calibrate(
     chosen_on, tested_on = Answers.of(classifier, validation), Answers.of(classifier, calibration)
     model = with_temperatures(model, chosen_on)
     model, chosen_on, tested_on = with_stop_rules(model, chosen_on, tested_on, goal, fit_policies)
-    scores = scores_for(model, chosen_on.logits, chosen_on.labels, tested_on.logits, tested_on.labels)
+    scores = scores_for(
+        model, chosen_on.logits, chosen_on.labels, tested_on.logits, tested_on.labels, calibration.visits
+    )
     return replace(model, scores=scores, notes={**model.notes, "precision": precision_of(model)})

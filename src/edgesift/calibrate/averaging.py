@@ -10,17 +10,33 @@ from edgesift.calibrate.goal import Goal
 from edgesift.calibrate.temperature import cross_entropy, fit_temperature
 from edgesift.model import Array, Blend, Model
 from edgesift.model.cascade import networks
+from edgesift.model.costs import work
 
 _SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8)
 
 
 def with_averaging(model: Model, early: Sequence[int], validation: Answers, goal: Goal) -> Model:
-    """Each asked stage takes the share of an earlier member's logits that best fits the validation labels."""
+    """Each asked stage takes the share of an earlier member's logits that best fits the validation labels.
+
+    An average costs its members' work, so none is kept that would make a stage dearer than the last.
+    """
+    alone: list[int] = []
+    while True:
+        averaged = _averaged(model, early, alone, validation, goal)
+        spent = [work(averaged, averaged.ops_for([k])) for k in range(len(model.stages))]
+        if not (dearer := [k for k in early if spent[k] > spent[-1] and k not in alone]):
+            return averaged
+        alone += dearer
+
+
+def _averaged(
+    model: Model, early: Sequence[int], alone: Sequence[int], validation: Answers, goal: Goal
+) -> Model:
     stages, logits, network = list(model.stages), validation.logits.copy(), networks(model)
     asked = [*early, len(stages) - 1] if goal.average else []
     for index in asked:
         earlier = next((k for k in reversed(asked) if k < index and network[k] != network[index]), None)
-        if earlier is None:
+        if earlier is None or index in alone:
             continue
         stage, pair = stages[index], (index, earlier)
         tempered = [logits[k] / stages[k].temperature for k in pair]

@@ -1,7 +1,7 @@
 """Choices made on validation images: which stages `--speed auto` asks, and how they share its boldness."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -57,21 +57,6 @@ class Chooser:
         self._lost = (validation.logits.argmax(axis=-1) != best) * sure
         self._tolerated = losses_allowed(testers, goal) / max(1, testers)
         self._alone = prices.alone(bare(model))
-
-    def worth_keeping(self, asked: Sequence[int]) -> list[int]:
-        """Any other stays, for the fixed speeds, unless one that costs no more is clearly more accurate."""
-        stages = range(self._last + 1)
-        return [k for k in stages if k in (*asked, self._last) or not self.is_beaten(k, stages)]
-
-    def is_beaten(self, stage: int, rivals: Iterable[int]) -> bool:
-        for rival in rivals:
-            gains = self._correct[rival].astype(int) - self._correct[stage]
-            if (
-                gains.sum() > 2 * math.sqrt(np.count_nonzero(gains))
-                and self._alone[rival] <= self._alone[stage]
-            ):
-                return True
-        return False
 
     def thresholds(self, early: list[int]) -> Choice:
         spent = self._prices.spent(self._model, [*early, self._last])

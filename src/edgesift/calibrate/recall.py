@@ -7,7 +7,7 @@ import numpy as np
 from edgesift.model import Array, Model, costs
 from edgesift.model.scores import LAST_STEP, STEPS_PER_NAT, Scores, log_odds, ranks_to_spend, rival_type
 
-_RIVALS = 4
+_RIVALS, _ALL_RIVALS_UP_TO = 4, 16
 _LEEWAYS = (math.inf, 6, 4, 3, 2, 1.5, 1)
 """Without end, an exit never drops a frame and so is not asked."""
 _RECALLS_TRIED = (0.9, 0.93, 0.95, 0.97, 0.99)
@@ -22,6 +22,7 @@ def scores_for(
     validation_labels: Array,
     calibration_logits: Array,
     calibration_labels: Array,
+    calibration_visits: Array | None = None,
 ) -> Scores:
     """Logits are (stages, images, classes). Validation chooses the exits and their leeways."""
     leeways = _choose_leeways(model, validation_logits, validation_labels)
@@ -41,6 +42,7 @@ def scores_for(
         odds=np.array(odds, np.float32),
         rivals=np.array(rivals, rival_type(len(model.classes))),
         steps=np.array(steps, np.uint8),
+        visits=None if calibration_visits is None else calibration_visits[order].astype(np.int32),
     )
 
 
@@ -56,7 +58,8 @@ def _describe(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
     others = logits.copy()
     others[own] = -np.inf
     others -= others.max(axis=1, keepdims=True)
-    rivals = np.argsort(-others, axis=1)[:, : min(_RIVALS, logits.shape[1] - 1)]
+    classes = logits.shape[1]
+    rivals = np.argsort(-others, axis=1)[:, : classes - 1 if classes <= _ALL_RIVALS_UP_TO else _RIVALS]
     nats = np.log(np.exp(others).sum(axis=1, keepdims=True)) - np.take_along_axis(others, rivals, axis=1)
     return odds, rivals, np.ceil(nats * STEPS_PER_NAT).clip(0, LAST_STEP)
 
@@ -70,11 +73,13 @@ def _choose_leeways(model: Model, logits: Array, labels: Array) -> Array:
     tried = np.argsort(-counts, kind="stable")[: min(_CLASSES_TRIED, np.count_nonzero(counts))]
     odds = np.array([log_odds(_tempered(model, logits, k))[:, tried].T for k in range(len(leeways))])
     own = labels == tried[:, None]
-    frames, work = _frames_and_work(model, odds, own, leeways)
+    stops = [stage.stops(row) for stage, row in zip(model.stages[:-1], logits, strict=False)]
+    answered = np.logical_or.accumulate([*stops, np.ones(len(labels), bool)])
+    frames, work = _frames_and_work(model, odds, own, answered, leeways)
 
     def cost(index: int, leeway: float) -> float:
         trial = np.where(np.arange(len(leeways)) == index, leeway, leeways)
-        new_frames, new_work = _frames_and_work(model, odds, own, trial)
+        new_frames, new_work = _frames_and_work(model, odds, own, answered, trial)
         return float(np.mean(new_frames / frames)) + _PRICE_OF_WORK * new_work / work
 
     for index in 2 * list(range(len(leeways) - 1)):
@@ -82,16 +87,22 @@ def _choose_leeways(model: Model, logits: Array, labels: Array) -> Array:
     return leeways
 
 
-def _frames_and_work(model: Model, odds: Array, own: Array, leeways: Array) -> tuple[Array, float]:
-    """Frames forwarded at each recall tried, and the mean work. `odds` is (stages, classes, images)."""
-    exits = np.flatnonzero(np.isfinite(leeways)).tolist()
-    so_far = np.minimum.accumulate(odds[exits] + leeways[exits, None, None])
+def _frames_and_work(
+    model: Model, odds: Array, own: Array, answered: Array, leeways: Array
+) -> tuple[Array, float]:
+    """Frames forwarded at each recall tried, and the mean work. `odds` is (stages, classes, images).
+
+    `answered` says by which stages speed auto has answered for an image, before which none may drop it.
+    """
+    exits = sorted({*np.flatnonzero(np.isfinite(leeways)).tolist(), *model.exits("auto")})
+    terms = odds[exits] + leeways[exits, None, None]
     thresholds = np.array(
         [
             np.sort(scores[mine])[[max(ranks_to_spend(int(mine.sum()), r) - 1, 0) for r in _RECALLS_TRIED]]
-            for scores, mine in zip(so_far[-1], own, strict=True)
+            for scores, mine in zip(terms.min(axis=0), own, strict=True)
         ]
     )
+    so_far = np.minimum.accumulate(np.where(answered[exits, None], terms, np.inf))
     going_on = (so_far[:, None] >= thresholds.T[..., None]).mean(axis=(2, 3))
     spent = [1 + costs.work(model, model.ops_for(exits[:count])) for count in range(1, len(exits) + 1)]
     return going_on[-1], spent[0] + float(np.diff(spent) @ going_on[:-1].mean(axis=1))

@@ -14,8 +14,9 @@ from edgesift.calibrate.goal import Goal
 from edgesift.calibrate.ladders import first_stops, policy_ladder, where_stopped
 from edgesift.calibrate.prices import Prices
 from edgesift.calibrate.promise import boldest_safe_rung, images_needed, loss_bound
+from edgesift.calibrate.stage_selection import StageSelector
 from edgesift.model import Array, Model, Policy, PolicyThreshold, Threshold
-from edgesift.model.cascade import bare, networks, with_only
+from edgesift.model.cascade import bare, with_only
 from edgesift.model.policy import policy_macs
 
 NOTE, _WEIGHT_NOTE = "auto", "policies' cost weight"
@@ -49,20 +50,14 @@ def with_stop_rules(
     )
     if len(model.stages) == 1:
         return model, validation, calibration
-    if goal.is_promise and testers < images_needed(goal):
-        return _noted(model, _too_few(goal, testers)), validation, calibration
-
-    chooser, network = Chooser(model, validation, goal, prices, testers), networks(model)
-    last = len(model.stages) - 1
-    if chooser.is_beaten(last, (k for k in range(last) if network[k] != network[last])):
-        # The promise is measured against the last stage, so it must not be a member that is plainly worse.
-        rest = range(last)
-        return with_stop_rules(
-            with_only(model, rest), validation.only(rest), calibration.only(rest), goal, fit_policies
-        )
-    asked = worth_asking(model, validation, goal, prices, testers)
-    kept = chooser.worth_keeping(asked)
+    kept = StageSelector(model, validation, prices).usable()
     model, validation, calibration = with_only(model, kept), validation.only(kept), calibration.only(kept)
+    is_too_few = goal.is_promise and testers < images_needed(goal)
+    asked = [] if is_too_few else worth_asking(model, validation, goal, prices, testers)
+    kept = StageSelector(model, validation, prices).worth_keeping(asked)
+    model, validation, calibration = with_only(model, kept), validation.only(kept), calibration.only(kept)
+    if is_too_few:
+        return _noted(model, _too_few(goal, testers)), validation, calibration
     if early := [kept.index(stage) for stage in asked]:
         stopping = with_averaging(model, early, validation, goal)
         chosen_on, tested_on = after_averaging(stopping, validation), after_averaging(stopping, calibration)

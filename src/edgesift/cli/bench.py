@@ -44,11 +44,9 @@ def _write_profile(path: Path, model: Path | None, data: Path | None, target: st
     from edgesift.images.data_files import data_files
     from edgesift.model import load_model
     from edgesift.runtime.device import Device
-    from edgesift.runtime.executable import check_executable_memory
     from edgesift.runtime.probes import probes
 
     check_writable(path, *([model] if model else []), *(data_files(data) if data else []))
-    check_executable_memory()
     own = [load_model(model)] if model else []
     tell("timing layers of every kind; leave this machine idle")
     device = Device.measure([*own, *probes()], target)

@@ -4,13 +4,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from edgesift.cli.accuracy import interval_in_words
 from edgesift.cli.options import AsJson, DataPath, ModelPath, SpeedOption
 from edgesift.cli.output import print_json, print_table, printable
+from edgesift.cli.rule import Except, HoldBack, HoldBackRecall, Pooled, Recall, Want, rule_fields
 from edgesift.cli.unseen import unseen_images
 
 if TYPE_CHECKING:
     from edgesift.images import LabelledImages
-    from edgesift.model import Speed
+    from edgesift.model import Array, Speed
     from edgesift.runtime import Classifier, Evaluation
 
 _EXAMPLES, _COSTS_COMPARED = 3, 8
@@ -21,28 +23,45 @@ def command(
     model: ModelPath,
     data: DataPath,
     speed: SpeedOption = "auto",
+    want: Want = None,
+    excepted: Except = None,
+    recall: Recall = None,
+    pooled: Pooled = False,
+    hold_back: HoldBack = None,
+    hold_back_recall: HoldBackRecall = None,
     with_frontier: Annotated[
         bool,
         typer.Option("--frontier", help="Also compare thresholds, policies and single networks by cost."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure accuracy on images that the model has not seen: in all, by class and by exit."""
+    """Measure accuracy on images that the model has not seen: in all, by class and by exit.
+
+    With --want, --except or --hold-back, also show what the gateway would forward of them.
+    """
     from edgesift.runtime import evaluate, load
+    from edgesift.runtime.accuracy import Accuracy
     from edgesift.runtime.difficulty import easiest_and_hardest
 
+    terms = want, excepted, recall, pooled, hold_back, hold_back_recall
+    fields = rule_fields(*terms) if any(term not in (None, False) for term in terms) else None
     classifier = load(model)
     unseen = unseen_images(classifier.model, data)
     result = evaluate(classifier, unseen.images, speed)
     easy, hard = easiest_and_hardest(result, _EXAMPLES)
+    accuracy = Accuracy.of(result.correct, unseen.images.visits)
     facts: dict[str, Any] = {
         "images": result.images,
+        "visits": accuracy.visits,
         "accuracy": result.accuracy,
+        "interval": [accuracy.low, accuracy.high],
+        "unfamiliar": int(result.unfamiliar.sum()),
         "mean_macs": result.mean_macs,
         "speed": speed,
         "promise": classifier.model.notes.get("auto") if speed == "auto" else None,
         "already_seen": unseen.already_seen,
         "skipped": unseen.skipped,
+        "unknown_classes": unseen.unknown,
         "classes": {
             classifier.classes[label]: {"images": count, "accuracy": accuracy}
             for label, (count, accuracy) in result.accuracy_by(result.labels).items()
@@ -53,7 +72,37 @@ def command(
     }
     if with_frontier and len(classifier.model.stages) > 1:
         facts["frontier"] = _frontier(classifier, unseen.images)
-    (print_json if as_json else _describe)(facts)
+    if fields:
+        facts["forwarding"] = _forwarding(classifier, unseen.with_unknown, fields, speed)
+    if as_json:
+        print_json(facts)
+    else:
+        _describe(facts, interval_in_words(accuracy))
+
+
+def _forwarding(
+    classifier: "Classifier", images: "LabelledImages", fields: dict[str, Any], speed: "Speed"
+) -> dict[str, Any]:
+    from edgesift.gateway.dry_run import dry_run
+    from edgesift.gateway.messages import Rule, parse
+
+    run = dry_run(classifier, parse(Rule, fields | {"speed": None if speed == "auto" else speed}), images)
+
+    def share(among: "Array") -> float | None:
+        return float(run.is_forwarded[among].mean()) if among.any() else None
+
+    by_class = ((name, images.labels == label) for label, name in enumerate(images.classes))
+    return {
+        "recall": share(run.is_wanted),
+        "unwanted_forwarded": share(~run.is_wanted),
+        "forwarded": float(run.is_forwarded.mean()),
+        "promise": run.promise,
+        "classes": {
+            name: {"images": int(own.sum()), "wanted": bool(run.is_wanted[own][0]), "forwarded": share(own)}
+            for name, own in by_class
+            if own.any()
+        },
+    }
 
 
 def _exits(
@@ -94,11 +143,14 @@ def _frontier(classifier: "Classifier", images: "LabelledImages") -> dict[str, l
     }
 
 
-def _describe(facts: dict[str, Any]) -> None:
+def _describe(facts: dict[str, Any], interval: str) -> None:
     print(
         f"{facts['accuracy']:.2%} of {facts['images']:,} images at speed {facts['speed']}, "
         f"with {facts['mean_macs'] / 1e6:.2f} million MACs on average"
     )
+    print(interval)
+    if facts["unfamiliar"]:
+        print(f"{facts['unfamiliar']:,} of them are unlike the images that the model learned from")
     if facts["promise"]:
         print(printable(f"auto: {facts['promise']}"))
     print()
@@ -126,6 +178,21 @@ def _describe(facts: dict[str, Any]) -> None:
     if "frontier" in facts:
         print()
         _compare(facts["frontier"])
+    if "forwarding" in facts:
+        print()
+        _describe_forwarding(facts["forwarding"])
+
+
+def _describe_forwarding(facts: dict[str, Any]) -> None:
+    shares = {"the wanted images": facts["recall"], "the others": facts["unwanted_forwarded"]}
+    parts = (f"{share:.1%} of {which}" for which, share in shares.items() if share is not None)
+    print(f"the gateway would forward {' and '.join(parts)}")
+    print(printable(f"its rule {facts['promise']}"), end="\n\n")
+    rows = [
+        (name, "yes" if row["wanted"] else "", f"{row['images']:,}", f"{row['forwarded']:.1%}")
+        for name, row in facts["classes"].items()
+    ]
+    print_table(("class", "wanted", "images", "forwarded"), rows, text_columns=2)
 
 
 def _compare(curves: dict[str, list[dict[str, float]]]) -> None:

@@ -1,6 +1,5 @@
 """edgesift receive"""
 
-import csv
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -8,6 +7,7 @@ import typer
 
 from edgesift.cli.options import AsJson
 from edgesift.cli.output import print_json, printable, tell
+from edgesift.cli.rule import Except, HoldBack, HoldBackRecall, Pooled, Recall, Want, rule_fields
 from edgesift.cli.send import CaFile, GatewayUrl, TokenFile
 from edgesift.errors import EdgesiftError
 
@@ -18,16 +18,12 @@ if TYPE_CHECKING:
 def command(
     url: GatewayUrl,
     into: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames.")],
-    want: Annotated[list[str] | None, typer.Option(metavar="A,B", help="The classes to receive.")] = None,
-    excepted: Annotated[
-        list[str] | None, typer.Option("--except", metavar="A,B", help="Receive all classes but these.")
-    ] = None,
-    recall: Annotated[
-        float | None, typer.Option(help="The share of the wanted frames to get; by default 0.95.")
-    ] = None,
-    pooled: Annotated[
-        bool, typer.Option("--pooled", help="Keep the recall of the classes together, not of each.")
-    ] = False,
+    want: Want = None,
+    excepted: Except = None,
+    recall: Recall = None,
+    pooled: Pooled = False,
+    hold_back: HoldBack = None,
+    hold_back_recall: HoldBackRecall = None,
     speed: Annotated[
         Literal["fast", "medium", "slow"] | None,
         typer.Option(help="In place of a recall, go by the top class at this exit."),
@@ -69,13 +65,8 @@ def command(
     from edgesift.gateway.signals import run_until_stopped
     from edgesift.gateway.state import find_gateway, make_folder
 
-    if bool(want) == bool(excepted):
-        raise EdgesiftError("give either --want or --except")
     terms: dict[str, Any] = {
-        "classes": _class_names(want) if want else None,
-        "except": _class_names(excepted) if excepted else None,
-        "recall": recall,
-        "pooled": pooled or None,
+        **rule_fields(want, excepted, recall, pooled, hold_back, hold_back_recall),
         "speed": speed,
         "budget_us": budget_us,
         "audit": audit,
@@ -108,18 +99,12 @@ def command(
                     ) from None
                 raise
             tell(f"subscribed as {name} to {_in_words(status)}; {status.backlog} waiting")
+            tell(f"its rule {status.promise}")
+            if status.unwanted_forwarded is not None:
+                tell(f"expect about {status.unwanted_forwarded:.0%} of the other frames too")
             await Receiver(client, name, into, on_saved=show, on_trouble=tell).run(once)
 
     run_until_stopped(receive(default_name(into) if name is None else name))
-
-
-def _class_names(lists: list[str]) -> list[str]:
-    """Read as CSV, so that a name with a comma can be given in double quotes."""
-    rows = csv.reader((line for text in lists for line in text.splitlines()), skipinitialspace=True)
-    names = [name.strip() for row in rows for name in row if name.strip()]
-    if not names:
-        raise EdgesiftError("--want and --except need at least one class")
-    return names
 
 
 def _in_words(status: "SubscriptionStatus") -> str:

@@ -25,7 +25,13 @@ def command(
     classifier = load(model)
     unseen = unseen_images(classifier.model, data)
     tell(f"scoring and timing on {len(unseen.images):,} images")
-    origin = Origin(model.name, data.resolve().name, unseen.already_seen, len(unseen.skipped))
+    origin = Origin(
+        model.name,
+        data.resolve().name,
+        unseen.already_seen,
+        len(unseen.skipped),
+        sum(unseen.unknown.values()),
+    )
     page = render_report(classifier, unseen.images, origin)
     with replacing(output) as file:
         file.write(page)

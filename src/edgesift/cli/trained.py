@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgesift.cli.accuracy import interval_in_words, listed
 from edgesift.cli.output import print_json, print_table, printable, tell
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ def _summary(trained: "Trained", output: Path) -> dict[str, object]:
         "images": {
             name: len(getattr(splits, name)) for name in ("train", "validation", "calibration", "test")
         },
+        "split": splits.method,
+        "test_visits": trained.accuracy.visits,
+        "test_interval": [trained.accuracy.low, trained.accuracy.high],
         "skipped": splits.skipped,
         "notes": model.notes,
         "speeds": {speed: asdict(score) for speed, score in trained.scores.items()},
@@ -59,3 +63,12 @@ def _describe(trained: "Trained", output: Path) -> None:
     ]
     counts = ("images", f"{len(splits.validation):,}", f"{len(splits.test):,}", "")
     print_table(("speed", "validation", "test", "million MACs"), [*rows, counts])
+    print(f"\ntest accuracy {trained.accuracy.share:.1%}, {interval_in_words(trained.accuracy)}")
+    tested = set(splits.test.labels.tolist())
+    untested = [name for label, name in enumerate(splits.test.classes) if label not in tested]
+    lacking = f", nor {listed(untested)}, of which no image could be held out" if untested else ""
+    print(
+        printable(
+            f"it covers new images like these, but not another camera, season or mix of classes{lacking}"
+        )
+    )

@@ -1,9 +1,11 @@
 """The images on which `eval`, `report` and `bench` judge a model."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgesift.cli.accuracy import listed
 from edgesift.cli.output import tell
 from edgesift.errors import DataError
 
@@ -17,6 +19,9 @@ class Unseen:
     images: "LabelledImages"
     already_seen: int
     skipped: list[str]
+    unknown: dict[str, int]
+    """How many images there are of each class that the model lacks. Only `with_unknown` has them."""
+    with_unknown: "LabelledImages"
 
 
 def unseen_images(model: "Model", data: Path) -> Unseen:
@@ -33,4 +38,18 @@ def unseen_images(model: "Model", data: Path) -> Unseen:
         )
     if seen.any():
         tell(f"left out {seen.sum():,} images that the model was made from")
-    return Unseen(images.subset(~seen), int(seen.sum()), skipped)
+    images, known = images.subset(~seen), set(model.classes)
+    names = [images.classes[label] for label in images.labels.tolist()]
+    unknown = Counter(name for name in names if name not in known)
+    if unknown.total() == len(images):
+        raise DataError(
+            f"the model knows none of the data's classes, such as {names[0]!r}; "
+            f"it knows {listed(model.classes)}"
+        )
+    if unknown:
+        tell(
+            f"the accuracy leaves out {unknown.total():,} images of classes that the model lacks: "
+            f"{listed(list(unknown))}"
+        )
+    scored = images.subset([at for at, name in enumerate(names) if name in known])
+    return Unseen(scored, int(seen.sum()), skipped, dict(unknown), images)

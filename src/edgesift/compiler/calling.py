@@ -6,16 +6,19 @@ ctypes would spend longer converting the arguments than a small model takes to r
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from llvmlite import binding
 
+from edgesift.compiler.executable import check_executable_memory
 from edgesift.compiler.targets import Target
 from edgesift.model import Array, Model
 
-BatchCall: TypeAlias = Callable[[Array, Array, Array, Array, Array, Array], None]
-"""(weights, scratch, plan, pixels, logits, exits): contiguous and unchecked; an image for each exit."""
+RUN, CHECK = "run", "check"
+"""run(weights, scratch, plan, pixels, logits, exits) and check(weights, pixels, unfamiliar).
+
+The arrays are contiguous and unchecked, with an image for each entry of the last.
+"""
 
 _METH_FASTCALL = 0x80
 _PYTHON_SYMBOLS = "PyEval_SaveThread", "PyEval_RestoreThread", "Py_IncRef"
@@ -40,19 +43,22 @@ class Compiled:
     weights: bytes
     scratch_bytes: int
 
-    def function(self, target: Target) -> BatchCall:
-        for name in _PYTHON_SYMBOLS:
-            binding.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+    def function(self, target: Target, name: str = RUN) -> Callable[..., None]:
+        check_executable_memory()
+        for symbol in _PYTHON_SYMBOLS:
+            binding.add_symbol(symbol, ctypes.cast(ctypes.pythonapi[symbol], ctypes.c_void_p).value)
         binding.add_symbol(NONE, id(None))
         engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target.machine())
         engine.add_object_file(binding.ObjectFileRef.from_data(self.object_file))
         engine.finalize_object()
-        method = _MethodDef(b"run", engine.get_function_address("run"), _METH_FASTCALL, None)
+        method = _MethodDef(b"run", engine.get_function_address(name), _METH_FASTCALL, None)
         new_function = ctypes.PYFUNCTYPE(
             ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )(("PyCFunction_NewEx", ctypes.pythonapi))
         # The function owns its `self`, which keeps the machine code alive for as long as it can be called.
-        function: BatchCall = new_function(ctypes.addressof(method), (method, engine, self.object_file), None)
+        function: Callable[..., None] = new_function(
+            ctypes.addressof(method), (method, engine, self.object_file), None
+        )
         return function
 
 

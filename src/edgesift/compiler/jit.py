@@ -1,13 +1,15 @@
-"""Compiles a program for this process, with an entry that takes NumPy's arrays."""
+"""Compiles a program for this process, with entries that take NumPy's arrays."""
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from llvmlite import ir
 
-from edgesift.compiler.calling import NONE, Compiled
-from edgesift.compiler.code import I8, I32, I64, POINTER, VOID, Code, Value
+from edgesift.compiler.calling import CHECK, NONE, RUN, Compiled
+from edgesift.compiler.code import I8, I32, I64, POINTER, VOID, Code, Index, Value
+from edgesift.compiler.familiarity import is_unfamiliar
 from edgesift.compiler.program import Program, answer, build_program
 from edgesift.compiler.schedule import Schedule
 
@@ -21,30 +23,35 @@ def compile_for_python(
     schedule: Schedule, around_calls: Callable[[Code], None] = lambda code: None
 ) -> Compiled:
     program, machine = build_program(schedule, around_calls), schedule.target.machine()
-    _add_entry(program, schedule)
+    _add_entries(program, schedule)
     return Compiled(
         machine.emit_object(program.parsed(machine)), bytes(program.weights.data), schedule.scratch_bytes
     )
 
 
-def _add_entry(program: Program, schedule: Schedule) -> None:
-    """PyObject *run(self, arguments, count), which lets go of the GIL while it works."""
+def _add_entries(program: Program, schedule: Schedule) -> None:
     model = schedule.model
-    code = Code(program.module, "run", POINTER, [POINTER, POINTER, I64])
-    arrays = [code.load(POINTER, code.at(code.arguments[1], 8 * index)) for index in range(6)]
-    weights, scratch, plan, pixels, logits, exits = (
-        code.load(POINTER, code.at(array, _DATA)) for array in arrays
-    )
-    count = _length(code, arrays[-1])
     image_bytes, logit_bytes = math.prod(model.preprocessing.shape), 4 * len(model.classes)
-
-    thread = code.call("PyEval_SaveThread", POINTER)
-    with code.ir.if_then(code.ir.icmp_signed(">", count, I64(0))), code.loop(count) as index:
+    with _for_each_image(program, RUN, 6) as (code, index, (weights, scratch, plan, pixels, logits, exits)):
         arguments = weights, scratch, plan, code.at(pixels, (index, image_bytes))
         stage = answer(code, program, schedule, arguments, code.at(logits, (index, logit_bytes)))
         code.store(stage, code.at(exits, (index, 4)))
+    with _for_each_image(program, CHECK, 3) as (code, index, (weights, pixels, flags)):
+        flag = is_unfamiliar(code, model, program.weights, weights, code.at(pixels, (index, image_bytes)))
+        code.store(code.ir.zext(flag, I8), code.at(flags, (index, 1)))
+
+
+@contextmanager
+def _for_each_image(program: Program, name: str, arguments: int) -> Iterator[tuple[Code, Index, list[Value]]]:
+    """PyObject *NAME(self, arguments, count), which lets go of the GIL while it loops over the images."""
+    code = Code(program.module, name, POINTER, [POINTER, POINTER, I64])
+    arrays = [code.load(POINTER, code.at(code.arguments[1], 8 * index)) for index in range(arguments)]
+    data, count = [code.load(POINTER, code.at(array, _DATA)) for array in arrays], _length(code, arrays[-1])
+    thread = code.call("PyEval_SaveThread", POINTER)
+    with code.ir.if_then(code.ir.icmp_signed(">", count, I64(0))), code.loop(count) as index:
+        yield code, index, data
     code.call("PyEval_RestoreThread", VOID, thread)
-    none = ir.GlobalVariable(program.module, I8, NONE)
+    none = program.module.globals.get(NONE) or ir.GlobalVariable(program.module, I8, NONE)
     none.type = POINTER
     code.call("Py_IncRef", VOID, none)
     code.ir.ret(none)

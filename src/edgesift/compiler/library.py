@@ -1,6 +1,7 @@
-"""Compiles a program into an object file with its weights inside, and one function for C to call:
+"""Compiles a program into an object file with its weights inside, and two functions for C to call:
 
-int32 NAME(image, int32 speed, scratch, result)
+int32 PREFIX_classify(image, int32 speed, scratch, result)
+int32 PREFIX_unfamiliar(image)
 """
 
 import re
@@ -12,6 +13,7 @@ from llvmlite import binding, ir
 
 from edgesift.compiler.calling import make_plan
 from edgesift.compiler.code import F32, I8, I32, POINTER, Code, Value
+from edgesift.compiler.familiarity import is_unfamiliar
 from edgesift.compiler.layout import ALIGNMENT
 from edgesift.compiler.program import Program, answer, build_program
 from edgesift.compiler.schedule import Schedule
@@ -26,30 +28,38 @@ _HELPER_STACK_BYTES = 128
 @dataclass(frozen=True)
 class Library:
     object_file: bytes
+    symbols: tuple[str, str]
     flash_bytes: int
     scratch_bytes: int
     stack_bytes: int | None
 
 
-def compile_library(schedule: Schedule, name: str) -> Library:
+def compile_library(schedule: Schedule, prefix: str) -> Library:
     program, machine = build_program(schedule), schedule.target.library_machine()
-    _add_entry(program, schedule, name)
+    symbols = f"{prefix}_classify", f"{prefix}_unfamiliar"
+    weights = ir.GlobalVariable(program.module, I8, "weights")
+    weights.type = POINTER
+    _add_classify(program, schedule, weights, symbols[0])
+    code = Code(program.module, symbols[1], I32, [POINTER])
+    flag = is_unfamiliar(code, schedule.model, program.weights, weights, code.arguments[0])
+    code.ir.ret(code.ir.zext(flag, I32))
+    weights.value_type = ir.ArrayType(I8, len(program.weights.data))
+    weights.initializer = weights.value_type(program.weights.data)
+    weights.linkage, weights.global_constant, weights.align = "internal", True, ALIGNMENT
     object_file = machine.emit_object(program.parsed(machine))
     sections = binding.ObjectFileRef.from_data(object_file).sections()
     kept = (b".text", b".rodata", b".srodata", b".ARM.exidx")
     flash = sum(section.size() for section in sections if (section.name() or b"").startswith(kept))
     stack = None if "linux" in machine.triple else _stack_bytes(program, machine)
-    return Library(object_file, flash, schedule.scratch_bytes + ALIGNMENT, stack)
+    return Library(object_file, symbols, flash, schedule.scratch_bytes + ALIGNMENT, stack)
 
 
-def _add_entry(program: Program, schedule: Schedule, name: str) -> None:
+def _add_classify(program: Program, schedule: Schedule, weights: Value, name: str) -> None:
     model, code = schedule.model, Code(program.module, name, I32, [POINTER, I32, POINTER, POINTER])
     image, speed, memory, result = code.arguments
     with code.ir.if_then(code.ir.icmp_unsigned(">=", speed, I32(len(SPEEDS)))):
         code.ir.ret(I32(-1))
     plans = np.stack([make_plan(model, model.exits(each), stop_early=True) for each in SPEEDS])
-    weights = ir.GlobalVariable(program.module, I8, "weights")
-    weights.type = POINTER
     plan = code.at(weights, program.weights.add(plans), (code.ir.zext(speed, code.index), plans[0].nbytes))
     gap = code.ir.and_(code.ir.neg(code.ir.ptrtoint(memory, code.index)), code.index(ALIGNMENT - 1))
     scratch, logits = code.at(memory, (gap, 1)), code.at(result, _LOGITS)
@@ -60,10 +70,6 @@ def _add_entry(program: Program, schedule: Schedule, name: str) -> None:
         with code.ir.if_then(code.ir.icmp_signed("==", stage, I32(index))):
             code.store(rules.confidence(each, logits), code.at(result, _CONFIDENCE))
     code.ir.ret(_first_largest(code, logits, len(model.classes)))
-
-    weights.value_type = ir.ArrayType(I8, len(program.weights.data))
-    weights.initializer = weights.value_type(program.weights.data)
-    weights.linkage, weights.global_constant, weights.align = "internal", True, ALIGNMENT
 
 
 def _first_largest(code: Code, logits: Value, count: int) -> Value:

@@ -9,6 +9,7 @@ from edgesift.calibrate import Goal
 from edgesift.calibrate.answers import Answers
 from edgesift.calibrate.choosing import Chooser
 from edgesift.calibrate.prices import Prices
+from edgesift.calibrate.stage_selection import have_learned
 from edgesift.calibrate.temperature import with_temperatures
 from edgesift.images import Splits
 from edgesift.learn.devices import evaluating
@@ -47,11 +48,13 @@ class Audition(nn.Module):
 def best_heads(model: Model, heads: Sequence[Head], count: int, splits: Splits, goal: Goal) -> list[int]:
     """Which `count` heads serve the goal best on validation images. `model` has an exit for each of them.
 
+    A head that has learned nothing costs next to nothing, so it could pass for a saving, and comes last.
     If none saves any work, they are the most accurate.
     """
     answers, prices = Answers.of(load(model), splits.validation), Prices.of(model, goal)
     chooser = Chooser(with_temperatures(model, answers), answers, goal, prices, len(splits.calibration))
     costs, accuracies = prices.alone(model), answers.correct.mean(axis=1)
+    learned = have_learned(answers.correct[:-1], answers.labels)
     never = chooser.thresholds([]).drawback
     alone = [min(chooser.thresholds([index]).drawback, never) for index in range(len(heads))]
 
@@ -60,7 +63,7 @@ def best_heads(model: Model, heads: Sequence[Head], count: int, splits: Splits, 
         own = sorted(alone[index] for index in chosen)
         in_order = all(costs[a] < costs[b] for a, b in pairwise((*chosen, -1)))
         together = min(chooser.thresholds(list(chosen)).drawback, own[0])
-        return not in_order, together, own, -accuracies[list(chosen)].sum()
+        return not in_order, -learned[list(chosen)].sum(), together, own, -accuracies[list(chosen)].sum()
 
     groups = combinations(range(len(heads)), count)
     return list(min((g for g in groups if len({heads[k].position for k in g}) == count), key=drawback))

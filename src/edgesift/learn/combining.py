@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgesift.calibrate import Goal, calibrate
+from edgesift.calibrate.familiarity import with_familiarity
 from edgesift.calibrate.origin import unknown_to, with_origin
 from edgesift.calibrate.prices import Prices
 from edgesift.errors import EdgesiftError
@@ -59,7 +60,8 @@ def combine(
         model, splits.validation, splits.calibration, goal, policy_fitter(goal, len(model.classes))
     )
     if dropped := stages - len(model.stages):
-        note(f"dropped {dropped} of the stages, since a cheaper one is clearly more accurate")
-    # The training images of this split shaped nothing here.
+        note(f"dropped {dropped} of the stages, which have not learned or which a cheaper one beats")
+    model = with_familiarity(model, splits)
+    # The training images of this split shaped no answer here.
     save_model(with_origin(model, replace(splits, train=splits.train.subset(slice(0))), parents), output)
     return scored(output, splits, started)

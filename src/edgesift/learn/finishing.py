@@ -14,6 +14,7 @@ from edgesift.images import Splits
 from edgesift.model import SPEEDS, Model, Speed
 from edgesift.model.quantize import quantize
 from edgesift.runtime import evaluate, load
+from edgesift.runtime.accuracy import Accuracy
 
 _T = TypeVar("_T")
 
@@ -37,15 +38,18 @@ class Trained:
     splits: Splits
     scores: dict[Speed, Score]
     seconds: float
+    accuracy: Accuracy
+    """On the test images, at speed auto."""
 
 
 def scored(path: Path, splits: Splits, started: float) -> Trained:
     classifier = load(path)
-    scores = {}
+    scores, tests = {}, {}
     for speed in SPEEDS:
         validation, test = (evaluate(classifier, part, speed) for part in (splits.validation, splits.test))
         scores[speed] = Score(validation.accuracy, test.accuracy, test.mean_macs)
-    return Trained(classifier.model, splits, scores, time.monotonic() - started)
+        tests[speed] = Accuracy.of(test.correct, splits.test.visits)
+    return Trained(classifier.model, splits, scores, time.monotonic() - started, tests["auto"])
 
 
 def rehearsal(model: Model, splits: Splits) -> Model:

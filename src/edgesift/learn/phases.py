@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
+from edgesift.learn.batch_norm import PreciseBatchNorm
 from edgesift.learn.batches import Batches
 from edgesift.learn.checkpoint import Checkpoint, Resume
 from edgesift.learn.devices import place
@@ -42,7 +43,12 @@ def run_phases(
     epochs = {}
     for index, phase in enumerate(phases):
         module = phase.module()
-        callbacks = [Resume(checkpoint, phase.name), ProgressBar(phase.name), *phase.callbacks]
+        callbacks = [
+            Resume(checkpoint, phase.name),
+            ProgressBar(phase.name),
+            *phase.callbacks,
+            PreciseBatchNorm(),
+        ]
         own: Epochs | Seconds = Epochs(length.count * phase.epochs)
         if isinstance(length, Seconds):
             # However late it is, a phase gets half of its time: an untrained exit would answer at random.

@@ -33,6 +33,7 @@ def read_splits(
         note(f"skipped {reason}")
     if splits.skipped:
         note(f"skipped {len(splits.skipped):,} in all")
+    note(splits.method)
     return splits
 
 

@@ -70,7 +70,7 @@ def mirrored(model: Model) -> Model:
 def bare(model: Model) -> Model:
     """Each stage answering alone, with no averaging and nothing that calibration gave it."""
     stages = (Stage(tuple(op for op in stage.ops if not isinstance(op, Blend))) for stage in model.stages)
-    return replace(model, stages=tuple(stages), scores=None)
+    return replace(model, stages=tuple(stages), scores=None, familiar=None)
 
 
 def in_class_order(model: Model, classes: tuple[str, ...], title: str) -> Model:

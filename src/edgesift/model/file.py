@@ -18,7 +18,8 @@ from edgesift.model.model import Model
 from edgesift.model.packing import FileArrays
 from edgesift.model.tensor import Array, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks only fields that have defaults, so it reads as it is."""
 MAX_FILE_BYTES = 2**31
 _METADATA_KEY = "edgesift"
 _DTYPES = {"U8", "I8", "U16", "I16", "I32", "F32"}
@@ -87,7 +88,8 @@ def _header(metadata: dict[str, str]) -> dict[str, Any]:
         f"the file has format version {header['version']}, newer than {FORMAT_VERSION}: upgrade edgesift",
     )
     require(
-        header["version"] == FORMAT_VERSION, f"the file has the unknown format version {header['version']}"
+        header["version"] in range(1, FORMAT_VERSION + 1),
+        f"the file has the unknown format version {header['version']}",
     )
     return header
 

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from edgesift.errors import ModelError
+from edgesift.model.familiarity import Familiarity
 from edgesift.model.ops import IMAGE, Activation, Binarize, Conv, Op, Resize
 from edgesift.model.scores import Scores
 from edgesift.model.stage import Speed, Stage, exit_for
@@ -47,6 +48,8 @@ class Model:
     """What the model made of its calibration images, from which a gateway keeps a recall."""
     rounds: tuple[Round, ...] = ()
     """How the network grew and was pruned, if it did."""
+    familiar: Familiarity | None = None
+    """What the images that it learned from were like."""
 
     def __post_init__(self) -> None:
         count = len(self.classes)
@@ -72,6 +75,8 @@ class Model:
                 stage.policy.check(count)
         if self.scores:
             self.scores.check(len(self.stages), count)
+        if self.familiar:
+            self.familiar.check(self.preprocessing.shape)
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:

@@ -4,13 +4,15 @@ An image's score for some classes is the least, over the exits asked, of their l
 leeway. A frame is dropped if its score is below the k-th lowest of n calibration images of those classes,
 which an exit can see as soon as its own term is. A new image ranks among the n at random, so it is dropped
 with a chance of at most k / (n + 1), however many exits there are (split conformal prediction). All that is
-stored or rounded here errs low, and ties are forwarded, so the chance can only be smaller.
+stored or rounded here errs low, and ties are forwarded, so the chance can only be smaller. The gateway's
+thresholds, in recall_thresholds.py, are never above these.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from edgesift.model.tensor import Array, StoredArray, check_array, require
 
 STEPS_PER_NAT = 16
 LAST_STEP = 255
+_SAMPLE_VALUES = 2**20
 # A float64 probability tells log-odds apart within this range, to far better than the slack.
 _LOWEST, _HIGHEST, _SLACK = -700.0, 20.0, 1e-3
 
@@ -38,6 +41,8 @@ class Scores:
     """uint8 or int32 (exits, images, a few): the likeliest other classes, likeliest first."""
     steps: StoredArray
     """uint8, like `rivals`: −log of each one's share of the other classes' probability, rounded up."""
+    visits: StoredArray | None = None
+    """int32 (images,): a number that the images of one visit share. Without it, each stands alone."""
 
     def check(self, stages: int, classes: int) -> None:
         exits, (rivals,) = self.exits.size, self.rivals.shape[2:3] or (0,)
@@ -55,18 +60,57 @@ class Scores:
         check_array("the scores' rivals", self.rivals, rival_type(classes), shape)
         require(((self.rivals >= 0) & (self.rivals < classes)).all(), "the scores' rivals must be classes")
         check_array("the scores' steps", self.steps, "uint8", shape)
+        if self.visits is not None:
+            check_array("the scores' visits", self.visits, "int32", shape[1:2])
 
     def images(self, classes: Sequence[int]) -> int:
         return int(self.counts[list(classes)].sum())
 
     def thresholds(self, classes: Sequence[int], recall: float) -> Array:
-        """For each exit, the probability of these classes together below which it drops a frame. float64."""
+        """Those of plain split conformal prediction, which takes the images to be independent."""
         rank = ranks_to_spend(self.images(classes), recall)
         require(rank, f"a recall of {recall} needs {images_needed(recall)} calibration images")
-        leeways = self.leeways.astype(np.float64)
-        scores = (self._pooled_odds(classes) + leeways[:, None]).min(axis=0)
-        odds = np.minimum(np.partition(scores, rank - 1)[rank - 1] - leeways, _HIGHEST) - _SLACK
+        return self.thresholds_below(np.partition(self._own_scores(classes), rank - 1)[rank - 1])
+
+    def thresholds_below(self, score: float) -> Array:
+        """For each exit, the probability below which it drops a frame, so that this score passes. float64."""
+        odds = np.minimum(score - self.leeways.astype(np.float64), _HIGHEST) - _SLACK
         return np.where(odds > _LOWEST, 1 / (1 + np.exp(-np.maximum(odds, _LOWEST))), 0)
+
+    def lowest_by_visit(self, classes: Sequence[int]) -> Array:
+        """In order, the lowest score for these classes in each visit of theirs."""
+        return _lowest_of_each(self._own_scores(classes), self._visits[np.isin(self.labels, classes)])
+
+    @cached_property
+    def lowest_of_all(self) -> Array:
+        """`lowest_by_visit` of every class by itself, all in one order."""
+        scores = (self.odds + self.leeways.astype(np.float64)[:, None]).min(axis=0)
+        return _lowest_of_each(scores, self._visits * len(self.counts) + self.labels)
+
+    @property
+    def _visits(self) -> Array:
+        return np.arange(len(self.labels)) if self.visits is None else self.visits.astype(np.int64)
+
+    @cached_property
+    def labels(self) -> Array:
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def sample(self) -> tuple[Array, Array]:
+        """Some images' labels, and their tempered logits (exits, images, classes) as nearly as is known."""
+        classes, listed = len(self.counts), self.rivals.shape[2]
+        some = slice(None, None, 1 + len(self.labels) * classes // _SAMPLE_VALUES)
+        labels, shares = self.labels[some], -(self.steps[:, some] - 0.5) / STEPS_PER_NAT
+        # The classes that are not among the rivals share what those leave.
+        left = (1 - np.exp(shares).sum(axis=-1, keepdims=True)) / max(1, classes - 1 - listed)
+        logits = np.repeat(np.minimum(np.log(left.clip(1e-30)), shares[..., -1:]), classes, axis=-1)
+        np.put_along_axis(logits, self.rivals[:, some].astype(np.intp), shares, axis=-1)
+        logits[:, np.arange(len(labels)), labels] = self.odds[:, some]
+        return labels, logits
+
+    def _own_scores(self, classes: Sequence[int]) -> Array:
+        scores: Array = (self._pooled_odds(classes) + self.leeways.astype(np.float64)[:, None]).min(axis=0)
+        return scores
 
     def _pooled_odds(self, classes: Sequence[int]) -> Array:
         """At most the log-odds of these classes together, for each exit and each of their images."""
@@ -86,12 +130,24 @@ class Scores:
         return odds
 
 
+def _lowest_of_each(scores: Array, groups: Array) -> Array:
+    order = np.argsort(scores)
+    lowest: Array = scores[order][np.sort(np.unique(groups[order], return_index=True)[1])]
+    return lowest
+
+
 def ranks_to_spend(images: int, recall: float) -> int:
     return math.floor((images + 1) * _miss(recall))
 
 
 def images_needed(recall: float) -> int:
     return math.ceil(1 / _miss(recall)) - 1
+
+
+def effective_count(visits: Array) -> float:
+    """The independent images that would say as much, if those of a visit said all the same (Kish)."""
+    sizes = np.unique(visits, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def rival_type(classes: int) -> str:

@@ -4,12 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from edgesift.report.forwarding import Curve
 
 _INTERVALS = 4
-_GRID = 200
 
 
 @dataclass(frozen=True)
@@ -36,16 +33,12 @@ def round_up(value: float) -> float:
 
 def widest_share(curve: Curve) -> float:
     """Where a curve's chart ends. On a scale up to 100%, a rare class's would hug the left edge."""
-    return min(1, round_up(1.25 * max(curve.top1_share, curve.share_for_wanted_recall)))
+    return min(1, round_up(1.25 * max(curve.top1_share, curve.share, 0.01)))
 
 
 def polyline(curve: Curve) -> str:
-    """The curve's corners in a box of 100 × 100, running on past its right edge."""
-    x, y = np.append(0, curve.shares / widest_share(curve)), 1 - np.append(0, curve.recalls)
-    end = int(np.searchsorted(x, 1, side="right")) + 1
-    points = np.rint(_GRID * np.column_stack([x, y])[:end]).astype(int)
-    points = points[np.append(True, np.diff(points, axis=0).any(axis=1))]
-    steps = np.diff(points, axis=0)
-    turns = steps[:-1, 0] * steps[1:, 1] != steps[:-1, 1] * steps[1:, 0]
-    corners = points[np.r_[True, turns, True]] * 100 / _GRID
-    return " ".join(f"{across:g},{down:g}" for across, down in corners.tolist())
+    """The curve's points in a box of 100 × 100, running on past its right edge."""
+    points = zip(curve.shares.values(), curve.recalls.values(), strict=True)
+    return " ".join(
+        f"{100 * share / widest_share(curve):.1f},{100 - 100 * recall:.1f}" for share, recall in points
+    )

@@ -11,7 +11,6 @@ import numpy as np
 from edgesift.images import LabelledImages
 from edgesift.images.pixels import to_picture
 from edgesift.model import Array
-from edgesift.report.odds import probability
 from edgesift.runtime import Evaluation
 from edgesift.runtime.difficulty import easiest_and_hardest
 
@@ -36,12 +35,12 @@ class Examples:
     classes: Sequence[str]
     images: LabelledImages
     evaluation: Evaluation
-    top_odds: Array
-    """The log-odds of each image's answer."""
 
     def surest_mistakes(self) -> list[Example]:
         wrong = np.flatnonzero(~self.evaluation.correct)
-        return self._shown(wrong[np.argsort(-self.top_odds[wrong], kind="stable")[:MISTAKES_SHOWN]])
+        return self._shown(
+            wrong[np.argsort(-self.evaluation.confidences[wrong], kind="stable")[:MISTAKES_SHOWN]]
+        )
 
     def easy_and_hard(self) -> tuple[list[Example], list[Example]]:
         easy, hard = easiest_and_hardest(self.evaluation, _EASY_OR_HARD_SHOWN)
@@ -54,7 +53,7 @@ class Examples:
                 PurePath(self.images.name(index)).name,
                 self.classes[self.evaluation.labels[index]],
                 self.classes[self.evaluation.answers[index]],
-                probability(self.top_odds[index]),
+                float(self.evaluation.confidences[index]),
                 int(self.evaluation.exits[index]),
                 thumbnail(self.images.pixels([index])[0]),
             )

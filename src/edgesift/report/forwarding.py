@@ -1,64 +1,72 @@
-"""For each class, the recall that forwarding a share of the frames buys."""
+"""For each class, what the gateway's rule would forward to a subscriber who wants only that class."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from edgesift.calibrate.answers import Answers
+from edgesift.images import LabelledImages
 from edgesift.model import Array
-from edgesift.runtime import Evaluation
+from edgesift.model.recall_rule import RecallRule
+from edgesift.model.recall_thresholds import DEFAULT_RECALL, pool_for
+from edgesift.runtime import Classifier, Evaluation
 
-CLASSES_LISTED = 1000
-WANTED_RECALL = 0.95
-
-# Thresholds are evenly spaced in asinh(log-odds): close together near even odds, yet reaching ±750.
-_THRESHOLDS = 1024
-_STEPS_PER_UNIT = 70
+CLASSES_LISTED, CLASSES_DRAWN = 1000, 24
+_OTHER_RECALLS = (0.5, 0.7, 0.8, 0.9, 0.98, 0.99)
+_BATCH_BYTES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One class. `shares` and `recalls` have an entry for each threshold, from the strictest down."""
+    """One class. Shares are of all frames. `recalls` and `shares` go by the recall that is asked for."""
 
     name: str
     images: int
     top1_recall: float
     top1_share: float
-    shares: Array
-    recalls: Array
+    recalls: dict[float, float]
+    shares: dict[float, float]
 
     @property
-    def share_for_wanted_recall(self) -> float:
-        return float(self.shares[np.argmax(self.recalls >= WANTED_RECALL)])
+    def recall(self) -> float:
+        return self.recalls[DEFAULT_RECALL]
+
+    @property
+    def share(self) -> float:
+        return self.shares[DEFAULT_RECALL]
 
 
-class Sweep:
-    """Counts the images between neighbouring thresholds, so its memory does not grow with their number.
+def forwarding_curves(classifier: Classifier, images: LabelledImages, evaluation: Evaluation) -> list[Curve]:
+    """Of the classes that have images, lowest top-1 recall first. None, if the model can keep no recall."""
+    model, top1 = classifier.model, evaluation.accuracy_by(evaluation.labels)
+    if model.scores is None:
+        return []
+    listed = sorted(top1, key=lambda label: top1[label][1])[:CLASSES_LISTED]
+    asked = [(label, DEFAULT_RECALL) for label in listed]
+    asked += [(label, recall) for label in listed[:CLASSES_DRAWN] for recall in _OTHER_RECALLS]
+    rule = RecallRule(model, [pool_for(model.scores, [label], recall) for label, recall in asked])
+    forwarded, caught = np.zeros((2, len(asked)))
+    for labels, passes in _batches(classifier, images, rule):
+        forwarded += passes.sum(axis=0)
+        caught += (passes & (labels[:, None] == [label for label, _ in asked])).sum(axis=0)
+    answered = np.bincount(evaluation.answers, minlength=len(model.classes)) / len(images)
+    curves = {label: Curve(model.classes[label], *top1[label], answered[label], {}, {}) for label in listed}
+    for (label, recall), sent, own in sorted(zip(asked, forwarded.tolist(), caught.tolist(), strict=True)):
+        curves[label].recalls[recall], curves[label].shares[recall] = own / top1[label][0], sent / len(images)
+    return list(curves.values())
 
-    It follows the classes that have images, lowest recall first.
-    """
 
-    def __init__(self, classes: Sequence[str], evaluation: Evaluation) -> None:
-        self._names, self._evaluation = classes, evaluation
-        self._scores = evaluation.accuracy_by(evaluation.labels)
-        self._followed = sorted(self._scores, key=lambda label: self._scores[label][1])[:CLASSES_LISTED]
-        self._all = np.zeros(len(self._followed) * _THRESHOLDS, np.int64)
-        self._own = np.zeros_like(self._all)
-
-    def add(self, labels: Array, odds: Array) -> None:
-        steps = _THRESHOLDS / 2 - _STEPS_PER_UNIT * np.arcsinh(odds[:, self._followed])
-        cells = steps.clip(0, _THRESHOLDS - 1).astype(np.int64) + _THRESHOLDS * np.arange(len(self._followed))
-        np.add.at(self._all, cells.ravel(), 1)
-        np.add.at(self._own, cells[labels[:, None] == self._followed], 1)
-
-    def curves(self) -> list[Curve]:
-        total = self._evaluation.images
-        answered = np.bincount(self._evaluation.answers, minlength=len(self._names))
-        forwarded = self._all.reshape(-1, _THRESHOLDS).cumsum(axis=1)
-        caught = self._own.reshape(-1, _THRESHOLDS).cumsum(axis=1)
-        curves = []
-        for row, label in enumerate(self._followed):
-            images, recall = self._scores[label]
-            shares, recalls = forwarded[row] / total, caught[row] / images
-            curves.append(Curve(self._names[label], images, recall, answered[label] / total, shares, recalls))
-        return curves
+def _batches(
+    classifier: Classifier, images: LabelledImages, rule: RecallRule
+) -> Iterator[tuple[Array, Array]]:
+    model = classifier.model
+    each = math.prod(model.preprocessing.shape) + 8 * (
+        len(model.stages) * len(model.classes) + len(rule.pools)
+    )
+    step = 1 + _BATCH_BYTES // each
+    for start in range(0, len(images), step):
+        batch = images.subset(slice(start, start + step))
+        answers, unfamiliar = Answers.of(classifier, batch), classifier.unfamiliar(batch.pixels(slice(None)))
+        yield answers.labels, rule.passes(enumerate(answers.logits), unfamiliar)

@@ -8,15 +8,15 @@ import numpy as np
 from edgesift.calibrate.frontier import frontier
 from edgesift.images import LabelledImages
 from edgesift.model import costs
+from edgesift.model.recall_thresholds import DEFAULT_RECALL
 from edgesift.report import charts, wording
-from edgesift.report.accuracy import Accuracy
 from edgesift.report.confusion import confusion
 from edgesift.report.examples import Examples
-from edgesift.report.forwarding import WANTED_RECALL, Sweep
-from edgesift.report.odds import batches_of_odds
+from edgesift.report.forwarding import CLASSES_DRAWN, forwarding_curves
 from edgesift.report.pruning import kept_pixels
 from edgesift.report.speed import measure_layers, measure_settings
 from edgesift.runtime import Classifier, evaluate
+from edgesift.runtime.accuracy import Accuracy
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,16 @@ class Origin:
     data: str
     already_seen: int = 0
     skipped: int = 0
+    unknown: int = 0
+    """Of classes that the model lacks."""
 
 
 def render_report(classifier: Classifier, images: LabelledImages, origin: Origin) -> bytes:
     """The page for these images, which the model should not have seen."""
     model = classifier.model
     evaluation = evaluate(classifier, images)
-    sweep, top_odds = Sweep(model.classes, evaluation), np.empty(len(images))
-    for batch, odds in batches_of_odds(classifier, images):
-        sweep.add(evaluation.labels[batch], odds)
-        top_odds[batch] = odds.max(axis=1)
     class_sizes = np.bincount(evaluation.labels, minlength=len(model.classes))
-    examples = Examples(model.classes, images, evaluation, top_odds)
+    examples = Examples(model.classes, images, evaluation)
     easy, hard = examples.easy_and_hard()
     page = (
         _templates()
@@ -48,7 +46,7 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
             model=model,
             target=classifier.target,
             parameters=costs.parameters(model.ops),
-            accuracy=Accuracy.of(evaluation),
+            accuracy=Accuracy.of(evaluation.correct, images.visits),
             largest_class=(model.classes[class_sizes.argmax()], class_sizes.max() / len(images)),
             untested=[model.classes[label] for label in np.flatnonzero(class_sizes == 0)],
             confusion=confusion(model.classes, evaluation),
@@ -58,7 +56,7 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
             frontier=frontier(classifier, images) if len(model.stages) > 1 else None,
             kept_pixels=kept_pixels(model),
             mean_macs=evaluation.mean_macs,
-            curves=sweep.curves(),
+            curves=forwarding_curves(classifier, images, evaluation),
             settings=measure_settings(classifier, images, evaluation),
             layers=measure_layers(classifier, images),
         )
@@ -75,7 +73,9 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(axis=charts.Axis.covering, wanted_recall=WANTED_RECALL)
+    templates.globals.update(
+        axis=charts.Axis.covering, wanted_recall=DEFAULT_RECALL, classes_drawn=CLASSES_DRAWN
+    )
     templates.filters.update(
         number="{:,}".format,
         percent=wording.percent,

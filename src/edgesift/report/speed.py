@@ -8,8 +8,8 @@ import numpy as np
 
 from edgesift.images import LabelledImages
 from edgesift.model import SPEEDS, Speed, exit_for
-from edgesift.report.accuracy import Accuracy
 from edgesift.runtime import Classifier, Evaluation, evaluate, load, time_layers
+from edgesift.runtime.accuracy import Accuracy
 from edgesift.runtime.timing import Workload, race
 
 _SECONDS_EACH = 0.5
@@ -55,7 +55,8 @@ def measure_settings(classifier: Classifier, images: LabelledImages, auto: Evalu
     accuracies = {}
     for index, speeds in ways.items():
         runner, speed = _ending_at(classifier, index)
-        accuracies[index] = Accuracy.of(auto if "auto" in speeds else evaluate(runner, images, speed))
+        answers = auto if "auto" in speeds else evaluate(runner, images, speed)
+        accuracies[index] = Accuracy.of(answers.correct, images.visits)
         inputs = pixels if index is None else pixels[:_IMAGES_FOR_AN_EXIT]
         workloads[str(index)] = partial(runner.run, speed=speed), list(inputs)
     times = race(workloads, _SECONDS_EACH)

@@ -14,7 +14,6 @@ from edgesift.compiler.targets import Target
 from edgesift.errors import EdgesiftError
 from edgesift.files import cache_folder, replacing
 from edgesift.model import Model
-from edgesift.runtime.executable import check_executable_memory
 
 MOST_BYTES = 2**28
 _SIZES = struct.Struct("<QQ")
@@ -33,7 +32,6 @@ _LOADED_SOURCES = _digest_of_sources()
 
 def compiled_for(model: Model, target: Target, checksum: str | None) -> Compiled:
     """`checksum` is that of the model's file. A cache that cannot be used only costs the time to compile."""
-    check_executable_memory()
     # Windows has no such simple way to tell who can write a file.
     path = _entry(checksum, target) if checksum and os.name == "posix" else None
     with suppress(OSError):

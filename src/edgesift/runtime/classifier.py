@@ -1,5 +1,6 @@
 """A loaded model, ready to classify."""
 
+import math
 import os
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from edgesift.runtime.cache import compiled_for
 from edgesift.runtime.native import Native
 from edgesift.runtime.reference import Reference
 
-_UINT8, _INT32, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.float32)
+_BOOL, _UINT8, _INT32, _FLOAT32 = map(np.dtype, ("bool", "uint8", "int32", "float32"))
 # Starting a thread takes about as long as this many multiply-adds, twice over.
 _MACS_PER_THREAD = 30_000_000
 
@@ -44,6 +45,8 @@ def load(
     model: str | os.PathLike[str] | Model, target: str | None = None, threads: int | None = None
 ) -> "Classifier":
     """Check a .sift file and compile it, for this CPU unless `target` names another that it can run."""
+    if not isinstance(model, str | os.PathLike | Model):
+        raise EdgesiftError(f"a model is the path of a .sift file or a Model, not {type(model).__name__}")
     model, checksum = (model, None) if isinstance(model, Model) else load_with_checksum(model)
     return Classifier(model, target, threads, checksum)
 
@@ -58,11 +61,11 @@ class Classifier:
         threads: int | None = None,
         _checksum: str | None = None,
     ) -> None:
-        if threads is not None and threads < 1:
-            raise EdgesiftError(f"threads must be at least 1, not {threads}")
+        if threads is not None and not (isinstance(threads, int | np.integer) and threads >= 1):
+            raise EdgesiftError(f"threads must be at least 1 and a whole number, not {threads!r}")
         self.model = model
         self.classes = list(model.classes)
-        self.threads = threads or usable_cores()
+        self.threads = int(threads or 0) or usable_cores()
         self._engine: Native | Reference
         if target == "reference":
             self.target, self._engine = target, Reference(model)
@@ -85,8 +88,16 @@ class Classifier:
         return images.preprocess(image, self.model.preprocessing)
 
     def predict(self, image: "images.ImageLike", speed: Speed = "auto") -> Prediction:
-        result = self.run(self.preprocess(image), speed)
-        return self.prediction(result.logits, int(result.exit))
+        pixels = self.preprocess(image)
+        result = self.run(pixels, speed)
+        return self.prediction(result.logits, int(result.exit), bool(self.unfamiliar(pixels)))
+
+    def unfamiliar(self, pixels: Array) -> Array:
+        """Which images are unlike those that the model learned from, for pixels as `run` takes them."""
+        pixels = self._checked(pixels, (3, 4))
+        flags = np.empty(pixels.shape[:-3], _BOOL)
+        self._engine.check(pixels, flags)
+        return flags
 
     def run(self, pixels: Array, speed: Speed = "auto") -> Result:
         """Classify uint8 pixels (N, H, W, C). If N is left out here, it is left out of the result too."""
@@ -123,12 +134,20 @@ class Classifier:
         return dict(self.stages(pixels, exits))
 
     def predict_at(self, pixels: Array, exits: Iterable[int]) -> dict[int, Prediction]:
-        return {index: self.prediction(logits, index) for index, logits in self.stages(pixels, exits)}
+        unfamiliar = bool(self.unfamiliar(self._checked(pixels, (3,))))
+        return {index: self.prediction(row, index, unfamiliar) for index, row in self.stages(pixels, exits)}
 
-    def prediction(self, logits: Array, index: int) -> Prediction:
+    def prediction(self, logits: Array, index: int, unfamiliar: bool = False) -> Prediction:
+        """For one image's logits from the exit `index`."""
+        if logits.shape[-1:] != (self._outputs,) or logits.size != self._outputs:
+            raise EdgesiftError(f"one image has {self._outputs} logits, not an array of {logits.shape}")
+        logits = logits.reshape(-1)
         best = logits.argmax()
+        if not math.isfinite(logits[best]):
+            # Float layers overflow only on an image unlike any that they learned from.
+            return Prediction(self.model.classes[0], 1 / self._outputs, index, unfamiliar=True)
         odds = np.exp((logits - logits[best]) / self.model.stages[index].temperature)
-        return Prediction(self.model.classes[best], 1 / float(odds.sum()), index)
+        return Prediction(self.model.classes[best], 1 / float(odds.sum()), index, unfamiliar)
 
     def _run_in_threads(self, pixels: Array, logits: Array, exits: Array, speed: Speed) -> None:
         # A pool for each call, because one that outlived the call would hang in a forked child.

@@ -10,7 +10,7 @@ from edgesift.images import LabelledImages
 from edgesift.model import Array, Speed, costs
 from edgesift.runtime.classifier import Classifier
 
-_BATCH_BYTES = 2**25
+_BATCH_BYTES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class Evaluation:
     exits: Array
     confidences: Array
     mean_macs: float
+    unfamiliar: Array
 
     @property
     def images(self) -> int:
@@ -58,20 +59,20 @@ def evaluate(classifier: Classifier, images: LabelledImages, speed: Speed = "aut
         1, _BATCH_BYTES // (math.prod(classifier.model.preprocessing.shape) + 4 * len(classifier.classes))
     )
     answers, exits = np.empty(len(images), np.int64), np.empty(len(images), np.int64)
-    confidences = np.empty(len(images))
+    confidences, unfamiliar = np.empty(len(images)), np.empty(len(images), bool)
     temperatures = np.array([stage.temperature for stage in classifier.model.stages], np.float32)
     for start in range(0, len(images), step):
         batch = slice(start, start + step)
-        result = classifier.run(images.pixels(batch), speed)
+        pixels = images.pixels(batch)
+        result, unfamiliar[batch] = classifier.run(pixels, speed), classifier.unfamiliar(pixels)
         answers[batch], exits[batch] = result.logits.argmax(axis=1), result.exit
         logits = np.nan_to_num(result.logits, copy=False)
         logits -= logits.max(axis=1, keepdims=True)
         logits /= temperatures[result.exit, None]
         confidences[batch] = 1 / np.exp(logits, out=logits).sum(axis=1, dtype=np.float64)
     spent = costs.macs_by_exit(classifier.model, speed)
-    return Evaluation(
-        labels, answers, exits, confidences, float(np.mean([spent[index] for index in exits.tolist()]))
-    )
+    mean_macs = float(np.mean([spent[index] for index in exits.tolist()]))
+    return Evaluation(labels, answers, exits, confidences, mean_macs, unfamiliar)
 
 
 def labels_for(classifier: Classifier, images: LabelledImages) -> Array:

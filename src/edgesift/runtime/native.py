@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from edgesift.compiler.calling import Compiled, make_plan
+from edgesift.compiler.calling import CHECK, Compiled, make_plan
 from edgesift.compiler.layout import ALIGNMENT
 from edgesift.compiler.targets import Target
 from edgesift.model import SPEEDS, Array, Model, Speed
@@ -18,6 +18,7 @@ class Native:
     def __init__(self, model: Model, compiled: Compiled, target: Target) -> None:
         self._model = model
         self._call = compiled.function(target)
+        self._check = compiled.function(target, CHECK)
         self._weights = _aligned(len(compiled.weights))
         self._weights[:] = np.frombuffer(compiled.weights, np.uint8)
         self._plans = {speed: make_plan(model, model.exits(speed), stop_early=True) for speed in SPEEDS}
@@ -33,6 +34,9 @@ class Native:
             scratch = _aligned(self._scratch_bytes)
         self._call(self._weights, scratch, self._plans[speed], pixels, logits, exits)
         self._idle_scratch.append(scratch)
+
+    def check(self, pixels: Array, unfamiliar: Array) -> None:
+        self._check(self._weights, pixels, unfamiliar)
 
     def stages(self, pixels: Array, exits: tuple[int, ...]) -> Generator[tuple[int, Array], None, None]:
         try:

@@ -1,4 +1,4 @@
-"""The interpreter, behind the same two calls as compiled code."""
+"""The interpreter, behind the same calls as compiled code."""
 
 from collections.abc import Generator
 
@@ -18,6 +18,12 @@ class Reference:
         for start in range(0, len(pixels), _BATCH):
             batch = slice(start, start + _BATCH)
             logits[batch], exits[batch] = interpret(self._model, pixels[batch], speed)
+
+    def check(self, pixels: Array, unfamiliar: Array) -> None:
+        pixels, flags = pixels.reshape(-1, *self._model.preprocessing.shape), unfamiliar.reshape(-1)
+        for start in range(0, len(pixels), _BATCH):
+            batch, familiar = slice(start, start + _BATCH), self._model.familiar
+            flags[batch] = familiar.is_unfamiliar(pixels[batch]) if familiar else False
 
     def stages(self, pixels: Array, exits: tuple[int, ...]) -> Generator[tuple[int, Array], None, None]:
         values = evaluate(self._model, pixels[None], self._model.ops_for(exits))

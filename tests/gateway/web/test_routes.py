@@ -19,6 +19,7 @@ def test_every_route_from_subscribing_to_deleting(served):
         "speed": "medium",
         "skip_unchanged": False,
         "exit": 1,
+        "promise": "promises no recall: a wanted frame that the model mislabels is dropped",
         "backlog": 0,
         "forwarded": 0,
         "skipped": {},

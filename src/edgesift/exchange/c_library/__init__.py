@@ -48,7 +48,7 @@ def export_c(model: Model, folder: Path, name: str, target: str | None = None) -
     if target not in LIBRARY_TARGETS:
         raise EdgesiftError(f"there is no target {target!r}; choose from {', '.join(LIBRARY_TARGETS)}")
     prefix = f"sift_{name}"
-    library = compile_library(Schedule(model, LIBRARY_TARGETS[target]), f"{prefix}_classify")
+    library = compile_library(Schedule(model, LIBRARY_TARGETS[target]), prefix)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__),
         undefined=jinja2.StrictUndefined,
@@ -65,7 +65,7 @@ def export_c(model: Model, folder: Path, name: str, target: str | None = None) -
         "scratch_bytes": library.scratch_bytes,
     }
     files = {
-        f"lib{prefix}.a": archive(library.object_file, f"{prefix}_classify"),
+        f"lib{prefix}.a": archive(library.object_file, library.symbols),
         f"{prefix}.h": templates.get_template("model.h").render(facts).encode(),
         f"{prefix}_example.c": templates.get_template("example.c").render(facts).encode(),
     }

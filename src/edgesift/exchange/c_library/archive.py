@@ -1,13 +1,15 @@
 """The `ar` format of System V, for one object file. Linkers want its index of symbols."""
 
 import struct
+from collections.abc import Sequence
 
 _MAGIC = b"!<arch>\n"
 
 
-def archive(object_file: bytes, symbol: str) -> bytes:
+def archive(object_file: bytes, symbols: Sequence[str]) -> bytes:
     def index(offset: int) -> bytes:
-        return _member("/", struct.pack(">II", 1, offset) + symbol.encode() + b"\0")
+        places = struct.pack(">I", len(symbols)) + struct.pack(">I", offset) * len(symbols)
+        return _member("/", places + b"".join(symbol.encode() + b"\0" for symbol in symbols))
 
     return _MAGIC + index(len(_MAGIC + index(0))) + _member("model.o/", object_file)
 

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from edgesift.calibrate import Goal, calibrate
+from edgesift.calibrate.familiarity import with_familiarity
 from edgesift.calibrate.origin import with_origin
 from edgesift.calibrate.prices import BudgetError, Prices
 from edgesift.errors import ModelError
@@ -106,5 +107,6 @@ def _within(trials: Trials, name: str, model: Model, budget: float, goal: Goal) 
 
 def _calibrated(trials: Trials, name: str, model: Model, goal: Goal) -> Measured:
     splits = trials.splits(model.preprocessing)
-    model = with_origin(calibrate(model, splits.validation, splits.calibration, goal), splits)
+    model = calibrate(model, splits.validation, splits.calibration, goal)
+    model = with_origin(with_familiarity(model, splits), splits)
     return measure(name, model, splits.validation, "auto", goal)

@@ -36,6 +36,9 @@ typedef struct {
 int32_t {{ prefix }}_classify(const uint8_t *image, int32_t speed, {{ prefix }}_scratch *scratch,
     {{ prefix }}_result *result);
 
+/* 1 if the image is unlike those that the model learned from, so that its class says little, or else 0. */
+int32_t {{ prefix }}_unfamiliar(const uint8_t *image);
+
 /* In UTF-8, for an index that {{ prefix }}_classify returned. */
 static inline const char *{{ prefix }}_class_name(int32_t index) {
     static const char *const names[] = {

@@ -1,0 +1,60 @@
+"""The flags by which `receive` and `eval` say which frames are wanted."""
+
+import csv
+from typing import Annotated, Any
+
+import typer
+
+from edgesift.errors import EdgesiftError
+
+Want = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The classes wanted.")]
+Except = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--except",
+        metavar="A,B",
+        help="Want all other classes. These still come when they might be something else: see --hold-back.",
+    ),
+]
+Recall = Annotated[float | None, typer.Option(help="The share of the wanted frames to get; by default 0.95.")]
+Pooled = Annotated[
+    bool, typer.Option("--pooled", help="Keep the recall of the classes together, not of each.")
+]
+HoldBack = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B", help="Keep out whatever might be these classes, even if it is wanted."),
+]
+HoldBackRecall = Annotated[
+    float | None, typer.Option(help="The share of those classes' frames to keep out; by default 0.95.")
+]
+
+
+def rule_fields(
+    want: list[str] | None,
+    excepted: list[str] | None,
+    recall: float | None,
+    pooled: bool,
+    hold_back: list[str] | None,
+    hold_back_recall: float | None,
+) -> dict[str, Any]:
+    if (want and excepted) or not (want or excepted or hold_back):
+        raise EdgesiftError("give either --want or --except")
+    return {
+        "classes": _class_names(want),
+        "except": _class_names(excepted),
+        "recall": recall,
+        "pooled": pooled or None,
+        "hold_back": _class_names(hold_back),
+        "hold_back_recall": hold_back_recall,
+    }
+
+
+def _class_names(lists: list[str] | None) -> list[str] | None:
+    """Read as CSV, so that a name with a comma can be given in double quotes."""
+    if not lists:
+        return None
+    rows = csv.reader((line for text in lists for line in text.splitlines()), skipinitialspace=True)
+    names = [name.strip() for row in rows for name in row if name.strip()]
+    if not names:
+        raise EdgesiftError("--want, --except and --hold-back need at least one class")
+    return names

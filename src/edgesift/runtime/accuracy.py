@@ -1,0 +1,48 @@
+"""A share of right answers, with the interval that its sample leaves open."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+
+from edgesift.model import Array
+from edgesift.model.scores import effective_count
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """`low` and `high` are Wilson's 95% interval, as if a visit's frames were all right or all wrong."""
+
+    right: int
+    images: int
+    visits: int
+    independent: float
+    """The independent images that would say as much."""
+
+    @classmethod
+    def of(cls, correct: Array, visits: Array) -> Self:
+        return cls(int(correct.sum()), len(correct), len(np.unique(visits)), effective_count(visits))
+
+    @property
+    def share(self) -> float:
+        return self.right / self.images
+
+    @property
+    def low(self) -> float:
+        return _wilson_low(self.share, self.independent)
+
+    @property
+    def high(self) -> float:
+        return 1 - _wilson_low(1 - self.share, self.independent)
+
+
+def _wilson_low(share: float, total: float) -> float:
+    """It stays honest with few images and near 100%."""
+    if not share:
+        return 0.0
+    spread = _Z * math.sqrt(total * share * (1 - share) + _Z**2 / 4)
+    return (share * total + _Z**2 / 2 - spread) / (total + _Z**2)
