@@ -16,7 +16,8 @@ import pytest
 from pydantic import TypeAdapter
 
 from edgesift.gateway.errors import GatewayError, UnavailableError
-from edgesift.gateway.messages import Delivery
+from edgesift.gateway.messages import Delivery, Receipt
+from edgesift.gateway.ports import Origin
 from edgesift.gateway.sources import SourceSettings, make_source
 from edgesift.gateway.sources.retrying import keep_running
 from edgesift.gateway.store.outbox import PIECE_BYTES
@@ -63,14 +64,17 @@ def certificate(address="::1"):
 @dataclass
 class Taken:
     image: bytes
-    captured: float
-    key: str | None
-    name: str | None
+    origin: Origin
     at: float
+
+    def __getattr__(self, name):
+        return getattr(self.origin, name)
 
 
 class Recorder:
     """An Intake that keeps all that it is given, repeats included."""
+
+    has_subscriptions = True
 
     def __init__(self, delay=0):
         self.frames, self.statuses = [], []
@@ -89,19 +93,20 @@ class Recorder:
     def problems(self):
         return "\n".join(problem for _, problem in self.statuses if problem)
 
-    async def accept(self, image, *, captured=None, key=None, name=None):
-        assert name is None or (name.isprintable() and len(name) <= 200)
+    async def accept(self, image, origin):
+        assert origin.name is None or (origin.name.isprintable() and len(origin.name) <= 200)
         if self.is_full:
             self.refusals += 1
             raise UnavailableError("full")
         if not format_of(image):
             self.bad += 1
             raise GatewayError("not an image")
-        self.frames.append(Taken(image, captured, key, name, time.time()))
+        self.frames.append(Taken(image, origin, time.time()))
         await asyncio.sleep(self.delay)
+        return Receipt(id="a-1", label="cat", confidence=1, exit=0, forwarded_to=[])
 
-    async def accept_picture(self, picture, encode, *, captured=None):
-        await self.accept(encode(), captured=captured)
+    async def accept_picture(self, picture, encode, origin):
+        await self.accept(encode(), origin)
 
     def skipped(self, count=1):
         self.skips += count

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
@@ -75,6 +75,18 @@ def encoded(image, kind="PNG", **options):
     return file.getvalue()
 
 
+def dated(stamp, offset=None, image=None):
+    """A JPEG with this EXIF time, by default of a cat."""
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif).update({0x9003: stamp} | ({0x9011: offset} if offset else {}))
+    return encoded(image or Image.new("RGB", (8, 8)), "JPEG", exif=exif)
+
+
+def dark_noise(width, height):
+    """A cat that JPEG cannot make small."""
+    return Image.fromarray(np.random.default_rng(0).integers(0, 60, (height, width, 3), np.uint8))
+
+
 def padded(size, seed=0):
     """A cat of `size` bytes, different for each seed. Decoders stop at a PNG's end."""
     return picture() + np.random.default_rng(seed).bytes(size - len(picture()))
@@ -98,6 +110,18 @@ async def connected(state, model=None, listen="localhost:0", **settings):
         Client(gateway.url, gateway.token) as client,
     ):
         yield client
+
+
+async def get(client, path):
+    """The status and the JSON of a route that the client has no method for."""
+    async with client._session.get(client._url / path) as response:
+        return response.status, await response.json()
+
+
+async def status_when(client, name, condition):
+    while not condition(status := await client.subscription(name)):
+        await asyncio.sleep(0.02)
+    return status
 
 
 async def drain(client, name):

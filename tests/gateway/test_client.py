@@ -83,7 +83,7 @@ async def test_a_sender_tries_again_with_the_same_key_and_then_gives_up(tmp_path
     ):
         assert [receipt.id async for _, receipt in send_files(client, [tmp_path / "cat.png"], "a")] == ["1"]
         with pytest.raises(GatewayError, match=r"stopped at .*cat\.png: unsure"):
-            await anext(send_files(client, [tmp_path / "cat.png"], "a"))
+            await anext(send_files(client, [tmp_path / "cat.png"], "a", again=True))
     keys = [url.query["key"] for url in seen]
     assert keys == [keys[0]] * 3 + [keys[3]] * 3 and keys[0] != keys[3]
 

@@ -6,6 +6,7 @@ from PIL import Image
 from edgesift.gateway import GatewayError
 from edgesift.gateway.core import open_gateway
 from edgesift.gateway.intake import SourceIntake
+from edgesift.gateway.ports import Origin
 from edgesift.gateway.settings import Settings
 from edgesift.gateway.sources.retrying import keep_running
 from edgesift.gateway.tokens import LOCAL_ADMIN
@@ -31,7 +32,7 @@ async def test_a_picture_is_judged_by_its_region_and_encoded_only_if_wanted(tmp_
     async with opened(tmp_path) as gateway:
         intake = SourceIntake(gateway, gateway.activity.add_source("yard", "camera"))
         for picture, label in (cat_on_the_left, "cat"), (cat_on_the_left.rotate(180), "fox"):
-            assert (await intake.accept_picture(picture, encode, captured=5)).label == label
+            assert (await intake.accept_picture(picture, encode, Origin(captured=5))).label == label
         (frame,) = await gateway.waiting("cats", LOCAL_ADMIN, 10, 0)
         assert (frame.source, frame.captured.timestamp()) == ("yard", 5)
         assert [(await gateway.piece(frame.id, 0, LOCAL_ADMIN))[0]] == encodings
@@ -48,7 +49,7 @@ async def test_a_source_that_crashes_runs_again_and_its_troubles_are_counted(tmp
             intake.status(True)
             intake.skipped(2)
             with pytest.raises(GatewayError, match="not an image"):
-                await intake.accept(b"words", name="yard/left")
+                await intake.accept(b"words", Origin(name="yard/left"))
             raise RuntimeError("rtsp://me:secret@camera")
 
     async with opened(tmp_path) as gateway:

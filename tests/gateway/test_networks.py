@@ -33,7 +33,7 @@ async def round_trip(folder, listen, urls, *flags, **settings):
         for url in urls:
             common = [url, "--token-file", f"{folder}/state/token", *flags]
             receive = ["receive", *common, "--want=cat", f"--into={folder}/inbox", "--once"]
-            for command in receive, ["send", *common, f"{folder}/cat.png"], receive:
+            for command in receive, ["send", "--again", *common, f"{folder}/cat.png"], receive:
                 assert await asyncio.to_thread(run, command) == 0
 """
 

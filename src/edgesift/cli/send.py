@@ -25,6 +25,9 @@ def command(
     url: GatewayUrl,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")],
     source: Annotated[str, typer.Option(metavar="NAME", help="The camera's name.")] = "default",
+    again: Annotated[
+        bool, typer.Option("--again", help="Also forward the files that were sent before.")
+    ] = False,
     token_file: TokenFile = None,
     ca_file: CaFile = None,
     as_json: AsJson = False,
@@ -36,7 +39,7 @@ def command(
     from edgesift.gateway.messages import check_source
     from edgesift.gateway.sender import send_files
     from edgesift.gateway.state import find_gateway
-    from edgesift.images import image_files
+    from edgesift.images import image_files, video_files
 
     check_source(source)
     address, token = find_gateway(url, token_file)
@@ -49,18 +52,25 @@ def command(
             print_json({"path": str(path), "error": str(cause)})
 
     def files_under(path: Path) -> list[Path]:
-        files = list(image_files([path]))
-        if not files:
+        files, videos = list(image_files([path])), list(video_files([path]))
+        for video in videos:
+            report_bad(video, "not sent, since the gateway does not read videos")
+        if not (files or videos):
             report_bad(path, "there are no images in this folder")
         return files
 
     async def send() -> None:
         files = [file for path in paths for file in files_under(path)]
         async with Client(address, token, ca_file) as client:
-            async for path, outcome in send_files(client, files, source):
+            async for path, outcome in send_files(client, files, source, again):
                 if isinstance(outcome, GatewayError):
                     report_bad(path, outcome)
-                elif as_json:
+                    continue
+                if outcome.missed_by:
+                    complain(
+                        f"{path}: missed by {', '.join(outcome.missed_by)}, whose share of the outbox is full"
+                    )
+                if as_json:
                     print_json({"path": str(path), **outcome.model_dump()})
                 else:
                     cells = (str(path), outcome.label, ", ".join(outcome.forwarded_to) or "-")

@@ -1,6 +1,5 @@
 """What the gateway has done since it started, for the metrics and the status page."""
 
-import logging
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
@@ -10,22 +9,21 @@ from edgesift.gateway.familiarity import Familiarity
 from edgesift.gateway.frames import Frame
 from edgesift.gateway.limits import SENDERS_SHOWN
 from edgesift.gateway.messages import Receipt
+from edgesift.gateway.store.damage import Damage
 from edgesift.gateway.store.outbox import Stored
+from edgesift.gateway.troubles import Trouble, log
 from edgesift.model import Array
 
 RECENT_FRAMES = 12
 SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
 
-log = logging.getLogger("edgesift.gateway")
 
-
-@dataclass(slots=True)
-class SourceActivity:
+@dataclass
+class SourceActivity(Trouble):
     name: str
     kind: str
     connected: bool | None = None
     """None for a sender, which connects as it likes."""
-    problem: str | None = None
     frames: int = 0
     skipped: int = 0
     bad: int = 0
@@ -35,10 +33,9 @@ class SourceActivity:
 
 
 @dataclass
-class SubscriptionActivity:
+class SubscriptionActivity(Trouble):
     forwarded: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
-    problem: str | None = None
 
 
 @dataclass(slots=True)
@@ -60,6 +57,8 @@ class Activity:
         self.subscriptions: dict[int, SubscriptionActivity] = defaultdict(SubscriptionActivity)
         self.recent: deque[tuple[str, float, Receipt, Array]] = deque(maxlen=RECENT_FRAMES)
         """The source, the capture time, the receipt and the model's input."""
+        self.damage: str | None = None
+        """The last that was found in the outbox."""
         self._configured: dict[str, SourceActivity] = {}
         self._senders: dict[str, SourceActivity] = {}
 
@@ -96,9 +95,8 @@ class Activity:
         for key, reason in stored.skipped:
             self.subscriptions[key].skipped[reason] += 1
 
-
-def report(activity: SourceActivity | SubscriptionActivity, who: str, problem: str | None) -> None:
-    """Record a problem or its end. Only a change is logged, so a dead link does not fill the log."""
-    if problem != activity.problem:
-        log.log(logging.WARNING if problem else logging.INFO, "%s: %s", who, problem or "working again")
-        activity.problem = problem
+    def count_damage(self, damage: Damage) -> None:
+        log.warning("%s", damage.description)
+        self.damage = damage.description
+        for key, count in damage.lost.items():
+            self.subscriptions[key].skipped["damaged"] += count

@@ -29,7 +29,7 @@ from edgesift.gateway.messages import (
     check_name,
     parse,
 )
-from edgesift.gateway.tls import trusting
+from edgesift.gateway.tls import distrust, trusting
 
 CONNECT_SECONDS = 10
 LONGEST_RETRY_SECONDS = 60
@@ -50,7 +50,7 @@ class Client:
         address, _, zone = (self._url.raw_host or "").partition("%")
         self._certified_name = address if zone and self._url.scheme == "https" else None
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=trusting(ca_file) if ca_file else True),
+            connector=aiohttp.TCPConnector(ssl=trusting(ca_file) if self._url.scheme == "https" else True),
             headers={"Authorization": f"Bearer {token}"},
             skip_auto_headers=["Accept-Encoding"],
             auto_decompress=False,
@@ -93,9 +93,14 @@ class Client:
         *,
         key: str | None = None,
         captured: float | None = None,
+        modified: float | None = None,
+        path: str | None = None,
     ) -> Receipt:
-        """With a `key` of its own, a frame may be sent again without harm. `captured` is Unix time."""
-        query = {"source": source, "key": key, "captured": captured}
+        """With a `key` of its own, a frame may be sent again without harm. Times are Unix time.
+
+        `modified` and `path` are those of the file that the image is from.
+        """
+        query = {"source": source, "key": key, "captured": captured, "modified": modified, "path": path}
         given = {name: value for name, value in query.items() if value is not None}
         return self._parse(Receipt, await self._call("POST", "frames", image, **given))
 
@@ -123,7 +128,9 @@ class Client:
     async def tokens(self) -> list[Holder]:
         return self._parse(Holders, await self._call("GET", "tokens")).tokens
 
-    async def _call(self, method: str, path: str, body: bytes | None = None, **query: str | float) -> bytes:
+    async def _call(
+        self, method: str, path: str, body: bytes | None = None, /, **query: str | float
+    ) -> bytes:
         # No limit on the whole: a large photo on a thin link may take as long as it keeps moving.
         silence = MAX_SILENCE_SECONDS + float(query.get("wait", 0))
         try:
@@ -139,10 +146,8 @@ class Client:
             ) as response:
                 reply = await self._read(response)
         except aiohttp.ClientConnectorCertificateError as error:
-            why = getattr(error.certificate_error, "verify_message", "")
-            raise GatewayError(
-                f"the certificate of {self._url} is not trusted ({why}): give its issuer with --ca-file", 502
-            ) from None
+            why = distrust(error.certificate_error, "--ca-file")
+            raise GatewayError(f"the certificate of {self._url} {why}", 502) from None
         except aiohttp.ClientResponseError:
             raise GatewayError(f"{self._url} does not answer in HTTP", 502) from None
         except (aiohttp.ClientError, TimeoutError) as error:

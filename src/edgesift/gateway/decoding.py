@@ -6,15 +6,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from edgesift.errors import ImageError
 from edgesift.gateway.errors import GatewayError
 from edgesift.gateway.limits import MAX_UNSCALED_PIXELS
 from edgesift.gateway.ports import Region
+from edgesift.images.capture import capture_time
 from edgesift.images.colour import flatten
 from edgesift.images.formats import decoding, open_image
 from edgesift.images.pixels import upright_size
@@ -23,6 +25,7 @@ from edgesift.runtime import Classifier
 
 LARGE_PIXELS = 4_000_000
 COPY_QUALITY = 80
+SMALLEST_STAND_IN = 640
 _START_OF_SCAN = b"\xff\xda"
 _PLAIN_HEADER_BYTES = 2048
 
@@ -37,6 +40,7 @@ class Header:
     """A JPEG in one scan shrinks as it is decoded; all else unpacks whole."""
     plain_mode: str | None
     """The mode of such a JPEG, if it has no metadata that could turn it."""
+    captured: datetime | None
 
 
 def header_of(image: bytes) -> Header:
@@ -48,8 +52,10 @@ def header_of(image: bytes) -> Header:
     return _read_header(image)
 
 
-def decode(classifier: Classifier, image: bytes, region: Region | None) -> Array:
-    header = header_of(image)
+def decode(
+    classifier: Classifier, image: bytes, region: Region | None, header: Header | None = None
+) -> Array:
+    header = header or header_of(image)
     height, width, channels = shape = classifier.model.preprocessing.shape
     if region:
         across, down = region.right - region.left, region.bottom - region.top
@@ -72,7 +78,10 @@ def crop(picture: Image.Image, region: Region) -> Image.Image:
 
 
 def reduced_copy(image: bytes, side: int) -> bytes | None:
-    """An upright JPEG whose longer side is `side`, or None if the frame is as small already."""
+    """An upright JPEG whose longer side is `side`, or None if the frame is as small already.
+
+    Of the EXIF data it keeps the capture time alone.
+    """
     header = header_of(image)
     scale = side / max(header.width, header.height)
     if scale >= 1:
@@ -81,13 +90,25 @@ def reduced_copy(image: bytes, side: int) -> bytes | None:
     with _upright(image, header, shorter, shorter) as picture, decoding():
         copy = flatten(picture, "RGB")
         copy.thumbnail((side, side))
-    data = to_jpeg(copy)
+    data = to_jpeg(copy, exif=_exif_with(header.captured))
     return data if len(data) < len(image) else None
 
 
-def to_jpeg(picture: Image.Image, quality: int = COPY_QUALITY) -> bytes:
+def copy_within(image: bytes, most_bytes: int) -> bytes | None:
+    """A reduced copy of at most this size, unless it would be too small to stand in for the frame."""
+    header = header_of(image)
+    side, size = max(header.width, header.height), len(image)
+    while side > SMALLEST_STAND_IN:
+        side = max(SMALLEST_STAND_IN, int(0.9 * side * math.sqrt(min(1, max(0, most_bytes) / size))))
+        copy = reduced_copy(image, side) or image
+        if (size := len(copy)) <= most_bytes:
+            return copy
+    return None
+
+
+def to_jpeg(picture: Image.Image, quality: int = COPY_QUALITY, exif: bytes = b"") -> bytes:
     file = io.BytesIO()
-    picture.save(file, "JPEG", quality=quality)
+    picture.save(file, "JPEG", quality=quality, exif=exif)
     return file.getvalue()
 
 
@@ -107,7 +128,20 @@ def _read_header(image: bytes) -> Header:
     holds_all = image.startswith(_START_OF_SCAN, max(0, file.tell() - 8 - 2 * len(picture.getbands())))
     shrinks = picture.format == "JPEG" and holds_all and not picture.info.get("progressive")
     is_plain = shrinks and not picture.info.keys() & {"exif", "xmp"}
-    return Header(*picture.size, shrinks, picture.mode if is_plain else None)
+    # Asked for EXIF data that is not in its header, Pillow would decode a PNG to look behind the pixels.
+    captured = capture_time(picture) if "exif" in picture.info or picture.format == "TIFF" else None
+    return Header(*picture.size, shrinks, picture.mode if is_plain else None, captured)
+
+
+def _exif_with(captured: datetime | None) -> bytes:
+    if not captured:
+        return b""
+    exif = Image.Exif()
+    details = exif.get_ifd(ExifTags.IFD.Exif)
+    details[ExifTags.Base.DateTimeOriginal] = f"{captured:%Y:%m:%d %H:%M:%S}"
+    if zone := f"{captured:%z}":
+        details[ExifTags.Base.OffsetTimeOriginal] = f"{zone[:3]}:{zone[3:5]}"
+    return exif.tobytes()
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from pydantic import (
 from yarl import URL
 
 from edgesift.gateway.addresses import plain_zone
+from edgesift.gateway.tls import client_context, distrust
 
 HIDDEN = "***"
 MAX_TOPIC_LETTERS = 1000
@@ -111,7 +112,7 @@ class Endpoint(BaseModel):
 
     def tls_context(self) -> ssl.SSLContext:
         try:
-            context = ssl.create_default_context(cafile=self.ca_file)
+            context = client_context(self.ca_file)
         except OSError as error:
             raise _CaFileError(f"cannot use the ca_file {str(self.ca_file)!r}: {error.strerror}") from None
         if not self.verify_tls:
@@ -144,7 +145,7 @@ def cause(error: OSError) -> str:
     if isinstance(error, _CaFileError):
         return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message}); name its issuer in ca_file"
+        return f"its certificate {distrust(error, 'ca_file')}"
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason})"
     if isinstance(error, socket.gaierror):

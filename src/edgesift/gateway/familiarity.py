@@ -1,14 +1,11 @@
 """Noticing that a camera's frames have become unlike those that the model learned from."""
 
-import logging
-
 from edgesift.gateway.limits import SCENES_REMEMBERED
+from edgesift.gateway.troubles import log
 
 WINDOW = 20
 TURNS_AT, RETURNS_AT = 10, 2
 """Unfamiliar frames in the window. The gap keeps dusk from filling the log."""
-
-log = logging.getLogger("edgesift.gateway")
 
 
 class Familiarity:

@@ -1,8 +1,10 @@
 """A frame on its way through the gateway, and the subscriptions that it is on its way to."""
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from PIL import Image
 
@@ -45,6 +47,15 @@ class Picture:
     encode: Callable[[], bytes]
 
 
+class Clock(Enum):
+    """Where a frame's capture time is from."""
+
+    CAMERA = auto()
+    FILE = auto()
+    ARRIVAL = auto()
+    LATE_ARRIVAL = auto()
+
+
 @dataclass(slots=True)
 class Frame:
     id: str
@@ -54,6 +65,12 @@ class Frame:
     data: bytes = b""
     """Empty for a picture that nobody wants."""
     is_keyed: bool = False
+    path: str | None = None
+    clock: Clock = Clock.ARRIVAL
+    steady_since: float = -math.inf
+    """Its capture time can be compared with those of its source's frames that were received since then."""
+    wanted_since: Mapping[int, float] = field(default_factory=dict)
+    """Since when a subscription has wanted every frame of its source, by the subscription's key."""
     copies: dict[int, bytes] = field(default_factory=dict)
     """Reduced copies, by their longer side."""
     scene: bytes = b""
@@ -72,3 +89,8 @@ def keyed_id(source: str, key: str, data: bytes) -> str:
     digest = hashlib.sha256(f"{source}\0{key}\0".encode())
     digest.update(data)
     return digest.hexdigest()[:32]
+
+
+def frame_name(frame_id: str, path: str | None) -> str:
+    """For messages."""
+    return f"{frame_id} ({path!r})" if path else frame_id

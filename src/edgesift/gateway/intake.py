@@ -5,12 +5,14 @@ from collections.abc import Callable
 from PIL.Image import Image
 
 from edgesift.errors import ImageError
-from edgesift.gateway.activity import SourceActivity, log, report
+from edgesift.gateway.activity import SourceActivity
 from edgesift.gateway.core import Gateway
 from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.frames import Picture
 from edgesift.gateway.limits import MAX_FRAME_BYTES, MIB
-from edgesift.gateway.messages import Receipt, check_source
+from edgesift.gateway.messages import Receipt
+from edgesift.gateway.ports import Origin
+from edgesift.gateway.troubles import log
 
 
 class SourceIntake:
@@ -20,32 +22,28 @@ class SourceIntake:
         self._gateway, self._activity = gateway, activity
         activity.connected = False
 
-    async def accept(
-        self, image: bytes, *, captured: float | None = None, key: str | None = None, name: str | None = None
-    ) -> Receipt:
-        return await self._accept(image, captured, key, name)
+    @property
+    def has_subscriptions(self) -> bool:
+        return self._gateway.subscriptions.any_is_active
 
-    async def accept_picture(
-        self, picture: Image, encode: Callable[[], bytes], *, captured: float | None = None
-    ) -> Receipt:
-        return await self._accept(Picture(picture, encode), captured, None, None)
+    async def accept(self, image: bytes, origin: Origin) -> Receipt:
+        return await self._accept(image, origin)
+
+    async def accept_picture(self, picture: Image, encode: Callable[[], bytes], origin: Origin) -> Receipt:
+        return await self._accept(Picture(picture, encode), origin)
 
     def skipped(self, count: int = 1) -> None:
         self._activity.skipped += count
 
     def status(self, connected: bool, problem: str = "") -> None:
         self._activity.connected = connected
-        report(self._activity, f"source {self._activity.name}", problem or None)
+        self._activity.report(f"source {self._activity.name}", problem or None)
 
-    async def _accept(
-        self, image: bytes | Picture, captured: float | None, key: str | None, name: str | None
-    ) -> Receipt:
+    async def _accept(self, image: bytes | Picture, origin: Origin) -> Receipt:
         try:
             if isinstance(image, bytes) and len(image) > MAX_FRAME_BYTES:
                 raise GatewayError(f"the frame is over the limit of {MAX_FRAME_BYTES // MIB} MiB", 413)
-            return await self._gateway.accept(
-                image, self._activity, captured, key, name and check_source(name)
-            )
+            return await self._gateway.accept(image, self._activity, origin)
         except UnavailableError:
             raise
         except (GatewayError, ImageError) as error:

@@ -1,14 +1,18 @@
 """A frame's whole share of the CPU: decoding it, routing it, and preparing what is to be stored."""
 
+from datetime import datetime
+
 from edgesift.gateway.decoding import crop, decode, header_of, reduced_copy
-from edgesift.gateway.frames import Frame, Picture, keyed_id
+from edgesift.gateway.frames import Clock, Frame, Picture, keyed_id
 from edgesift.gateway.planning import Planner
-from edgesift.gateway.ports import Region
+from edgesift.gateway.ports import Origin, Region
 from edgesift.gateway.routing import Decision, Router
 from edgesift.gateway.scenes import detail_of, scene_of
 from edgesift.model import Array
 
 QUICK_BYTES, QUICK_PIXELS, QUICK_MODEL_US = 16_384, 96 * 96, 500
+LATEST_TIME = 2e10
+"""In the year 2603. Beyond it, readers take a Unix time for milliseconds."""
 
 
 def is_quick(image: bytes | Picture, planner: Planner) -> bool:
@@ -20,14 +24,19 @@ def is_quick(image: bytes | Picture, planner: Planner) -> bool:
 
 
 def judge(
-    router: Router, frame: Frame, image: bytes | Picture, region: Region | None, key: str | None
+    router: Router, frame: Frame, image: bytes | Picture, region: Region | None, origin: Origin
 ) -> tuple[Array, Decision]:
     """The model's input and the decision. It fills in the frame."""
     if isinstance(image, Picture):
         pixels = router.classifier.preprocess(crop(image.image, region) if region else image.image)
+        _date(frame, origin, None)
     else:
-        pixels, frame.data = decode(router.classifier, image, region), image
-    if key:
+        header = header_of(image)
+        pixels, frame.data = decode(router.classifier, image, region, header), image
+        _date(frame, origin, header.captured)
+    if origin.key:
+        # With no time of its own, a file that is written again with the same bytes is a later frame.
+        key = f"{origin.key}\0{frame.captured}" if frame.clock is Clock.FILE else origin.key
         frame.id, frame.is_keyed = keyed_id(frame.source, key, frame.data), True
     decision = router.decide(pixels)
     if not decision.matches:
@@ -43,3 +52,16 @@ def judge(
     if any(match.is_for_unfamiliar for match in decision.matches):
         frame.detail = detail_of(pixels)
     return pixels, decision
+
+
+def _date(frame: Frame, origin: Origin, in_exif: datetime | None) -> None:
+    """Take the best time there is. An EXIF time without a zone is read as this machine's."""
+    for clock, seconds in (
+        (Clock.CAMERA, origin.captured),
+        (Clock.CAMERA, in_exif.timestamp() if in_exif and 1970 < in_exif.year < 3000 else None),
+        (Clock.FILE, origin.modified),
+        (Clock.LATE_ARRIVAL if origin.has_waited else Clock.ARRIVAL, origin.arrived or frame.received),
+    ):
+        if seconds is not None and 0 <= seconds < LATEST_TIME:
+            frame.clock, frame.captured = clock, seconds
+            return

@@ -1,6 +1,7 @@
 """What crosses the wire, and the rules for the names in it. The gateway and its client share these."""
 
 import codecs
+import os
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
@@ -16,7 +17,7 @@ from pydantic import (
 
 from edgesift.errors import first_problem
 from edgesift.gateway.errors import GatewayError
-from edgesift.gateway.limits import MAX_LIST_LENGTH, MAX_NAME_LETTERS, MAX_SOURCE_LETTERS
+from edgesift.gateway.limits import MAX_LIST_LENGTH, MAX_NAME_LETTERS, MAX_PATH_BYTES, MAX_SOURCE_LETTERS
 
 Tier: TypeAlias = Literal["fast", "medium", "slow"]
 Role: TypeAlias = Literal["admin", "sender", "subscriber"]
@@ -99,6 +100,9 @@ class SubscriptionStatus(Rule):
     owner: str | None = None
     deliver: dict[str, Any] | None = None
     backlog: int
+    backlog_bytes: int = 0
+    set_aside: int = 0
+    """Frames of the backlog that its far end has refused."""
     forwarded: int
     """This and `skipped` count from the gateway's start."""
     skipped: dict[str, int]
@@ -114,6 +118,8 @@ class Receipt(BaseModel):
     exit: int
     unfamiliar: bool = False
     forwarded_to: list[str]
+    missed_by: list[str] = []
+    """The subscriptions that wanted it and had no room for it."""
 
 
 class Delivery(BaseModel):
@@ -127,7 +133,9 @@ class Delivery(BaseModel):
     received: AwareDatetime
     size: int
     captured: AwareDatetime | None = None
-    """When the picture was taken, by its source's word; the gateway gives `received` if it had none."""
+    """When the picture was taken, by its source, its EXIF data or its file; else the same as `received`."""
+    original_path: str | None = None
+    """Of the file that it was at its sender. It is the sender's text, and no safe place to write."""
     matched: str | None = None
     """The wanted class that it was forwarded for. Under a recall, `label` may be another."""
     audit: bool = False
@@ -190,3 +198,10 @@ def check_source(source: str, what: str = "a source's name") -> str:
             f"{what} must be 1 to {MAX_SOURCE_LETTERS} printable characters; got {source[:80]!r}"
         )
     return source
+
+
+def path_as_text(path: str) -> str:
+    """With bytes that are not UTF-8 as escapes, and cut to its end if it is too long for a header."""
+    return (
+        os.fsencode(path).decode(errors="backslashreplace").encode()[-MAX_PATH_BYTES:].decode(errors="ignore")
+    )

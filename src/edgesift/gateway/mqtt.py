@@ -20,9 +20,13 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway.endpoint import BrokerEndpoint, cause
+from edgesift.gateway.readiness import watch_for
 from edgesift.gateway.threads import in_background
 
-NO_MATCHING_SUBSCRIBERS = 0x10
+NO_MATCHING_SUBSCRIBERS, PACKET_TOO_LARGE = 0x10, 0x95
+MAX_PACKET_BYTES = 2**28 - 1
+PUBLISH_HEADER_BYTES = 9
+"""The packet's type and length, its topic's length and its id."""
 MAX_SUBSCRIPTION_ID = 2**28 - 1
 OWN_TAG = ("gateway", secrets.token_hex(8))
 """Marks what this process publishes, so that a source with a wide topic does not feed on it."""
@@ -30,6 +34,11 @@ OWN_TAG = ("gateway", secrets.token_hex(8))
 
 class BrokerError(EdgesiftError):
     """The connection has failed, and is closed."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        """The broker's reason, if it gave one."""
 
 
 class Connection:
@@ -49,6 +58,8 @@ class Connection:
         self._offers: Properties | None = None
         self._reply: asyncio.Future[ReasonCode] | None = None
         self._is_publishing = False
+        self._parting_code: int | None = None
+        self._watch = watch_for(self._loop)
         self.lost: asyncio.Future[str] = self._loop.create_future()
         """Done, with the cause, once the connection has closed."""
 
@@ -72,12 +83,17 @@ class Connection:
         async with self._request(f"a subscription to {topic}", None):
             self._client.subscribe(topic, options=options, properties=properties)
 
+    def largest_payload(self, topic: str, tags: dict[str, str]) -> int:
+        """By the limit that the broker gave when it took the connection."""
+        limit: int = getattr(self._offers, "MaximumPacketSize", MAX_PACKET_BYTES)
+        packed = _tagged(tags).pack()  # type: ignore[no-untyped-call]
+        return limit - PUBLISH_HEADER_BYTES - len(topic.encode()) - len(packed)
+
     async def publish(self, topic: str, payload: bytes, tags: dict[str, str], seconds: float) -> bool:
         """Return once the broker has the message: False if it says that nobody subscribes."""
-        properties = _properties(PacketTypes.PUBLISH, UserProperty=[OWN_TAG, *tags.items()])
         async with self._request(f"{len(payload):,} bytes on {topic}", seconds) as reply:
             self._is_publishing = True
-            self._client.publish(topic, payload, qos=1, properties=properties)
+            self._client.publish(topic, payload, qos=1, properties=_tagged(tags))
         self._is_publishing = False
         return reply.result().value != NO_MATCHING_SUBSCRIBERS
 
@@ -105,7 +121,8 @@ class Connection:
         if not reply.done() or reply.result().is_failure:
             self.close()
             problem = reply.result() if reply.done() else self.lost.result()
-            raise BrokerError(f"the broker at {self._broker.origin} did not take {what}: {problem}")
+            code = reply.result().value if reply.done() else self._parting_code
+            raise BrokerError(f"the broker at {self._broker.origin} did not take {what}: {problem}", code)
 
     def _dial(self, wishes: Properties) -> None:
         broker, client = self._broker, self._client
@@ -130,11 +147,11 @@ class Connection:
         client.on_publish = lambda _, __, mid, reason, properties: self._on_reply(reason)
         client.on_disconnect = lambda _, __, flags, reason, properties: self._on_disconnect(reason)
         client.on_message = lambda _, __, message: on_message(message)
-        client.on_socket_register_write = lambda paho, _, sock: self._loop.add_writer(sock, paho.loop_write)
-        client.on_socket_unregister_write = lambda _, __, sock: self._loop.remove_writer(sock)
-        client.on_socket_close = lambda _, __, sock: self._loop.remove_reader(sock)
+        client.on_socket_register_write = lambda paho, _, sock: self._watch.add_writer(sock, paho.loop_write)
+        client.on_socket_unregister_write = lambda _, __, sock: self._watch.remove_writer(sock)
+        client.on_socket_close = lambda _, __, sock: self._watch.remove_reader(sock)
         if client.socket():
-            self._loop.add_reader(client.socket(), self._read)
+            self._watch.add_reader(client.socket(), self._read)
             self._keep_alive()
         else:
             self._fail("it hung up")
@@ -164,6 +181,7 @@ class Connection:
             self._reply.set_result(reason)
 
     def _on_disconnect(self, reason: ReasonCode) -> None:
+        self._parting_code = reason.value
         is_telling = reason.is_failure and reason != "Unspecified error"
         self._fail(str(reason) if is_telling else "it hung up")
 
@@ -181,6 +199,10 @@ class Connection:
             self._client.loop_write()
         # The old client may hold a photo that it could not send. This one is never connected.
         self._client = Client(CallbackAPIVersion.VERSION2)
+
+
+def _tagged(tags: dict[str, str]) -> Properties:
+    return _properties(PacketTypes.PUBLISH, UserProperty=[OWN_TAG, *tags.items()])
 
 
 def _properties(packet: int, **values: Any) -> Properties:

@@ -1,6 +1,7 @@
 """The two interfaces between the gateway and its protocols: sources bring frames, couriers take them."""
 
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -52,25 +53,42 @@ class CommonSourceSettings(BaseModel):
             raise ValueError(str(error)) from None
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What a source knows of a frame. Times are Unix time.
+
+    The capture time is `captured`, or else the EXIF time, or else `modified`, or else the arrival.
+    """
+
+    name: str | None = None
+    """In place of the source's name, as for each topic under a wildcard."""
+    key: str | None = None
+    """A frame with the name, key and bytes of a recent one is not forwarded again."""
+    path: str | None = None
+    """Of the file that it was, which is only ever text here."""
+    captured: float | None = None
+    modified: float | None = None
+    arrived: float | None = None
+    """By default now."""
+    has_waited: bool = False
+    """It may have stood in a queue, so its arrival says nothing of when it was taken."""
+
+
 class Intake(Protocol):
     """The gateway as one named source sees it. Call it from the event loop only."""
 
-    async def accept(
-        self, image: bytes, *, captured: float | None = None, key: str | None = None, name: str | None = None
-    ) -> Receipt:
-        """Classify an image file's bytes. If anyone wants the frame, it is on the disk when this returns.
+    @property
+    def has_subscriptions(self) -> bool:
+        """Without one, every frame is dropped."""
 
-        `captured` is Unix time, by default now. A frame with the source name, `key` and bytes of a recent one
-        is not forwarded again; a key is 1 to 200 printable characters. `name` replaces the source's name for
-        this frame, as for each topic under a wildcard.
+    async def accept(self, image: bytes, origin: Origin) -> Receipt:
+        """Classify an image file's bytes. If anyone wants the frame, it is on the disk when this returns.
 
         Raises UnavailableError when the gateway is full or stopping, so that the frame should be offered
         again, and any other GatewayError when the frame itself is bad.
         """
 
-    async def accept_picture(
-        self, picture: "Image", encode: Callable[[], bytes], *, captured: float | None = None
-    ) -> Receipt:
+    async def accept_picture(self, picture: "Image", encode: Callable[[], bytes], origin: Origin) -> Receipt:
         """The same for a frame that is already decoded.
 
         `encode` gives the whole frame's JPEG bytes. It runs on a worker thread, at most once, before this
@@ -94,6 +112,26 @@ class Source(Protocol):
 
 class DeliveryError(EdgesiftError):
     """The far end may not have the frame. The message is logged and shown, so it holds no secret."""
+
+
+class DoubtfulError(DeliveryError):
+    """The far end was reached, so the fault may lie with it or with this one frame."""
+
+    def __init__(self, message: str, symptom: str | None = None) -> None:
+        super().__init__(message)
+        self.symptom = symptom or message
+        """The same for all frames that fail in the same way."""
+
+
+class RefusedError(DeliveryError):
+    """The far end will not take this frame, though it may take others."""
+
+
+class TooLargeError(RefusedError):
+    def __init__(self, message: str, limit: int | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit
+        """The most bytes that an image may have, if the far end has said so."""
 
 
 class Courier(Protocol):

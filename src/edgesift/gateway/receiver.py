@@ -97,14 +97,18 @@ def save_frame(folder: Path, frame: Delivery, data: bytes) -> Path:
     """Write a frame durably. One that comes twice is kept once, and a different file is never replaced."""
     names = f"{_safe(frame.source, 60)}_{_safe(frame.label, 60)}{'_audit' if frame.audit else ''}"
     stem = f"{frame.captured or frame.received:%Y%m%dT%H%M%S}Z_{names}_{frame.id}"
-    kind = format_of(data) or "bin"
-    suffix = ".jpg" if kind == "JPEG" else f".{kind.lower()}"
+    suffix = suffix_of(data)
     paths = (folder / f"{stem}{f'_{copy}' if copy else ''}{suffix}" for copy in itertools.count())
     path = next(path for path in paths if not os.path.lexists(path) or _holds(path, data))
     # Written again even if it is there, since the run that wrote it may have died before it synced.
     with replacing(path) as file:
         file.write(data)
     return path
+
+
+def suffix_of(data: bytes) -> str:
+    kind = format_of(data) or "bin"
+    return ".jpg" if kind == "JPEG" else f".{kind.lower()}"
 
 
 def default_name(folder: Path) -> str:

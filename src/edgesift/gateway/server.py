@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.activity import log
 from edgesift.gateway.addresses import listen_on, local_urls, url_of
 from edgesift.gateway.core import Gateway, open_gateway
 from edgesift.gateway.errors import GatewayError
@@ -22,6 +21,7 @@ from edgesift.gateway.sources import make_source
 from edgesift.gateway.sources.retrying import keep_running
 from edgesift.gateway.state import ensure_token, make_private_folder, record_address
 from edgesift.gateway.tls import Certificate
+from edgesift.gateway.troubles import log
 from edgesift.gateway.web.connections import answering
 from edgesift.gateway.web.dispatch import Dispatcher
 from edgesift.gateway.web.routes import Routes

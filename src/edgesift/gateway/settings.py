@@ -47,7 +47,7 @@ class Settings(BaseModel):
     allow_plain_http: StrictBool = False
     tls_cert: ConfigPath | None = None
     tls_key: ConfigPath | None = None
-    outbox_megabytes: Number | None = None
+    outbox_megabytes: Annotated[Number, Field(le=10**12)] | None = None
     sources: list[Annotated[SenderSettings | SourceSettings, Field(discriminator="kind")]] = []
     subscriptions: dict[str, Terms] = Field(default={}, max_length=MAX_SUBSCRIPTIONS)
 

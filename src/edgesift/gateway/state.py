@@ -22,7 +22,9 @@ def make_private_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise EdgesiftError(f"the state folder {folder} is a file")
     make_folder(folder, 0o700)
-    if all(entry.name.startswith((DATABASE, TOKEN, ADDRESS, "folders")) for entry in folder.iterdir()):
+    if all(
+        entry.name.startswith((DATABASE, TOKEN, ADDRESS, "folders", "damaged")) for entry in folder.iterdir()
+    ):
         folder.chmod(0o700)
     elif folder.stat().st_mode & stat.S_IWOTH:
         # A folder that holds other things, such as /tmp, is not ours to close.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.activity import Activity, report
+from edgesift.gateway.activity import Activity
 from edgesift.gateway.errors import GatewayError
 from edgesift.gateway.frames import Subscription
 from edgesift.gateway.limits import MAX_SUBSCRIPTIONS
@@ -15,6 +15,7 @@ from edgesift.gateway.planning import Plan, Planner
 from edgesift.gateway.routing import Router
 from edgesift.gateway.settings import Terms
 from edgesift.gateway.store.committer import Committer
+from edgesift.gateway.store.outbox import Backlog, Outbox
 from edgesift.gateway.store.registry import Registry
 from edgesift.runtime import Classifier
 
@@ -23,12 +24,18 @@ RETIRED = "it has left the config file, so it gets no new frames: collect those 
 
 class Subscriptions:
     def __init__(
-        self, classifier: Classifier, registry: Registry, committer: Committer, activity: Activity
+        self,
+        classifier: Classifier,
+        registry: Registry,
+        outbox: Outbox,
+        committer: Committer,
+        activity: Activity,
     ) -> None:
         self.planner = Planner(classifier)
         self.router = Router(classifier, [])
         self.on_change: Callable[[], None] = lambda: None
         self._registry, self._committer, self._activity = registry, committer, activity
+        self._outbox = outbox
         self._all: dict[str, Subscription] = {}
         self._plans: dict[str, Plan] = {}
         """A retired subscription has none."""
@@ -38,6 +45,10 @@ class Subscriptions:
     @property
     def active(self) -> list[Subscription]:
         return [self._all[name] for name in self._plans]
+
+    @property
+    def any_is_active(self) -> bool:
+        return bool(self._plans)
 
     async def start(self, declared: Mapping[str, Terms]) -> None:
         """Take up the stored subscriptions and those of the config file. A refusal changes nothing."""
@@ -54,10 +65,10 @@ class Subscriptions:
                 f"{error}. Change or delete it in the config file or under the old model, "
                 "or choose another --state"
             ) from None
-        backlogs = await self._committer.run(self._registry.backlogs)
+        backlogs = await self._committer.run(self._outbox.backlogs)
         for name, old in list(self._all.items()):
-            if name not in wanted and backlogs[old.key]:
-                report(self._activity.subscriptions[old.key], f"subscription {name}", RETIRED)
+            if name not in wanted and backlogs.get(old.key, Backlog()).frames:
+                self._activity.subscriptions[old.key].report(f"subscription {name}", RETIRED)
             elif name not in wanted:
                 await self._committer.run(self._registry.delete, self._all.pop(name))
         for name, new in wanted.items():
@@ -102,12 +113,19 @@ class Subscriptions:
             gone = self.find(name, caller)
             self._check_may_change(gone, caller)
             await self._committer.run(self._registry.delete, gone, is_short=False)
+            await self._committer.run(self._outbox.shares.review)
             del self._all[name]
+            self._outbox.transfers.emptied(gone.key)
             self._plans.pop(name, None)
             self._activity.subscriptions.pop(gone.key, None)
             self._publish()
             self.wake(gone.key)
         self._committer.shrink_soon()
+
+    def store_again(self) -> None:
+        """For the committer, after damage that may have taken their rows."""
+        for subscription in list(self._all.values()):
+            self._registry.put(subscription)
 
     async def replace_model(self, classifier: Classifier) -> None:
         """Frames in flight finish under the old model."""
@@ -125,11 +143,11 @@ class Subscriptions:
         return found
 
     async def describe(self, name: str, caller: Holder) -> SubscriptionStatus:
-        backlogs = await self._committer.run(self._registry.backlogs)
+        backlogs = await self._committer.run(self._outbox.backlogs)
         return self._status(self.find(name, caller), backlogs)
 
     async def describe_all(self, caller: Holder) -> list[SubscriptionStatus]:
-        backlogs = await self._committer.run(self._registry.backlogs)
+        backlogs = await self._committer.run(self._outbox.backlogs)
         return [
             self._status(each, backlogs) for _, each in sorted(self._all.items()) if _may_see(each, caller)
         ]
@@ -160,8 +178,9 @@ class Subscriptions:
         self.router = Router(self.planner.classifier, plans)
         self.on_change()
 
-    def _status(self, subscription: Subscription, backlogs: dict[int, int]) -> SubscriptionStatus:
+    def _status(self, subscription: Subscription, backlogs: dict[int, Backlog]) -> SubscriptionStatus:
         plan, activity = self._plans.get(subscription.name), self._activity.subscriptions[subscription.key]
+        backlog = backlogs.get(subscription.key, Backlog())
         return SubscriptionStatus(
             name=subscription.name,
             exit=plan.exit if plan else None,
@@ -169,8 +188,12 @@ class Subscriptions:
             unwanted_forwarded=plan.unwanted_forwarded if plan else None,
             owner=subscription.owner,
             deliver=subscription.deliver.shown() if subscription.deliver else None,
-            backlog=backlogs.get(subscription.key, 0),
-            **vars(activity),
+            backlog=backlog.frames,
+            backlog_bytes=backlog.size,
+            set_aside=backlog.set_aside,
+            forwarded=activity.forwarded,
+            skipped=activity.skipped,
+            problem="; ".join(filter(None, (activity.problem, *backlog.problems))) or None,
             **subscription.rule.model_dump(),
         )
 

@@ -15,8 +15,16 @@ LOCAL_ADMIN = Holder(name="", role="admin")
 class Tokens:
     def __init__(self, registry: Registry, committer: Committer, local_token: str) -> None:
         self._registry, self._committer = registry, committer
-        self._holders = registry.tokens()
+        self._holders: dict[bytes, Holder] = {}
         self.replace_local(local_token)
+
+    async def start(self) -> None:
+        self._holders = await self._committer.run(self._registry.tokens)
+
+    def store_again(self) -> None:
+        """For the committer, after damage that may have taken their rows."""
+        for digest, holder in list(self._holders.items()):
+            self._registry.add_token(digest, holder)
 
     def replace_local(self, token: str) -> None:
         self._local = _digest(token)

@@ -10,12 +10,12 @@ from urllib.parse import unquote
 
 import pytest
 
-from edgesift.gateway.deliveries import MqttDestination, make_courier
+from edgesift.gateway.deliveries import MqttDestination, make_courier, mqtt
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.ports import DeliveryError
 from tests.gateway.broker import Broker, Listener
-from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, push, until
-from tests.gateway.support import in_loop, padded, picture
+from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, push, running, until
+from tests.gateway.support import eventually, in_loop, padded, picture
 
 
 @pytest.fixture
@@ -62,14 +62,21 @@ async def test_a_name_stays_one_level_of_text(broker):
 
 
 @in_loop
-async def test_a_frame_that_nobody_would_get_is_not_given_up(broker):
+async def test_a_frame_that_nobody_would_get_is_not_given_up(broker, monkeypatch):
+    monkeypatch.setattr(mqtt, "PATIENCE_SECONDS", 0.2)
     async with courier_to(broker.url) as courier, courier_to(broker.url, need_listener=False) as careless:
         with pytest.raises(DeliveryError, match="nobody subscribes to edgesift/cats/image"):
             await push(courier, delivery(), "cats", picture())
         await push(careless, delivery(), "cats", picture())
         with Listener(broker, "edgesift/cats/image") as listener:
+            with pytest.raises(DeliveryError, match="nobody subscribes to edgesift/cats/event yet"):
+                await push(courier, delivery(), "cats", picture())
+            # In the end it takes the listener for one that wants only images.
+            await asyncio.sleep(0.25)
             await push(courier, delivery(), "cats", picture())
-            await until(lambda: listener.messages)
+            await push(courier, delivery(id="a-2"), "cats", picture("dog"))
+            await until(lambda: len(listener.messages) == 2)
+    assert [message.payload for message in listener.messages] == [picture(), picture("dog")]
 
 
 @in_loop
@@ -107,7 +114,7 @@ async def test_a_send_that_is_cancelled_half_way_does_not_spoil_the_next(broker)
 async def test_a_large_photo_crosses_tls_and_a_forbidden_topic_is_a_failure(broker):
     login = {"username": "edge", "password": PASSWORD, "ca_file": certificate().path}
     photo = padded(20 * MIB)
-    with Listener(broker, "+/image") as listener:
+    with Listener(broker, "+/image") as listener, Listener(broker, "+/event"):
         async with courier_to(broker.guarded_url, topic="{subscription}", **login) as courier:
             with pytest.raises(DeliveryError, match="on closed/image: Not authorized"):
                 await push(courier, delivery(), "closed", picture())
@@ -160,3 +167,31 @@ async def test_a_server_without_mqtt_5_is_a_failure(answer, problem):
         with pytest.raises(DeliveryError, match=problem):
             await push(courier, delivery(), "cats", picture())
         assert time.monotonic() - started < 10
+
+
+def test_it_works_on_a_loop_that_cannot_watch_sockets_as_on_windows(broker):
+    class Unwatching(asyncio.SelectorEventLoop):
+        add_reader, remove_reader = (
+            asyncio.AbstractEventLoop.add_reader,
+            asyncio.AbstractEventLoop.remove_reader,
+        )
+        add_writer, remove_writer = (
+            asyncio.AbstractEventLoop.add_writer,
+            asyncio.AbstractEventLoop.remove_writer,
+        )
+
+    async def round_trip():
+        async with (
+            running(kind="mqtt", url=broker.url, topic="camera") as intake,
+            courier_to(broker.url) as courier,
+        ):
+            await until(lambda: intake.connected)
+            broker.publish("camera", photo)
+            await until(lambda: intake.frames)
+            await push(courier, delivery(), "cats", intake.images[0])
+
+    photo = padded(5 * MIB)
+    with Listener(broker, "edgesift/#") as listener, asyncio.Runner(loop_factory=Unwatching) as runner:
+        runner.run(round_trip())
+        eventually(lambda: listener.messages)
+    assert listener.messages[0].payload == photo

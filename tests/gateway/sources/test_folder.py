@@ -59,7 +59,12 @@ async def test_images_are_taken_oldest_first_and_all_else_is_left_alone(folder):
     async with watching(folder) as intake:
         await sweeps(intake)
     assert (intake.images, intake.problems) == ([CAT, DOG, FOX], "")
-    assert [frame.captured for frame in intake.frames] == [1000, 2000, pytest.approx(time.time(), abs=30)]
+    assert [frame.modified for frame in intake.frames] == [
+        1000,
+        2000,
+        pytest.approx(time.time() + 9999, abs=30),
+    ]
+    assert [frame.path for frame in intake.frames] == ["z.JPG", "2026/05 #1/\\xff\n.jpeg", "a.png"]
     assert sorted(folder.rglob("*")) == before
 
 

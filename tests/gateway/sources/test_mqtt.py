@@ -145,7 +145,7 @@ async def test_topics_under_a_wildcard_name_their_frames_and_a_sender_may_give_t
     names = [frame.name for frame in intake.frames]
     assert names[:2] == ["cameras/Tür <b>/jpeg", r"cameras/a\u2028b"] and names[2] != names[3]
     assert intake.frames[0].captured == datetime.fromisoformat(moment).timestamp()
-    assert intake.frames[1].captured == pytest.approx(time.time(), abs=30)
+    assert (intake.frames[1].captured, intake.frames[1].arrived) == (None, pytest.approx(time.time(), abs=30))
 
 
 @in_loop

@@ -87,8 +87,8 @@ def test_frames_cross_a_broker_restart_and_no_secret_is_shown(serve, tmp_path):
             broker.stop()
             broker.start()
             broker.publish("open/in", picture(kind="JPEG"))
-            with Listener(broker, "open/out/image") as listener:
-                eventually(lambda: len(listener.messages) == 2)
+            with Listener(broker, "open/out/image") as listener, Listener(broker, "open/out/event") as events:
+                eventually(lambda: len(listener.messages) == len(events.messages) == 2)
             assert [message.payload for message in listener.messages] == [picture(), picture(kind="JPEG")]
             assert waiting(served, "dead") == [picture(), picture(kind="JPEG")]
             eventually(lambda: camera.viewers and source("off")["problem"])

@@ -10,12 +10,12 @@ from edgesift.gateway import GatewayError, UnavailableError, subscriptions
 from edgesift.gateway.frames import Frame, Match, Subscription
 from edgesift.gateway.limits import MIB
 from edgesift.gateway.messages import Rule
-from edgesift.gateway.store import outbox
+from edgesift.gateway.store import keys
 from edgesift.gateway.store.committer import Committer
-from edgesift.gateway.store.disk import Disk
+from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.outbox import PIECE_BYTES, Outbox
 from edgesift.gateway.store.registry import Registry
-from edgesift.gateway.store.schema import MIGRATIONS, connect
+from edgesift.gateway.store.schema import MIGRATIONS
 from edgesift.runtime import Prediction
 from tests.gateway.support import connected, drain, in_loop, padded, picture
 
@@ -102,13 +102,13 @@ async def test_a_full_outbox_drops_only_frames_whose_every_subscriber_allowed_it
         cats = [(await client.send(padded(MIB, seed))).id for seed in range(2)]
         foxes = [(await client.send(fox(seed))).id for seed in range(5)]
         # Both foxes would have to go and would still not make room, so both stay.
-        with pytest.raises(UnavailableError, match="disk is full"):
+        with pytest.raises(UnavailableError, match="outbox is full"):
             await client.send(padded(3 * MIB))
         assert [frame.id for frame in await client.frames("loose")] == cats + foxes[3:]
         assert (await client.subscription("loose")).skipped == {"oldest": 3}
 
         await client.subscribe("loose", ["cat", "fox"])
-        with pytest.raises(UnavailableError, match="disk is full"):
+        with pytest.raises(UnavailableError, match="outbox is full"):
             await client.send(fox(5))
         await client.subscribe("loose", ["cat", "fox"], keep_newest=100)
         await client.acknowledge("firm", cats[:1])
@@ -135,7 +135,7 @@ async def test_a_keyed_frame_is_forwarded_once_however_and_whenever_it_comes_aga
 
 @in_loop
 async def test_a_forgotten_key_does_not_double_a_frame_that_still_waits(tmp_path, monkeypatch):
-    monkeypatch.setattr(outbox, "KEYS_REMEMBERED", 1)
+    monkeypatch.setattr(keys, "KEYS_REMEMBERED", 1)
     async with connected(tmp_path) as client:
         await client.subscribe("s", ["cat"])
         ids = [(await client.send(picture(), key=key)).id for key in "aba"]
@@ -144,8 +144,8 @@ async def test_a_forgotten_key_does_not_double_a_frame_that_still_waits(tmp_path
 
 def test_the_work_for_a_frame_does_not_grow_with_the_backlog(tmp_path):
     """Counted in SQLite's own instructions, which a busy machine cannot blur."""
-    with closing(connect(tmp_path / "db")) as connection:
-        box, registry = Outbox(connection, Disk(connection, tmp_path / "db", None)), Registry(connection)
+    with closing(Database(tmp_path / "db")) as database:
+        box, registry, connection = Outbox(database, None), Registry(database), database.connection
         connection.execute("BEGIN")
         limited = {"keep_newest": 10**6, "bytes_per_hour": 10**9, "quiet_seconds": 1}
         idle, busy = (
@@ -162,11 +162,10 @@ def test_the_work_for_a_frame_does_not_grow_with_the_backlog(tmp_path):
             connection.set_progress_handler(lambda: steps.append(1), 1)
             store(number)
             (oldest,) = box.oldest(busy, 1)
+            assert box.oldest(busy, 1, with_set_aside=False) == [oldest]
             assert box.piece(oldest.id, 0, "me") and not box.piece(oldest.id, 0, "you")
             assert box.acknowledge(busy, [oldest.id]) == box.acknowledge(idle, [oldest.id]) == 1
-            registry.backlogs()
-            with pytest.raises(UnavailableError):
-                box._drop_oldest(outbox.Stored())
+            assert box.backlogs() and not box.shares._drop_oldest()
             connection.set_progress_handler(None, 1)
             return len(steps)
 
@@ -178,7 +177,8 @@ def test_the_work_for_a_frame_does_not_grow_with_the_backlog(tmp_path):
 
 @in_loop
 async def test_jobs_share_a_synced_commit_and_one_that_fails_harms_no_other(tmp_path):
-    with closing(connect(tmp_path / "db")) as connection:
+    with closing(Database(tmp_path / "db")) as database:
+        connection = database.connection
         assert connection.execute("PRAGMA synchronous").fetchone() == (2,)
         connection.execute("CREATE TABLE numbers (number)")
         statements = []
@@ -188,7 +188,7 @@ async def test_jobs_share_a_synced_commit_and_one_that_fails_harms_no_other(tmp_
             connection.execute("INSERT INTO numbers VALUES (?)", (number,))
             return 1 / number
 
-        async with aclosing(Committer(connection)) as committer:
+        async with aclosing(Committer(database)) as committer:
             await asyncio.gather(*(committer.run(insert, 1) for _ in range(50)))
             assert statements.count("COMMIT") == 1
             outcomes = await asyncio.gather(
@@ -216,5 +216,5 @@ def test_a_newer_or_damaged_file_is_refused_and_left_alone(tmp_path):
     for content, cause in [(path.read_bytes(), "upgrade edgesift"), (b"words " * 999, "not a database")]:
         path.write_bytes(content)
         with pytest.raises(EdgesiftError, match=cause):
-            connect(path)
+            Database(path)
         assert path.read_bytes() == content

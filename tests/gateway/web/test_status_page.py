@@ -78,7 +78,10 @@ def test_the_page_signs_in_stays_live_fits_a_phone_and_keeps_markup_as_text(serv
         eventually(lambda: "no admin token" in ask("document.body.innerText"))
         sign_in(served.token)
         eventually(lambda: MARKUP in cells("sources"))
-        assert cells("subscriptions") == ["cats", "cat", "recall 0.95", "pull", "1", "1", "0"]
+        name, wants, rule, *rest = cells("subscriptions")
+        assert (name, wants, rest) == ("cats", "cat", ["pull", "1", "1", "0"])
+        promise = served.call("GET", "/v1/subscriptions/cats").json.get("promise", "")
+        assert rule.startswith(f"recall 0.95{promise}")
         served.call("POST", "/v1/frames", picture())
         eventually(lambda: cells("subscriptions")[4] == "2")
         eventually(lambda: ask("[...document.images].every(image => image.naturalWidth === 4)"))
@@ -87,5 +90,11 @@ def test_the_page_signs_in_stays_live_fits_a_phone_and_keeps_markup_as_text(serv
         assert ask("document.documentElement.scrollWidth - document.documentElement.clientWidth") == 0
         assert ask("document.querySelector('#injected') === null")
         assert served.token not in ask("document.documentElement.outerHTML + location.href + token.value")
+        troubled = served.call("GET", "/v1/status").json | {"problems": [MARKUP]}
+        troubled["sources"][0]["unfamiliar"] = True
+        troubled["subscriptions"][0] |= {"hold_back": ["dog"], "promise": MARKUP, "unwanted_forwarded": 0.25}
+        text = ask(f"show({json.dumps(troubled)}), document.querySelector('main').textContent")
+        assert all(part in text for part in ("unfamiliar:", "holds back dog", f"{MARKUP}forwards 25% of"))
+        assert text.strip().startswith(MARKUP)
         ask("document.querySelector('#leave').click()")
         assert ask("sessionStorage.length") == 0 and cells("sources") == []

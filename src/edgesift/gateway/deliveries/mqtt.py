@@ -1,6 +1,8 @@
 """Delivery by MQTT: the image on TOPIC/image, and then what is known of it, as JSON, on TOPIC/event."""
 
 import json
+import re
+import time
 from collections.abc import AsyncIterator
 from urllib.parse import quote
 from weakref import WeakValueDictionary
@@ -8,9 +10,15 @@ from weakref import WeakValueDictionary
 from edgesift.gateway.deliveries.settings import TOPIC_FIELDS, MqttDestination
 from edgesift.gateway.limits import MAX_FRAME_BYTES
 from edgesift.gateway.messages import Delivery
-from edgesift.gateway.mqtt import BrokerError, Connection
-from edgesift.gateway.ports import DeliveryError
+from edgesift.gateway.mqtt import PACKET_TOO_LARGE, BrokerError, Connection
+from edgesift.gateway.ports import DeliveryError, DoubtfulError, TooLargeError
 from edgesift.gateway.room import Room
+
+PATIENCE_SECONDS = 600
+"""How long frames wait for a listener to their events, once their images have one."""
+FIRST_PATIENCE_SECONDS = 20
+"""The same, with no sign of a subscriber that is starting: no outage, no backlog, no event ever heard."""
+_VARIES = re.compile(r"\{(source|class)\}")
 
 # A message is sent from memory, whole. With a room for each broker, a stalled one holds up only its own.
 _rooms: WeakValueDictionary[str, Room] = WeakValueDictionary()
@@ -21,26 +29,76 @@ class MqttCourier:
         self._destination = destination
         self._connection: Connection | None = None
         self._room = _rooms.setdefault(str(destination.origin), Room(MAX_FRAME_BYTES))
+        self._image_heard: str | None = None
+        """The id of a frame that waits only for a listener to its event."""
+        self._patience = FIRST_PATIENCE_SECONDS
+        self._events_unheard_since: float | None = None
 
     async def send(self, delivery: Delivery, subscription: str, pieces: AsyncIterator[bytes]) -> None:
         facts = delivery.model_dump(mode="json") | {"subscription": subscription}
         names = facts | {"class": delivery.matched or delivery.label}
         topic = TOPIC_FIELDS.sub(lambda field: _level(names[field[1]]), self._destination.topic)
         tags = {key: facts[key] for key in ("id", "captured") if facts.get(key)}
-        heard = False
-        try:
-            if not (self._connection and self._connection.is_open):
-                self._connection = Connection(self._destination)
-                await self._connection.open()
+        connection = await self._connected()
+        if self._image_heard != delivery.id:
+            self._check_fits(connection, f"{topic}/image", tags, delivery.size)
             async with self._room.holding(delivery.size):
                 image = b"".join([piece async for piece in pieces])
-                for level, payload in ("image", image), ("event", json.dumps(facts).encode()):
-                    seconds = self._destination.seconds_for(len(payload))
-                    heard |= await self._connection.publish(f"{topic}/{level}", payload, tags, seconds)
+                is_heard = await self._publish(connection, f"{topic}/image", tags, image)
+            self._image_heard = delivery.id if is_heard else None
+        is_heard = await self._publish(connection, f"{topic}/event", tags, json.dumps(facts).encode())
+        if self._destination.need_listener:
+            self._check_listeners(delivery, topic, is_heard)
+        self._image_heard = None
+
+    async def _connected(self) -> Connection:
+        if not (self._connection and self._connection.is_open):
+            self._connection = Connection(self._destination)
+            try:
+                await self._connection.open()
+            except BrokerError as error:
+                raise DeliveryError(str(error)) from None
+        return self._connection
+
+    def _check_fits(self, connection: Connection, topic: str, tags: dict[str, str], size: int) -> None:
+        if size > (limit := connection.largest_payload(topic, tags)):
+            broker = f"the broker at {self._destination.origin}"
+            raise TooLargeError(f"{broker} did not take {size:,} bytes: its limit leaves {limit:,}", limit)
+
+    async def _publish(
+        self, connection: Connection, topic: str, tags: dict[str, str], payload: bytes
+    ) -> bool:
+        try:
+            return await connection.publish(topic, payload, tags, self._destination.seconds_for(len(payload)))
         except BrokerError as error:
-            raise DeliveryError(str(error)) from None
-        if self._destination.need_listener and not heard:
-            raise DeliveryError(f"nobody subscribes to {topic}/image or {topic}/event, so the frames wait")
+            if error.code == PACKET_TOO_LARGE:
+                raise TooLargeError(str(error)) from None
+            raise DoubtfulError(str(error), f"{error.code} on {topic}") from None
+
+    def _check_listeners(self, delivery: Delivery, topic: str, is_event_heard: bool) -> None:
+        """Home Assistant's image subscribes well before its automations. Others want no events at all."""
+        if is_event_heard:
+            self._patience, self._events_unheard_since = PATIENCE_SECONDS, None
+        elif self._image_heard:
+            self._wait_for_events(delivery, topic)
+        else:
+            if self._patience:
+                self._patience, self._events_unheard_since = PATIENCE_SECONDS, None
+            # With a topic for each source or class, another frame may have a listener.
+            failure = DoubtfulError if _VARIES.search(self._destination.topic) else DeliveryError
+            raise failure(f"nobody subscribes to {topic}/image or {topic}/event, so the frames wait")
+
+    def _wait_for_events(self, delivery: Delivery, topic: str) -> None:
+        """Once patience has run out, only an event that is heard brings it back."""
+        if self._events_unheard_since is None:
+            self._events_unheard_since = time.monotonic()
+            if time.time() - delivery.received.timestamp() > FIRST_PATIENCE_SECONDS:
+                self._patience = PATIENCE_SECONDS
+        if time.monotonic() - self._events_unheard_since < self._patience:
+            raise DeliveryError(
+                f"nobody subscribes to {topic}/event yet, so the frames wait for up to {self._patience} s"
+            )
+        self._patience = 0
 
     async def aclose(self) -> None:
         if self._connection:

@@ -14,11 +14,16 @@ from yarl import URL
 from edgesift.gateway.deliveries.settings import WebhookDestination
 from edgesift.gateway.endpoint import cause
 from edgesift.gateway.messages import Delivery
-from edgesift.gateway.ports import DeliveryError
+from edgesift.gateway.ports import DeliveryError, DoubtfulError, RefusedError, TooLargeError
 from edgesift.images.formats import media_type
 
 MAX_REPLY_BYTES = 65_536
 REPLY_SECONDS = 1
+_FAILURES: dict[int, type[DeliveryError]] = {
+    413: TooLargeError,
+    **dict.fromkeys((400, 409, 415, 422, 431), RefusedError),
+    **dict.fromkeys((403, 500, 502), DoubtfulError),
+}
 
 
 class WebhookCourier:
@@ -41,11 +46,15 @@ class WebhookCourier:
         except (aiohttp.ClientError, OSError) as error:
             # aiohttp's errors are in cycles, which would keep this call's pieces until a full collection.
             error.__traceback__ = None
-            raise DeliveryError(f"cannot reach {webhook}: {_cause(error)}") from None
+            # A server may hang up on a body that is too large, before its answer can be read.
+            is_cut = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            raise (DoubtfulError if is_cut else DeliveryError)(
+                f"cannot reach {webhook}: {_cause(error)}"
+            ) from None
         # Only the number is told: a reply's text may repeat the secret path.
         if status // 100 != 2:
             hint = "; redirects are not followed, so give the final URL" if status // 100 == 3 else ""
-            raise DeliveryError(f"{webhook} answered {status}{hint}")
+            raise _FAILURES.get(status, DeliveryError)(f"{webhook} answered {status}{hint}")
 
     async def aclose(self) -> None:
         if self._session:

@@ -21,7 +21,7 @@ from edgesift.errors import EdgesiftError
 from edgesift.gateway.decoding import to_jpeg
 from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.limits import MIB
-from edgesift.gateway.ports import Intake
+from edgesift.gateway.ports import Intake, Origin
 from edgesift.gateway.sources.settings import CameraSettings
 
 GRABBER = Path(__file__).with_name("grabber.py")
@@ -88,6 +88,7 @@ class CameraSource:
 
 
 async def _hand_over(intake: Intake, frame: _Frame) -> None:
+    origin = Origin(captured=frame.captured)
     try:
         if frame.shape:
             width, height, row = frame.shape
@@ -95,9 +96,9 @@ async def _hand_over(intake: Intake, frame: _Frame) -> None:
                 Image.frombytes, "RGB", (width, height), frame.data, "raw", "RGB", row
             )
             encode = partial(to_jpeg, picture, JPEG_QUALITY)
-            await intake.accept_picture(picture, encode, captured=frame.captured)
+            await intake.accept_picture(picture, encode, origin)
         else:
-            await intake.accept(frame.data, captured=frame.captured)
+            await intake.accept(frame.data, origin)
     except UnavailableError:
         intake.skipped()
     except GatewayError:

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from edgesift.errors import DataError, EdgesiftError
+from edgesift.gateway.errors import GatewayError
 from edgesift.gateway.limits import MAX_FRAME_BYTES, MIB
-from edgesift.gateway.ports import Intake
+from edgesift.gateway.messages import path_as_text
+from edgesift.gateway.ports import Intake, Origin
 from edgesift.gateway.sources.endings import Ending, ending
 from edgesift.gateway.sources.ledger import File, Ledger
 from edgesift.gateway.sources.retrying import offer
@@ -67,13 +69,15 @@ class FolderSource:
         problems += [
             f"{shown(file.name)}: {wait.problem}" for file, wait in self._waits.items() if wait.problem
         ]
+        if files and not intake.has_subscriptions:
+            problems.append("its files wait until there is a subscription")
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         intake.status(True, problems[-1] + more if problems else "")
         # uvloop's timers may end a moment early, and later files would then overtake the first.
         while (left := scanned + settle - time.monotonic()) > 0:
             await asyncio.sleep(left + _TIMER_SECONDS)
         for file, wait in self._waits.items():
-            if wait.is_over():
+            if wait.is_over() and intake.has_subscriptions:
                 await self._take(intake, ledger, file, wait)
         # The quicker of two scans, since the first after a start, or a single hiccup, says little.
         rest = REST_PER_SCAN * min(scanned - started, self._last_scan_seconds)
@@ -84,11 +88,13 @@ class FolderSource:
         image = await in_background(self._read_whole, file, wait)
         if image is None:
             return
-        captured = min(max(file.modified_ns / 1e9, 0), time.time())
-        if refusal := await offer(intake, image, captured=captured, key=f"file{file.marks()[0]:+x}"):
-            wait.problem = str(refusal)
+        key, path = f"file{file.marks()[0]:+x}", path_as_text(file.name)
+        outcome = await offer(intake, image, Origin(key=key, path=path, modified=file.modified_ns / 1e9))
+        if isinstance(outcome, GatewayError):
+            wait.problem = str(outcome)
         else:
-            await in_background(self._finish, ledger, file)
+            # The file is all that is left of a frame that some subscription had no room for.
+            await in_background(self._finish, ledger, file, self._settings.delete and not outcome.missed_by)
 
     def _read_whole(self, file: File, wait: _Wait) -> bytes | None:
         """The file's bytes, unless someone may still be writing it."""
@@ -112,11 +118,11 @@ class FolderSource:
                 wait.seconds = max(wait.seconds, UNKNOWN_ENDING_SECONDS)
         return image if wait.is_over() else None
 
-    def _finish(self, ledger: Ledger, file: File) -> None:
+    def _finish(self, ledger: Ledger, file: File, deletes: bool) -> None:
         path = self._settings.path / file.name
         # A file that cannot be deleted goes on record like any other.
         with suppress(OSError):
-            if self._settings.delete and File.of(file.name, path.lstat()) == file:
+            if deletes and File.of(file.name, path.lstat()) == file:
                 return path.unlink()
         return ledger.add(file)
 

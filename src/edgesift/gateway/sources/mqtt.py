@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import socket
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from typing import NoReturn
 
@@ -12,12 +12,14 @@ from paho.mqtt.client import MQTTMessage
 
 from edgesift.gateway.limits import MAX_FRAME_BYTES, MAX_SOURCE_LETTERS, MIB
 from edgesift.gateway.mqtt import OWN_TAG, BrokerError, Connection
-from edgesift.gateway.ports import Intake
+from edgesift.gateway.ports import Intake, Origin
 from edgesift.gateway.sources.retrying import offer
 from edgesift.gateway.sources.settings import MqttSettings
 
 SESSION_SECONDS = 30 * 24 * 3600
 MAX_UNACKNOWLEDGED = 4
+BEHIND_SECONDS = 1
+"""While a message takes this long here, others may be queueing at the broker."""
 MAX_WAITING_MESSAGES = 1000
 MAX_WAITING_BYTES = 32 * MIB
 
@@ -42,24 +44,32 @@ class MqttSource:
             intake.status(True)
             connection.lost.add_done_callback(lambda _: inbox.end())
             # What has arrived is taken even after a loss, since a broker may come back without it.
+            is_behind = not inbox.is_empty
             while arrival := await inbox.get():
                 message, arrived = arrival
-                await self._take(intake, message, arrived)
+                await self._take(intake, message, arrived, has_waited=is_behind and message.qos > 0)
                 connection.acknowledge(message)
+                is_behind |= time.time() - arrived > BEHIND_SECONDS
+                if is_behind and inbox.is_empty and connection.is_open:
+                    # The broker sends what it has queued before it answers, so silence means no backlog.
+                    with suppress(BrokerError):
+                        await connection.subscribe(self._settings.topic)
+                    is_behind = not inbox.is_empty
             raise BrokerError(f"lost the broker at {self._settings.origin}: {connection.lost.result()}")
 
-    async def _take(self, intake: Intake, message: MQTTMessage, arrived: float) -> None:
+    async def _take(self, intake: Intake, message: MQTTMessage, arrived: float, has_waited: bool) -> None:
         tags = getattr(message.properties, "UserProperty", [])
         if OWN_TAG in tags:
             return
         has_wildcard = "+" in self._settings.topic or "#" in self._settings.topic
-        await offer(
-            intake,
-            bytes(message.payload),
-            captured=_stated_time(dict(tags).get("captured", "")) or arrived,
-            key=_key(message),
+        origin = Origin(
             name=_name(message.topic) if has_wildcard else None,
+            key=_key(message),
+            captured=_stated_time(dict(tags).get("captured", "")),
+            arrived=arrived,
+            has_waited=has_waited,
         )
+        await offer(intake, bytes(message.payload), origin)
 
 
 class _Inbox:
@@ -69,6 +79,10 @@ class _Inbox:
         self._intake = intake
         self._queue: asyncio.Queue[tuple[MQTTMessage, float] | None] = asyncio.Queue()
         self._bytes = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return self._queue.empty()
 
     def put(self, message: MQTTMessage) -> None:
         is_full = self._bytes >= MAX_WAITING_BYTES or self._queue.qsize() >= MAX_WAITING_MESSAGES

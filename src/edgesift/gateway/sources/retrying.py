@@ -6,7 +6,8 @@ from typing import NoReturn
 from edgesift.errors import EdgesiftError
 from edgesift.gateway.backoff import Backoff
 from edgesift.gateway.errors import GatewayError, UnavailableError
-from edgesift.gateway.ports import Intake, Source
+from edgesift.gateway.messages import Receipt
+from edgesift.gateway.ports import Intake, Origin, Source
 
 STEADY_SECONDS = 60
 
@@ -28,15 +29,12 @@ async def keep_running(source: Source, intake: Intake) -> NoReturn:
         await backoff.wait()
 
 
-async def offer(
-    intake: Intake, image: bytes, *, captured: float, key: str | None, name: str | None = None
-) -> GatewayError | None:
+async def offer(intake: Intake, image: bytes, origin: Origin) -> Receipt | GatewayError:
     """Offer a frame until the gateway has room. Returns the reason if the frame itself is bad."""
     backoff = Backoff(longest=5)
     while True:
         try:
-            await intake.accept(image, captured=captured, key=key, name=name)
-            return None
+            return await intake.accept(image, origin)
         except UnavailableError:
             await backoff.wait()
         except GatewayError as error:

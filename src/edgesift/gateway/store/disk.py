@@ -3,9 +3,46 @@
 import shutil
 import sqlite3
 from pathlib import Path
+from typing import NamedTuple
 
 from edgesift.gateway.errors import UnavailableError
 from edgesift.gateway.limits import DISK_RESERVE_BYTES
+
+
+class Space(NamedTuple):
+    """In bytes of frames."""
+
+    used: int
+    capacity: int
+    is_quota: bool
+    """The limit is `outbox_megabytes`, and not the disk."""
+
+
+def space_of(connection: sqlite3.Connection, path: Path, quota: int | None) -> Space:
+    (used,) = connection.execute("SELECT total(bytes) FROM usage").fetchone()
+    free, reserve = free_and_reserve(path)
+    # The file's free pages are room, and pages that are only in the log so far will take some.
+    on_disk = max(0, int(used) + free + path.stat().st_size - reserve - pages_of(connection).used_bytes)
+    return Space(int(used), min(on_disk, quota or on_disk), bool(quota and quota <= on_disk))
+
+
+class Pages(NamedTuple):
+    total: int
+    free: int
+    size: int
+
+    @property
+    def used_bytes(self) -> int:
+        return (self.total - self.free) * self.size
+
+
+def pages_of(connection: sqlite3.Connection) -> Pages:
+    names = "page_count", "freelist_count", "page_size"
+    return Pages(*(connection.execute(f"PRAGMA {name}").fetchone()[0] for name in names))
+
+
+def has_room_for_copies(connection: sqlite3.Connection, path: Path, count: int) -> bool:
+    return count * pages_of(connection).used_bytes < shutil.disk_usage(path).free
 
 
 def free_and_reserve(path: Path) -> tuple[int, int]:
@@ -16,19 +53,3 @@ def free_and_reserve(path: Path) -> tuple[int, int]:
 
 def disk_is_full() -> UnavailableError:
     return UnavailableError("the gateway's disk is full: free some space, or collect the waiting frames", 10)
-
-
-class Disk:
-    def __init__(self, connection: sqlite3.Connection, path: Path, quota: int | None) -> None:
-        self._execute, self._path, self._quota = connection.execute, path, quota
-        self._page_bytes = self._pragma("page_size")
-
-    def room(self) -> int:
-        free, reserve = free_and_reserve(self._path)
-        used = (self._pragma("page_count") - self._pragma("freelist_count")) * self._page_bytes
-        # The file's free pages are room, and pages that are only in the log so far will take some.
-        most = free + self._path.stat().st_size - reserve
-        return min(most, self._quota or most) - used
-
-    def _pragma(self, name: str) -> int:
-        return int(self._execute(f"PRAGMA {name}").fetchone()[0])

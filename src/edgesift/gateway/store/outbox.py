@@ -1,16 +1,24 @@
 """Frames that wait for their subscribers. Every method runs as a job of the committer, in its transaction."""
 
 import json
-import sqlite3
-from collections import defaultdict
+import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from edgesift.gateway.frames import Frame, Match, Subscription
-from edgesift.gateway.limits import KEYS_REMEMBERED, MIB
+from pydantic import ValidationError
+
+from edgesift.gateway.frames import Frame, Match, Subscription, frame_name
+from edgesift.gateway.limits import MIB
 from edgesift.gateway.messages import Delivery
-from edgesift.gateway.store.disk import Disk, disk_is_full
+from edgesift.gateway.store.damage import Damage, DamagedFrameError, DamageError, is_sound
+from edgesift.gateway.store.database import Database
+from edgesift.gateway.store.keys import Earlier, Keys
+from edgesift.gateway.store.queries import DELIVERIES, delivery_of
+from edgesift.gateway.store.shares import Claim, Dropped, Shares, size_of
 from edgesift.gateway.store.throttle import Throttle
+from edgesift.gateway.store.transfers import Transfers
 
 PIECE_BYTES = MIB // 8
 """Frames are stored and served in pieces, so a slow download holds a piece in memory, not a whole photo."""
@@ -19,130 +27,193 @@ PIECE_BYTES = MIB // 8
 @dataclass(slots=True)
 class Stored:
     forwarded_to: list[str] = field(default_factory=list)
+    missed_by: list[str] = field(default_factory=list)
     queued: list[Subscription] = field(default_factory=list)
-    """Those of `forwarded_to` that got it now, which is none if the frame came before."""
+    """Those of `forwarded_to` that got it now, and not when it came before."""
     size: int = 0
-    skipped: list[tuple[int, str]] = field(default_factory=list)
-    """A subscription's key and a reason, for this frame or for an old one that made way."""
+    skipped: Dropped = field(default_factory=list)
+    """This frame, or old ones that made way."""
+
+
+class Backlog(NamedTuple):
+    frames: int = 0
+    size: int = 0
+    set_aside: int = 0
+    problems: Sequence[str] = ()
 
 
 class Outbox:
-    def __init__(self, connection: sqlite3.Connection, disk: Disk) -> None:
-        self._execute = connection.execute
-        self._disk = disk
-        self._throttle = Throttle(connection)
+    def __init__(self, database: Database, quota: int | None) -> None:
+        self.transfers = Transfers()
+        self.shares = Shares(database, quota, self.transfers)
+        self._execute = database.execute
+        self._throttle, self._keys = Throttle(database), Keys(database)
 
     def store(self, frame: Frame, matches: Sequence[Match]) -> Stored:
-        """Queue a frame for those who want it, still exist and do not skip it."""
-        if frame.is_keyed and (earlier := self._earlier_receipt(frame.id)) is not None:
-            return Stored(earlier)
+        """Queue a frame for those who want it, still exist, do not skip it and have room."""
         stored = Stored()
-        takers: dict[str, list[Match]] = defaultdict(list)
+        earlier = self._keys.earlier(frame.id) if frame.is_keyed else Earlier([], [])
+        claims, settled = [], set(earlier.settled)
         for match in matches:
-            subscription = match.subscription
-            if not self._execute("SELECT 1 FROM subscriptions WHERE key = ?", (subscription.key,)).fetchone():
+            claim = Claim(match, *frame.as_wanted_by(match.subscription))
+            if claim.key in settled or not self._exists(claim.key):
                 continue
-            frame_id, data = frame.as_wanted_by(subscription)
-            if reason := self._throttle.reason_to_skip(frame, match, len(data)):
-                stored.skipped.append((subscription.key, reason))
+            if reason := self._throttle.reason_to_skip(frame, match, len(claim.data)):
+                stored.skipped.append((claim.key, reason))
+                # A frame that was over the cap on bytes is still wanted in another hour.
+                settled |= set() if reason == "bytes" else {claim.key}
             else:
-                self._throttle.record(frame, match, len(data))
-                takers[frame_id].append(match)
-                stored.queued.append(subscription)
-        for subscription in stored.queued:
-            if subscription.rule.keep_newest:
-                self._trim(subscription, subscription.rule.keep_newest - 1, stored)
-        versions = [(*frame.as_wanted_by(each[0].subscription), each) for each in takers.values()]
-        stored.size = sum(len(data) for _, data, _ in versions)
-        while versions and self._disk.room() < stored.size:
-            self._drop_oldest(stored)
-        for frame_id, data, each in versions:
-            self._insert(frame, frame_id, data, each)
-        stored.forwarded_to = sorted(subscription.name for subscription in stored.queued)
-        if frame.is_keyed and versions:
-            self._remember(frame.id, stored.forwarded_to)
+                claims.append(claim)
+        admitted = self.shares.admit(claims, stored.skipped) if claims else []
+        for claim in admitted:
+            self._throttle.record(frame, claim.match, len(claim.data))
+            self._queue(frame, claim)
+            stored.queued.append(claim.match.subscription)
+            settled.add(claim.key)
+        for claim in claims:
+            if claim.key not in settled:
+                stored.skipped.append((claim.key, "full"))
+                stored.missed_by.append(claim.match.subscription.name)
+        stored.size = size_of(admitted)
+        stored.forwarded_to = sorted({*earlier.forwarded_to, *(each.name for each in stored.queued)})
+        if frame.is_keyed and len(settled) > len(earlier.settled):
+            self._keys.remember(frame.id, Earlier(stored.forwarded_to, sorted(settled)))
         return stored
 
-    def oldest(self, subscription: Subscription, limit: int) -> list[Delivery]:
-        rows = self._execute(
-            "SELECT id, label, confidence, exit, source, received, size, captured, matched, reduced,"
-            " unfamiliar, matched IS NULL AS audit FROM deliveries JOIN frames ON frames.key = frame"
-            " WHERE subscription = ? ORDER BY frame LIMIT ?",
-            (subscription.key, limit),
-        )
-        columns = [column[0] for column in rows.description]
-        return [Delivery(**dict(zip(columns, row, strict=True))) for row in rows.fetchall()]
+    def oldest(self, subscription: Subscription, limit: int, with_set_aside: bool = True) -> list[Delivery]:
+        which = "" if with_set_aside else "AND refusal IS NULL"
+        query = f"{DELIVERIES} WHERE subscription = ? {which} ORDER BY frame LIMIT ?"
+        rows = self._execute(query, (subscription.key, limit)).fetchall()
+        # SQLite does not notice every damaged page: a search may just find nothing.
+        key = subscription.key
+        if not (self._is_indexed(key, rows[0][2]) if rows else self._is_empty(key, with_set_aside)):
+            raise DamageError("some waiting frames are missing")
+        try:
+            return [delivery_of(row) for row in rows]
+        except ValidationError:
+            raise DamageError("a frame's record cannot be read") from None
 
     def piece(self, frame_id: str, start: int, owner: str | None) -> tuple[bytes, int] | None:
         """The piece of a frame that begins at byte `start`, and the size of the whole.
 
         With an `owner`, only of a frame that waits for one of that owner's subscriptions.
         """
-        row: tuple[bytes, int] | None = self._execute(
-            "SELECT data, size FROM frames JOIN pieces ON pieces.frame = frames.key"
-            " WHERE id = ? AND start = ? AND (?3 IS NULL OR EXISTS ("
+        row = self._execute(
+            "SELECT data, checksum, size FROM frames LEFT JOIN pieces ON frame = frames.key AND start = ?2"
+            " WHERE id = ?1 AND (?3 IS NULL OR EXISTS ("
             "   SELECT 1 FROM deliveries CROSS JOIN subscriptions ON subscriptions.key = subscription"
             "   WHERE deliveries.frame = frames.key AND owner = ?3))",
             (frame_id, start, owner),
         ).fetchone()
-        return row
+        if not row:
+            return None
+        data, checksum, size = row
+        if not is_sound(data, checksum):
+            raise DamagedFrameError(frame_id)
+        if not isinstance(size, int) or len(data) != min(PIECE_BYTES, size - start):
+            raise DamageError("a frame's size is wrong")
+        return data, size
+
+    def discard(self, frame_id: str) -> Damage | None:
+        """Give up a damaged frame. Its sender may send it again."""
+        row = self._execute(
+            "SELECT key, source, original_path FROM frames WHERE id = ?", (frame_id,)
+        ).fetchone()
+        if not row:
+            return None
+        key, source, path = row
+        keys = self._execute(
+            "DELETE FROM deliveries WHERE frame = ? RETURNING subscription", (key,)
+        ).fetchall()
+        for (each,) in keys:
+            self._keys.unsettle(frame_id, each)
+        description = f"frame {frame_name(frame_id, path)} of {source!r} was damaged on the disk, and is lost"
+        return Damage(description, Counter(each for (each,) in keys))
 
     def acknowledge(self, subscription: Subscription, ids: Sequence[str]) -> int:
-        return self._execute(
+        count = self._execute(
             "DELETE FROM deliveries WHERE subscription = ?"
             " AND frame IN (SELECT key FROM frames WHERE id IN (SELECT value FROM json_each(?)))",
             (subscription.key, json.dumps(ids)),
         ).rowcount
+        self.shares.review()
+        return count
 
-    def _insert(self, frame: Frame, frame_id: str, data: bytes, matches: list[Match]) -> None:
-        keys = json.dumps([match.subscription.key for match in matches])
+    def set_aside(self, subscription: Subscription, frame_id: str, refusal: str) -> None:
+        """It still waits, and can be pulled, but is not pushed."""
+        self._execute(
+            "UPDATE deliveries SET refusal = ?"
+            " WHERE subscription = ? AND frame = (SELECT key FROM frames WHERE id = ?)",
+            (refusal, subscription.key, frame_id),
+        )
+
+    def put_back(self, subscription: Subscription) -> int:
+        query = "UPDATE deliveries SET refusal = NULL WHERE subscription = ? AND refusal > ''"
+        return self._execute(query, (subscription.key,)).rowcount
+
+    def backlogs(self) -> dict[int, Backlog]:
+        self.shares.review()
+        backlogs = {}
+        for key, frames, size in self._execute("SELECT key, backlog, held FROM subscriptions").fetchall():
+            set_aside, problems = self._set_aside_of(key)
+            if shortage := self.shares.shortages.get(key):
+                problems.append(str(shortage.problem))
+            backlogs[key] = Backlog(frames, size, set_aside, problems)
+        return backlogs
+
+    def _set_aside_of(self, key: int) -> tuple[int, list[str]]:
+        count, frame, refusal = self._execute(
+            "SELECT count(*), min(frame), refusal FROM deliveries WHERE subscription = ? AND refusal > ''",
+            (key,),
+        ).fetchone()
+        rows = self._execute("SELECT id, original_path FROM frames WHERE key = ?", (frame,))
+        return count, [f"{count} set aside, first {frame_name(*row)}: {refusal}" for row in rows]
+
+    def _exists(self, key: int) -> bool:
+        return bool(self._execute("SELECT 1 FROM subscriptions WHERE key = ?", (key,)).fetchone())
+
+    def _is_indexed(self, key: int, frame_id: str) -> bool:
+        """Or it could be listed for ever, and never fetched or acknowledged."""
+        query = (
+            "SELECT 1 FROM frames JOIN deliveries INDEXED BY deliveries_of_frame ON frame = key"
+            " WHERE id = ? AND subscription = ?"
+        )
+        return bool(self._execute(query, (frame_id, key)).fetchone())
+
+    def _is_empty(self, key: int, with_set_aside: bool) -> bool:
+        """By its count of frames."""
+        (count,) = self._execute("SELECT total(backlog) FROM subscriptions WHERE key = ?", (key,)).fetchone()
+        return not count or (not with_set_aside and count == self._set_aside_of(key)[0])
+
+    def _queue(self, frame: Frame, claim: Claim) -> None:
+        """The bytes are stored for the first who wants them."""
+        match, seen = claim.match, claim.match.prediction
+        row = self._execute("SELECT key FROM frames WHERE id = ?", (claim.frame_id,)).fetchone()
+        key = row[0] if row else self._insert(frame, claim.frame_id, claim.data)
+        self._execute(
+            "INSERT INTO deliveries (subscription, frame, label, confidence, exit, matched, unfamiliar)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (claim.key, key, seen.label, seen.confidence, seen.exit, match.matched, seen.unfamiliar),
+        )
+
+    def _insert(self, frame: Frame, frame_id: str, data: bytes) -> int | None:
         key = self._execute(
-            "INSERT INTO frames (id, source, received, captured, size, reduced, firm)"
-            " SELECT ?, ?, ?, ?, ?, ?, sum(firm) FROM subscriptions"
-            " WHERE key IN (SELECT value FROM json_each(?))",
-            (frame_id, frame.source, frame.received, frame.captured, len(data), frame_id != frame.id, keys),
+            "INSERT INTO frames (id, source, original_path, received, captured, size, reduced, firm)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
+            (
+                frame_id,
+                frame.source,
+                frame.path,
+                frame.received,
+                frame.captured,
+                len(data),
+                frame_id != frame.id,
+            ),
         ).lastrowid
         for start in range(0, len(data), PIECE_BYTES):
             piece = memoryview(data)[start : start + PIECE_BYTES]
-            self._execute("INSERT INTO pieces (frame, start, data) VALUES (?, ?, ?)", (key, start, piece))
-        for match in matches:
-            seen, taker = match.prediction, match.subscription.key
             self._execute(
-                "INSERT INTO deliveries (subscription, frame, label, confidence, exit, matched, unfamiliar)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (taker, key, seen.label, seen.confidence, seen.exit, match.matched, seen.unfamiliar),
+                "INSERT INTO pieces (frame, start, data, checksum) VALUES (?, ?, ?, ?)",
+                (key, start, piece, zlib.crc32(piece)),
             )
-
-    def _trim(self, subscription: Subscription, keep: int, stored: Stored) -> None:
-        dropped = self._execute(
-            "DELETE FROM deliveries WHERE subscription = ?1 AND frame IN ("
-            "   SELECT frame FROM deliveries WHERE subscription = ?1 ORDER BY frame"
-            "   LIMIT (SELECT max(0, backlog - ?2) * NOT firm FROM subscriptions WHERE key = ?1))",
-            (subscription.key, keep),
-        ).rowcount
-        stored.skipped += [(subscription.key, "oldest")] * dropped
-
-    def _drop_oldest(self, stored: Stored) -> None:
-        """Drop a frame that no firm subscription waits for. A refusal rolls back those dropped before it."""
-        keys = self._execute(
-            "DELETE FROM deliveries WHERE frame = (SELECT min(key) FROM frames WHERE firm = 0)"
-            " RETURNING subscription"
-        ).fetchall()
-        if not keys:
-            raise disk_is_full()
-        stored.skipped += [(key, "oldest") for (key,) in keys]
-
-    def _earlier_receipt(self, frame_id: str) -> list[str] | None:
-        # The second part finds the frame or a copy of it in a backlog that is longer than the memory of keys.
-        row = self._execute(
-            "SELECT forwarded_to FROM keyed_frames WHERE id = ?1"
-            " UNION ALL SELECT '[]' FROM frames WHERE id BETWEEN ?1 AND ?1 || '.'",
-            (frame_id,),
-        ).fetchone()
-        return None if row is None else list(json.loads(row[0]))
-
-    def _remember(self, frame_id: str, forwarded_to: list[str]) -> None:
-        number = self._execute(
-            "INSERT INTO keyed_frames (id, forwarded_to) VALUES (?, ?)", (frame_id, json.dumps(forwarded_to))
-        ).lastrowid
-        self._execute("DELETE FROM keyed_frames WHERE number <= ? - ?", (number, KEYS_REMEMBERED))
+        return key

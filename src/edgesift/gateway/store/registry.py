@@ -1,22 +1,27 @@
 """The stored subscriptions and tokens."""
 
 import json
-import sqlite3
 from dataclasses import replace
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from edgesift.gateway.deliveries import Destination
 from edgesift.gateway.frames import Subscription
 from edgesift.gateway.messages import Holder, Rule
+from edgesift.gateway.store.damage import DamageError
+from edgesift.gateway.store.database import Database
 
 
 class Registry:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._execute = connection.execute
+    def __init__(self, database: Database) -> None:
+        self._execute = database.execute
 
     def subscriptions(self) -> list[Subscription]:
         read_destination = TypeAdapter[Destination](Destination).validate_json
+        if self._execute(
+            "SELECT 1 FROM subscriptions WHERE NOT (json_valid(rule) AND json_valid(coalesce(deliver, '0')))"
+        ).fetchone():
+            raise DamageError("a subscription cannot be read")
         rows = self._execute("SELECT key, name, rule, deliver, owner, declared FROM subscriptions")
         return [
             Subscription(
@@ -30,14 +35,12 @@ class Registry:
             for key, name, rule, deliver, owner, declared in rows
         ]
 
-    def backlogs(self) -> dict[int, int]:
-        return dict(self._execute("SELECT key, backlog FROM subscriptions"))
-
     def put(self, subscription: Subscription) -> Subscription:
-        """The subscription with its key. If the name is taken, it keeps that one's key and backlog."""
+        """The subscription with a new key in place of 0. One that changes keeps its key and backlog."""
         (key,) = self._execute(
-            "INSERT INTO subscriptions (name, rule, deliver, owner, declared, firm) VALUES (?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (name) DO UPDATE SET (rule, deliver, owner, declared, firm) = (?2, ?3, ?4, ?5, ?6)"
+            "INSERT INTO subscriptions (name, rule, deliver, owner, declared, firm, key)"
+            " VALUES (?, ?, ?, ?, ?, ?, nullif(?, 0))"
+            " ON CONFLICT DO UPDATE SET (rule, deliver, owner, declared, firm) = (?2, ?3, ?4, ?5, ?6)"
             " RETURNING key",
             (
                 subscription.name,
@@ -46,6 +49,7 @@ class Registry:
                 subscription.owner,
                 subscription.declared,
                 not subscription.rule.keep_newest,
+                subscription.key,
             ),
         ).fetchone()
         return replace(subscription, key=key)
@@ -56,7 +60,10 @@ class Registry:
 
     def tokens(self) -> dict[bytes, Holder]:
         rows = self._execute("SELECT digest, name, role FROM tokens")
-        return {digest: Holder(name=name, role=role) for digest, name, role in rows}
+        try:
+            return {digest: Holder(name=name, role=role) for digest, name, role in rows}
+        except ValidationError:
+            raise DamageError("a token cannot be read") from None
 
     def add_token(self, digest: bytes, holder: Holder) -> bool:
         """False if the name is taken."""

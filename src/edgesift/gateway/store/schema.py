@@ -1,10 +1,4 @@
-"""The tables, and opening the file that holds them."""
-
-import sqlite3
-from pathlib import Path
-
-from edgesift.errors import EdgesiftError
-from edgesift.gateway.limits import MIB
+"""The tables of the outbox."""
 
 # Step n takes a file from version n to n + 1. Add steps; never edit one that has been released.
 MIGRATIONS = (
@@ -96,6 +90,45 @@ MIGRATIONS = (
     """,
     """
     ALTER TABLE deliveries ADD COLUMN unfamiliar INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE frames ADD COLUMN original_path TEXT;
+    ALTER TABLE keyed_frames ADD COLUMN settled TEXT NOT NULL DEFAULT '[]'; -- who took or skipped it
+    UPDATE keyed_frames SET settled = (
+        SELECT json_group_array(subscriptions.key)
+        FROM json_each(forwarded_to) JOIN subscriptions ON name = value
+    );
+    ALTER TABLE last_forwarded ADD COLUMN received REAL NOT NULL DEFAULT 0;
+    DELETE FROM last_forwarded WHERE number NOT IN (
+        SELECT max(number) FROM last_forwarded GROUP BY subscription, source
+    );
+    CREATE UNIQUE INDEX last_of_source ON last_forwarded (subscription, source);
+    ALTER TABLE pieces ADD COLUMN checksum INTEGER; -- CRC-32; NULL for a frame from version 1
+    ALTER TABLE deliveries ADD COLUMN refusal TEXT; -- why it is set aside
+    CREATE INDEX deliveries_by_refusal ON deliveries (subscription, refusal, frame);
+
+    ALTER TABLE subscriptions ADD COLUMN held INTEGER NOT NULL DEFAULT 0; -- the bytes of its backlog
+    UPDATE subscriptions SET held = (
+        SELECT total(size) FROM deliveries JOIN frames ON frames.key = frame
+        WHERE subscription = subscriptions.key
+    );
+    CREATE TRIGGER held_added AFTER INSERT ON deliveries BEGIN
+        UPDATE frames SET firm = firm + (SELECT firm FROM subscriptions WHERE key = new.subscription)
+            WHERE key = new.frame;
+        UPDATE subscriptions SET held = held + (SELECT total(size) FROM frames WHERE key = new.frame)
+            WHERE key = new.subscription;
+    END;
+    CREATE TRIGGER held_removed BEFORE DELETE ON deliveries BEGIN
+        UPDATE subscriptions SET held = held - (SELECT total(size) FROM frames WHERE key = old.frame)
+            WHERE key = old.subscription;
+    END;
+    CREATE TABLE usage (bytes INTEGER NOT NULL); -- of all frames, each once
+    INSERT INTO usage SELECT total(size) FROM frames;
+    CREATE TRIGGER usage_added AFTER INSERT ON frames BEGIN
+        UPDATE usage SET bytes = bytes + new.size;
+    END;
+    CREATE TRIGGER usage_removed AFTER DELETE ON frames BEGIN
+        UPDATE usage SET bytes = bytes - old.size;
+    END;
+
     CREATE TABLE last_unfamiliar (
         number INTEGER PRIMARY KEY,
         subscription INTEGER NOT NULL,
@@ -110,47 +143,3 @@ MIGRATIONS = (
     END;
     """,
 )
-
-
-def connect(path: Path) -> sqlite3.Connection:
-    """Open the outbox at the newest version, and lock it until the connection closes or the process dies."""
-    # SQLite gives its log the mode of this file.
-    path.touch(mode=0o600)
-    path.chmod(0o600)
-    connection = sqlite3.connect(path, timeout=0.5, isolation_level=None, check_same_thread=False)
-    try:
-        _prepare(connection, path)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
-
-
-def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    try:
-        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version > len(MIGRATIONS):
-            raise EdgesiftError(
-                f"{path} is of version {version} and this release reads up to {len(MIGRATIONS)}: "
-                "upgrade edgesift"
-            )
-        # fullfsync is for macOS, whose fsync stops at the drive's cache. Some builds default to a
-        # secure_delete that writes every acknowledged frame a second time, as zeros.
-        connection.executescript(
-            f"""
-            PRAGMA journal_mode = WAL;
-            PRAGMA synchronous = FULL;
-            PRAGMA fullfsync = ON;
-            PRAGMA secure_delete = FAST;
-            PRAGMA journal_size_limit = {16 * MIB};
-            """
-        )
-        for reached, step in enumerate(MIGRATIONS[version:], version + 1):
-            connection.executescript(f"BEGIN; {step}; PRAGMA user_version = {reached}; COMMIT")
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise EdgesiftError(
-                f"another gateway is using {path.parent}: stop it or choose another --state"
-            ) from None
-        raise EdgesiftError(f"cannot open {path}: {error}") from None

@@ -3,32 +3,29 @@
 Its memory is in the database, so a frame that fails to be stored holds back no other, nor its own retry.
 """
 
-import sqlite3
-
 from edgesift.gateway.frames import Frame, Match
 from edgesift.gateway.limits import SCENES_REMEMBERED
 from edgesift.gateway.scenes import is_same_picture, is_unchanged
+from edgesift.gateway.store.database import Database
 
 UNFAMILIAR_REPEAT_SECONDS = 600
 
 
 class Throttle:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._execute = connection.execute
+    def __init__(self, database: Database) -> None:
+        self._execute = database.execute
 
     def reason_to_skip(self, frame: Frame, match: Match, size: int) -> str | None:
         key, rule = match.subscription.key, match.subscription.rule
         if _compares_with_last(match):
+            # One row for a source, so a frame of another class ends the likeness: closed, open, closed.
             last = self._execute(
-                "SELECT captured, scene FROM last_forwarded"
+                "SELECT received, captured, scene FROM last_forwarded"
                 " WHERE (subscription, source, matched) = (?, ?, ?)",
                 (key, frame.source, match.matched),
             ).fetchone()
-            # Either way in time, so that a clock that was far ahead does not silence its camera.
-            if last and abs(frame.captured - last[0]) < (rule.quiet_seconds or 0):
-                return "quiet"
-            if last and rule.skip_unchanged and is_unchanged(frame.scene, last[1]):
-                return "unchanged"
+            if last and (reason := _reason_against(frame, match, *last)):
+                return reason
         if match.is_for_unfamiliar and self._repeats_unfamiliar(frame, key):
             return "unfamiliar"
         if rule.bytes_per_hour:
@@ -44,9 +41,9 @@ class Throttle:
         key = match.subscription.key
         if _compares_with_last(match):
             number = self._execute(
-                "REPLACE INTO last_forwarded (subscription, source, matched, captured, scene)"
-                " VALUES (?, ?, ?, ?, ?)",
-                (key, frame.source, match.matched, frame.captured, frame.scene),
+                "REPLACE INTO last_forwarded (subscription, source, matched, received, captured, scene)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
+                (key, frame.source, match.matched, frame.received, frame.captured, frame.scene),
             ).lastrowid
             self._execute("DELETE FROM last_forwarded WHERE number <= ? - ?", (number, SCENES_REMEMBERED))
         if match.is_for_unfamiliar:
@@ -81,6 +78,17 @@ def _compares_with_last(match: Match) -> bool:
     """An audit does not, since it must stay a fair sample."""
     rule = match.subscription.rule
     return match.matched is not None and bool(rule.quiet_seconds or rule.skip_unchanged)
+
+
+def _reason_against(frame: Frame, match: Match, received: float, captured: float, scene: bytes) -> str | None:
+    """Given the last frame that was forwarded."""
+    key, rule = match.subscription.key, match.subscription.rule
+    # The very same time is what a stuck clock gives.
+    if received >= frame.steady_since and 0 < abs(frame.captured - captured) < (rule.quiet_seconds or 0):
+        return "quiet"
+    if rule.skip_unchanged and received >= frame.wanted_since[key] and is_unchanged(frame.scene, scene):
+        return "unchanged"
+    return None
 
 
 def _minute(frame: Frame) -> int:

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 from aiohttp import hdrs, web
 
 from edgesift.errors import ImageError
-from edgesift.gateway.activity import log
 from edgesift.gateway.core import Gateway
 from edgesift.gateway.errors import GatewayError, UnavailableError
 from edgesift.gateway.messages import Holder, Role
+from edgesift.gateway.troubles import log
 
 
 class Route(NamedTuple):

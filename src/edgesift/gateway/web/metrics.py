@@ -20,13 +20,15 @@ _TOTALS = {
 }
 
 
-def render(activity: Activity, subscriptions: Sequence[SubscriptionStatus]) -> bytes:
-    return generate_latest(_Counts(activity, subscriptions))
+def render(activity: Activity, subscriptions: Sequence[SubscriptionStatus], is_refusing: bool) -> bytes:
+    return generate_latest(_Counts(activity, subscriptions, is_refusing))
 
 
 class _Counts(Collector):
-    def __init__(self, activity: Activity, subscriptions: Sequence[SubscriptionStatus]) -> None:
-        self._activity, self._subscriptions = activity, subscriptions
+    def __init__(
+        self, activity: Activity, subscriptions: Sequence[SubscriptionStatus], is_refusing: bool
+    ) -> None:
+        self._activity, self._subscriptions, self._is_refusing = activity, subscriptions, is_refusing
 
     def collect(self) -> Iterator[Metric]:
         activity, subscriptions, sources = self._activity, self._subscriptions, self._activity.sources
@@ -41,13 +43,26 @@ class _Counts(Collector):
             ((each.name, each.backlog) for each in subscriptions),
         )
         yield _family(
+            "backlog_bytes{subscription}",
+            "Bytes of those frames.",
+            ((each.name, each.backlog_bytes) for each in subscriptions),
+        )
+        yield _family(
+            "set_aside_frames{subscription}",
+            "Those of them that the far end has refused.",
+            ((each.name, each.set_aside) for each in subscriptions),
+        )
+        yield GaugeMetricFamily(
+            "edgesift_outbox_refusing", "1 while it is full or failing.", self._is_refusing
+        )
+        yield _family(
             "subscription_frames_total{subscription}",
             "Frames queued for a subscription.",
             ((each.name, each.forwarded) for each in subscriptions),
         )
         yield _family(
             "subscription_skipped_total{subscription,reason}",
-            "Wanted frames that a subscription chose to skip or drop.",
+            "Wanted frames that a subscription skipped, dropped or lost.",
             ((each.name, *counted) for each in subscriptions for counted in each.skipped.items()),
         )
         yield _family(

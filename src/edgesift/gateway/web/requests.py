@@ -7,7 +7,8 @@ from urllib.parse import parse_qsl
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 
 from edgesift.gateway.limits import MAX_LIST_LENGTH, MAX_WAIT_SECONDS
-from edgesift.gateway.messages import DEFAULT_SOURCE, Role, check_source, parse
+from edgesift.gateway.messages import DEFAULT_SOURCE, Role, check_source, parse, path_as_text
+from edgesift.gateway.ports import Origin
 
 
 class _Strict(BaseModel):
@@ -36,9 +37,11 @@ class FrameQuery(BaseModel):
 
     source: str = DEFAULT_SOURCE
     key: str | None = None
+    path: str | None = None
     captured: AwareDatetime | None = None
+    modified: AwareDatetime | None = None
 
-    @field_validator("captured", mode="before")
+    @field_validator("captured", "modified", mode="before")
     @classmethod
     def _restore_plus(cls, text: str) -> str:
         """In a query, the + of a time zone reads as a space."""
@@ -46,8 +49,12 @@ class FrameQuery(BaseModel):
 
 
 @lru_cache(256)
-def frame_query(text: str) -> tuple[str, float | None, str | None]:
-    """The source, the capture time and the key. A camera's query is often the same for every frame."""
+def frame_query(text: str) -> tuple[str, Origin]:
+    """The source's name, and the rest. A camera's query is often the same for every frame."""
     query = parse(FrameQuery, dict(parse_qsl(text, keep_blank_values=True)))
-    key = None if query.key is None else check_source(query.key, "a frame's key")
-    return check_source(query.source), query.captured.timestamp() if query.captured else None, key
+    return check_source(query.source), Origin(
+        key=None if query.key is None else check_source(query.key, "a frame's key"),
+        path=path_as_text(query.path) if query.path else None,
+        captured=query.captured.timestamp() if query.captured else None,
+        modified=query.modified.timestamp() if query.modified else None,
+    )

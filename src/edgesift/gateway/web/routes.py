@@ -28,6 +28,8 @@ from edgesift.images.formats import media_type
 Request = web.BaseRequest
 Response = web.StreamResponse
 
+LISTED_SECONDS = 5
+
 ADMIN: tuple[Role, ...] = ("admin",)
 SENDER: tuple[Role, ...] = ("admin", "sender")
 SUBSCRIBER: tuple[Role, ...] = ("admin", "subscriber")
@@ -62,7 +64,7 @@ class Routes:
         ]
 
     async def _post_frame(self, request: Request, caller: Holder) -> Response:
-        name, captured, key = frame_query(request.rel_url.raw_query_string)
+        name, origin = frame_query(request.rel_url.raw_query_string)
         if request.headers.get(hdrs.CONTENT_TYPE, "").startswith("multipart/"):
             raise GatewayError(
                 "send the image itself as the body, not a form (with curl: --data-binary @FILE)", 415
@@ -70,14 +72,21 @@ class Routes:
         source = self._gateway.activity.sender(name)
         try:
             receipt = await self._frames.read(
-                request, lambda image: self._gateway.accept(image, source, captured, key)
+                request, lambda image: self._gateway.accept(image, source, origin)
             )
-        except ImageError:
-            source.bad += 1
+        except (ImageError, GatewayError) as error:
+            source.bad += isinstance(error, ImageError) or error.status == 413
             raise
         return _reply(receipt, 202)
 
     async def _get_frame(self, request: Request, caller: Holder, frame_id: str) -> Response:
+        end_transfer = self._gateway.transfers.begin(frame_id)
+        try:
+            return await self._stream(request, caller, frame_id)
+        finally:
+            end_transfer()
+
+    async def _stream(self, request: Request, caller: Holder, frame_id: str) -> Response:
         piece, size = await self._gateway.piece(frame_id, 0, caller)
         headers = {
             "Content-Type": media_type(piece),
@@ -106,6 +115,11 @@ class Routes:
         frames = await self._gateway.waiting(name, caller, query.limit, query.wait)
         # The token may have been revoked during the wait.
         caller_of(request, self._gateway)
+        subscription = self._subscriptions.find(name, caller)
+        if frames and query.wait and subscription.rule.keep_newest:
+            # Or a live reader could lose each frame between hearing of it and asking for it.
+            end_transfer = self._gateway.transfers.begin(frames[0].id, subscription.key)
+            asyncio.get_running_loop().call_later(LISTED_SECONDS, end_transfer)
         return _reply(Page(frames=frames))
 
     async def _acknowledge(self, request: Request, caller: Holder, name: str) -> Response:
@@ -148,11 +162,16 @@ class Routes:
         return web.json_response(await status.status_of(self._gateway), headers={"Cache-Control": "no-store"})
 
     async def _metrics(self, request: Request, caller: Holder) -> Response:
-        text = metrics.render(self._gateway.activity, await self._subscriptions.describe_all(caller))
+        subscriptions, (_, refusal) = (
+            await self._subscriptions.describe_all(caller),
+            await self._gateway.health(),
+        )
+        text = metrics.render(self._gateway.activity, subscriptions, bool(refusal))
         return web.Response(body=text, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def _health(self, request: Request) -> Response:
-        return web.json_response({"status": "ok"})
+        word, refusal = await self._gateway.health()
+        return web.json_response({"status": word}, status=503 if refusal else 200)
 
     async def _document(self, request: Request, kind: type[Message]) -> Message:
         async def parsed(body: bytes) -> Message:

@@ -32,6 +32,7 @@ async def status_of(gateway: Gateway) -> dict[str, Any]:
     recent = list(reversed(activity.recent))
     thumbnails = await asyncio.to_thread(lambda: [_thumbnail(pixels) for *_, pixels in recent])
     return {
+        "problems": list(filter(None, ((await gateway.health())[1], activity.damage))),
         "model": model_of(gateway),
         "totals": asdict(activity.totals),
         "sources": [_source(source) for source in activity.sources],

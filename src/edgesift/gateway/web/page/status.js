@@ -57,12 +57,13 @@ function recentItem(frame) {
     make("b", {}, `${frame.label}, ${percent(frame.confidence)}`),
     frame.unfamiliar ? marked("bad", "unfamiliar") : "",
     takers.length ? marked("good", `to ${listed(takers)}`) : marked("", "dropped"),
+    frame.missed_by.length ? marked("bad", `missed by ${listed(frame.missed_by)}`) : "",
     make("small", {}, frame.source),
     make("small", {}, time(frame.captured)),
   );
 }
 
-function show({ model, totals, sources, subscriptions, recent }) {
+function show({ problems, model, totals, sources, subscriptions, recent }) {
   const share = totals.bytes_saved / Math.max(1, totals.bytes_saved + totals.bytes_forwarded);
   const figures = {
     "frames since the start": count(totals.frames_accepted),
@@ -71,6 +72,7 @@ function show({ model, totals, sources, subscriptions, recent }) {
     backlog: count(subscriptions.reduce((sum, each) => sum + each.backlog, 0)),
   };
   const tile = ([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value));
+  find("#problems").replaceChildren(...problems.map(problem => make("p", {}, problem)));
   find("#totals").replaceChildren(...Object.entries(figures).map(tile));
   find("#sources").replaceChildren(...sources.map(sourceRow));
   find("#subscriptions").replaceChildren(...subscriptions.map(subscriptionRow));
