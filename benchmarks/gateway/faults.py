@@ -3,7 +3,8 @@
 python -m benchmarks.gateway.faults MODEL.sift PHOTO
 
 Every frame is PHOTO with random bytes after its end, and all are wanted. Senders repeat a frame, with its
-key, until it is accepted. It needs unshare, ip, ss and mosquitto.
+key, until it is accepted. A second table accounts for every frame under a slow link, a refusing far end,
+wrong clocks, a forgotten subscriber and a damaged outbox. It needs unshare, ip, ss, tc and mosquitto.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from paho.mqtt.client import Client as MqttClient
 from paho.mqtt.enums import CallbackAPIVersion
 
 import edgesift
+from benchmarks.gateway import accounts
 from benchmarks.gateway.harness import in_private_namespaces, shell, state_folder
 from edgesift.cli.output import print_table
 from edgesift.gateway import Client, UnavailableError, serving
@@ -226,6 +228,7 @@ def main():
     parser.add_argument("--others", type=int, default=5, help="how many of each other fault")
     options = parser.parse_args()
     in_private_namespaces()
+    random.seed(0)
     classifier, photo, rows = edgesift.load(options.model), options.photo.read_bytes(), []
     for fault in kills, full_disks, dropped_links, broker_restarts:
         count = options.kills if fault is kills else options.others
@@ -237,6 +240,12 @@ def main():
     print_table(
         ("fault", "accepted", "lost or altered", "unknown", "under two ids", "tries refused or cut"), rows
     )
+    rows = []
+    for fault in accounts.FAULTS:
+        with state_folder() as folder:
+            rows.append(accounts.account(fault, classifier, photo, Path(folder).absolute()))
+    print()
+    print_table(("fault", "wanted", "delivered", "kept or counted", "lost uncounted"), rows)
 
 
 if __name__ == "__main__":
