@@ -13,6 +13,7 @@ from edgesift.gateway.messages import Rule
 from edgesift.gateway.store import keys
 from edgesift.gateway.store.committer import Committer
 from edgesift.gateway.store.database import Database
+from edgesift.gateway.store.disk import space_of
 from edgesift.gateway.store.outbox import PIECE_BYTES, Outbox
 from edgesift.gateway.store.registry import Registry
 from edgesift.gateway.store.schema import MIGRATIONS
@@ -207,6 +208,25 @@ async def test_the_number_of_subscriptions_is_limited(tmp_path, monkeypatch):
         await client.subscribe("a", ["dog"])
         with pytest.raises(GatewayError, match="limit of 1 subscriptions"):
             await client.subscribe("b", ["cat"])
+
+
+def test_a_file_of_version_1_keeps_its_keys_and_has_its_bytes_counted(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db")) as old:
+        old.executescript(f"""
+            {MIGRATIONS[0]}
+            PRAGMA user_version = 1;
+            INSERT INTO subscriptions VALUES (4, 'a', '{{}}', NULL, NULL, 0, 1, 0),
+                (5, 'b', '{{}}', NULL, NULL, 0, 1, 0);
+            INSERT INTO frames VALUES (1, 'x', 'yard', 0, 0, 700, 0, 2);
+            INSERT INTO deliveries VALUES (4, 1, 'cat', 1, 0, 'cat'), (5, 1, 'cat', 1, 0, 'cat');
+            INSERT INTO keyed_frames VALUES (1, 'y', '["b"]');
+            INSERT INTO last_forwarded VALUES (1, 4, 'yard', 'cat', 0, ''), (2, 4, 'yard', 'dog', 0, '');
+        """)
+    with closing(Database(tmp_path / "db")) as database:
+        assert [backlog.size for backlog in Outbox(database, None).backlogs().values()] == [700, 700]
+        assert space_of(database.connection, database.path, None).used == 700
+        assert keys.Keys(database).earlier("y") == (["b"], [5])
+        assert database.execute("SELECT matched FROM last_forwarded").fetchall() == [("dog",)]
 
 
 def test_a_newer_or_damaged_file_is_refused_and_left_alone(tmp_path):
