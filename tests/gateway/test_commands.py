@@ -16,7 +16,7 @@ from edgesift.cli import run
 from edgesift.gateway import sender
 from edgesift.gateway.messages import Delivery
 from edgesift.gateway.receiver import save_frame
-from tests.gateway.support import EDGESIFT, Served, eventually, grey, padded, picture
+from tests.gateway.support import EDGESIFT, Served, dated, eventually, grey, padded, picture
 
 
 @pytest.fixture
@@ -104,6 +104,30 @@ def test_send_finishes_the_good_files_and_then_fails(edgesift, tmp_path):
         err, names[:4], ("no images", "not an image", "No such", "32 MiB"), strict=True
     ):
         assert name in line and cause in line
+
+
+def test_a_card_is_sent_once_from_wherever_it_is_mounted_and_its_videos_are_named(edgesift, served, tmp_path):
+    card = tmp_path / "card"
+    for day in 1, 2:
+        (card / f"10{day}").mkdir(parents=True)
+        (card / f"10{day}" / "IMG_1.JPG").write_bytes(dated(f"2024:05:0{day} 06:00:00", "+00:00"))
+    (card / "102" / "IMG_2.MP4").write_bytes(b"a film")
+    receive = ("receive", "--want", "cat", "--once", "--json", "--into")
+    edgesift(*receive, tmp_path / "first")
+    status, out, (complaint,) = edgesift("send", card)
+    assert (status, len(out)) == (2, 2) and "IMG_2.MP4: not sent" in complaint
+    frames = sorted(
+        (each["captured"], each["original_path"])
+        for each in map(json.loads, edgesift(*receive, tmp_path / "first")[1])
+    )
+    assert frames == [(f"2024-05-0{day}T06:00:00Z", f"{card}/10{day}/IMG_1.JPG") for day in (1, 2)]
+
+    edgesift(*receive, tmp_path / "second")
+    copy = shutil.copytree(card, tmp_path / "copy", copy_function=shutil.copy)
+    edgesift("send", copy)
+    assert [each["backlog"] for each in subscriptions(served)] == [0, 2]
+    edgesift("send", copy, "--again")
+    assert [each["backlog"] for each in subscriptions(served)] == [2, 4]
 
 
 def test_a_wrong_token_or_no_gateway_is_one_line(served, tmp_path, capsys, monkeypatch):

@@ -21,6 +21,8 @@ def test_every_route_from_subscribing_to_deleting(served):
         "exit": 1,
         "promise": "promises no recall: a wanted frame that the model mislabels is dropped",
         "backlog": 0,
+        "backlog_bytes": 0,
+        "set_aside": 0,
         "forwarded": 0,
         "skipped": {},
     }
