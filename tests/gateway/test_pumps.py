@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import itertools
 import json
 from contextlib import asynccontextmanager
 
@@ -117,7 +118,11 @@ async def test_pumps_stop_at_whatever_step_they_are_told_to(tmp_path):
         settings = Settings(state=tmp_path, subscriptions={"s": {"classes": ["cat"], "deliver": destination}})
         async with open_gateway(classifier(), settings) as gateway:
             await gateway.accept(padded(300_000), gateway.activity.sender("yard"), Origin())
-            for steps in range(80):
+            activity = gateway.activity.subscriptions[gateway.subscriptions.find("s", LOCAL_ADMIN).key]
+            # Until they have been stopped at each step up to a whole failed delivery.
+            for steps in itertools.takewhile(
+                lambda steps: steps < 80 or not activity.problem, itertools.count()
+            ):
                 running = pumps.Pumps(gateway)
                 for _ in range(steps):
                     await asyncio.sleep(0)
