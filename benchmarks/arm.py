@@ -9,8 +9,8 @@ import argparse
 import re
 import subprocess
 
+from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.program import build_program
-from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.targets import TARGETS
 from edgesift.model import Relu
 from edgesift.model.quantize import quantize

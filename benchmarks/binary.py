@@ -7,10 +7,10 @@ import argparse
 
 import edgesift
 from benchmarks.networks import NETWORKS, alexnet, binary
-from edgesift.exchange.peers import peer_workloads
+from edgesift.exchange.baselines import peer_workloads
 from edgesift.model import costs
 from edgesift.model.quantize import quantize
-from edgesift.runtime.timing import race
+from edgesift.runtime.profiling.benchmark import race
 from tests.graphs import random_pixels
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import edgesift
 from benchmarks.networks import resnet
 from benchmarks.speed import int8
-from edgesift.exchange.peers import peer_workloads
+from edgesift.exchange.baselines import peer_workloads
 from edgesift.images import open_data
 from edgesift.model.cascade import bare, with_only
 from edgesift.runtime import evaluate
-from edgesift.runtime.timing import race
+from edgesift.runtime.profiling.benchmark import race
 
 IMAGES_TO_TIME = 1000
 

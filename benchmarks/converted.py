@@ -15,7 +15,7 @@ import onnx
 import edgesift
 from benchmarks.finetune import MEAN, NETWORKS, STD, normalised
 from benchmarks.speed import print_race
-from edgesift.exchange.peers import peers
+from edgesift.exchange.baselines import peers
 from edgesift.images import open_data
 from edgesift.runtime import evaluate
 

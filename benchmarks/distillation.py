@@ -13,8 +13,8 @@ import edgesift
 from edgesift.calibrate.temperature import cross_entropy, fit_temperature
 from edgesift.images import open_data
 from edgesift.learn import Batches, CrossEntropy, Epochs, SmallImagesFirst, architecture, fit, lower
-from edgesift.learn.devices import keep_freed_memory
-from edgesift.learn.losses import divergence
+from edgesift.learn.engine.device import keep_freed_memory
+from edgesift.learn.engine.losses import divergence
 from edgesift.runtime import evaluate
 
 SETTINGS = [(3, 0.8), (1, 0.8), (8, 0.8), (3, 0.4), (3, 1.0)]

@@ -30,7 +30,7 @@ from edgesift.learn import (
 )
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
-from edgesift.runtime.timing import race
+from edgesift.runtime.profiling.benchmark import race
 
 SHAPE, CLASSES, IMAGES = (32, 32, 3), 10, 1536
 

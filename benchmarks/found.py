@@ -11,9 +11,9 @@ import edgesift
 from benchmarks.networks import NETWORKS
 from benchmarks.untuned import from_timm
 from edgesift.cli.unseen import unseen_images
-from edgesift.exchange.peers import peer_workloads
+from edgesift.exchange.baselines import peer_workloads
 from edgesift.runtime import evaluate
-from edgesift.runtime.timing import race
+from edgesift.runtime.profiling.benchmark import race
 from tests.graphs import random_pixels
 
 USUAL = {"ResNet-20": NETWORKS["ResNet-20"], "ResNet-18": partial(from_timm, "resnet18", 128, 128)}

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from edgesift.fpga import Plan, plan_accelerator
 from edgesift.fpga.export import write_design
-from edgesift.fpga.reading import read_network
+from edgesift.fpga.lowering import read_network
 from edgesift.images import open_data
 from edgesift.model import load_model
 from tests.fpga.simulation import build, run

@@ -11,7 +11,7 @@ from edgesift.images import open_data
 from edgesift.model import costs
 from edgesift.model.cascade import bare, networks
 from edgesift.runtime import evaluate
-from edgesift.runtime.timing import race
+from edgesift.runtime.profiling.benchmark import race
 
 IMAGES_TO_TIME = 500
 

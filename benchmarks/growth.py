@@ -20,9 +20,9 @@ from edgesift.learn import (
     fit,
     sparse_optimizers,
 )
-from edgesift.learn.callbacks import logits_for
-from edgesift.learn.pruning import growth
-from edgesift.learn.pruning.probe import probe
+from edgesift.learn.engine.augmentation_schedules import logits_for
+from edgesift.learn.methods.grow_prune import grow as growth
+from edgesift.learn.methods.grow_prune.statistics import probe
 from edgesift.preprocessing import Preprocessing
 
 LOSS, STEPS_A_ROUND, GROWING_ENDS = CrossEntropy(), 10, 0.6

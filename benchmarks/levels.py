@@ -12,7 +12,7 @@ import edgesift
 from benchmarks.plots import plot
 from edgesift.images import open_data
 from edgesift.learn import Batches, Callback, CrossEntropy, Epochs, architecture, fit, load_recipe, lower
-from edgesift.learn.callbacks import logits_for
+from edgesift.learn.engine.augmentation_schedules import logits_for
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
 

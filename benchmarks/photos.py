@@ -14,11 +14,11 @@ import onnx
 from PIL import Image
 
 import edgesift
-from edgesift.exchange.peers import peer_workloads, peers
+from edgesift.exchange.baselines import peer_workloads, peers
 from edgesift.images import image_files, open_data
 from edgesift.model import SPEEDS
 from edgesift.runtime import evaluate
-from edgesift.runtime.timing import race
+from edgesift.runtime.profiling.benchmark import race
 
 
 def frames(photos, size, detailed):

@@ -9,10 +9,10 @@ import argparse
 from pathlib import Path
 
 import edgesift
-from edgesift.calibrate.prices import Prices
+from edgesift.calibrate.cost_model import Prices
 from edgesift.runtime import latency_us
-from edgesift.runtime.device import Device
-from edgesift.runtime.probes import probes
+from edgesift.runtime.profiling.latency_model import Device
+from edgesift.runtime.profiling.synthetic import probes
 from tests.graphs import random_pixels
 
 

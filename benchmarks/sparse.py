@@ -11,11 +11,11 @@ import numpy as np
 
 import edgesift
 from benchmarks.networks import NETWORKS, lenet_300_100
-from edgesift.exchange.peers import peer_workloads
+from edgesift.exchange.baselines import peer_workloads
 from edgesift.images import open_data
 from edgesift.model import costs
 from edgesift.runtime import evaluate
-from edgesift.runtime.timing import race
+from edgesift.runtime.profiling.benchmark import race
 
 DENSE = {"lenet-300-100": lenet_300_100, "lenet-5": NETWORKS["LeNet-5"]}
 

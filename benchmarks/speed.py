@@ -8,10 +8,10 @@ import statistics
 
 import edgesift
 from benchmarks.networks import NETWORKS
-from edgesift.exchange.peers import peer_workloads
+from edgesift.exchange.baselines import peer_workloads
 from edgesift.model import costs
 from edgesift.model.quantize import quantize
-from edgesift.runtime.timing import race
+from edgesift.runtime.profiling.benchmark import race
 from tests.graphs import Graph, random_pixels
 
 

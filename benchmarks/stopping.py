@@ -10,10 +10,10 @@ import numpy as np
 
 import edgesift
 from edgesift.calibrate import Goal
-from edgesift.calibrate.answers import Answers
-from edgesift.calibrate.frontier import frontier
-from edgesift.calibrate.ladders import first_stops, threshold_ladder, where_stopped
-from edgesift.calibrate.promise import boldest_safe_rung
+from edgesift.calibrate.exits.frontier import frontier
+from edgesift.calibrate.exits.risk_control import boldest_safe_rung
+from edgesift.calibrate.exits.threshold_grid import first_stops, threshold_ladder, where_stopped
+from edgesift.calibrate.stage_logits import Answers
 from edgesift.images import open_data
 from edgesift.runtime import evaluate
 

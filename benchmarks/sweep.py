@@ -16,10 +16,10 @@ from llvmlite import binding, ir
 import edgesift
 from benchmarks.speed import int8, print_race
 from benchmarks.untuned import UNTUNED
-from edgesift.compiler.code import I64, Code
-from edgesift.compiler.schedule import Schedule
+from edgesift.compiler.ir.builder import I64, Code
+from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import host_target
-from edgesift.exchange.peers import peer_workloads
+from edgesift.exchange.baselines import peer_workloads
 from edgesift.model import costs
 from edgesift.runtime import time_layers
 from tests.graphs import random_pixels

@@ -10,8 +10,8 @@ import edgesift
 from benchmarks.networks import NETWORKS
 from benchmarks.speed import int8
 from benchmarks.untuned import UNTUNED
-from edgesift.exchange import peers
-from edgesift.runtime.timing import race
+from edgesift.exchange import baselines
+from edgesift.runtime.profiling.benchmark import race
 from tests.graphs import random_pixels
 
 IMAGES, THREADS = 256, 2
@@ -21,10 +21,10 @@ MODELS = {"ResNet-20": NETWORKS["ResNet-20"]} | {
 
 
 def openvino_throughput(network, batches):
-    core = peers.openvino.Core()
-    quantized = peers.quantize_for_openvino(core.read_model(network.SerializeToString()), batches[:8])
+    core = baselines.openvino.Core()
+    quantized = baselines.quantize_for_openvino(core.read_model(network.SerializeToString()), batches[:8])
     settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_NUM_THREADS": THREADS, "NUM_STREAMS": THREADS}
-    queue = peers.openvino.AsyncInferQueue(core.compile_model(quantized, "CPU", settings), 2 * THREADS)
+    queue = baselines.openvino.AsyncInferQueue(core.compile_model(quantized, "CPU", settings), 2 * THREADS)
 
     def run(batches):
         for batch in batches:
@@ -35,12 +35,12 @@ def openvino_throughput(network, batches):
 
 
 def onnxruntime_threads(network, batches):
-    options = peers.onnxruntime.SessionOptions()
+    options = baselines.onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     # Its idle threads would otherwise spin through the next runtime's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = peers.onnxruntime.InferenceSession(
-        peers.quantize_for_onnxruntime(network, batches[:8]), options
+    session = baselines.onnxruntime.InferenceSession(
+        baselines.quantize_for_onnxruntime(network, batches[:8]), options
     )
     return lambda batches: [session.run(None, {network.graph.input[0].name: batch}) for batch in batches]
 
@@ -52,7 +52,7 @@ def main():
         pixels = random_pixels(model, IMAGES)
         workloads = {n: (edgesift.load(model, threads=n).run, [pixels]) for n in (1, THREADS)}
         for size in (1, 8, 32):
-            network, inputs = peers.for_peers(model, pixels, size)
+            network, inputs = baselines.for_peers(model, pixels, size)
             for peer in (openvino_throughput, onnxruntime_threads):
                 with contextlib.redirect_stdout(sys.stderr):
                     workloads[f"{peer.__name__}, batches of {size}"] = (

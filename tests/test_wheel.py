@@ -28,7 +28,7 @@ def test_the_base_install_works_without_torch_and_runs_the_demo_with_it(tmp_path
     python, edgesift = tmp_path / "venv/bin/python", tmp_path / "venv/bin/edgesift"
     call(python, "-m", "pip", "install", next(tmp_path.glob("*.whl")))
     assert "No module named 'torch'" in call(python, "-c", "import torch", status=1)
-    for packaged in ("sample/train-images-idx3-ubyte.gz", "learn/recipes/default.toml"):
+    for packaged in ("sample/train-images-idx3-ubyte.gz", "learn/pipeline/recipes/default.toml"):
         assert list(tmp_path.glob(f"venv/lib/*/site-packages/edgesift/{packaged}"))
 
     model = with_exits()

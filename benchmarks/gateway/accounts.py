@@ -20,8 +20,8 @@ from PIL import ExifTags, Image
 
 from benchmarks.gateway.harness import shell
 from edgesift.gateway import Client, serving
-from edgesift.gateway.receiver import Receiver
-from edgesift.gateway.sender import send_files
+from edgesift.gateway.client.download import Receiver
+from edgesift.gateway.client.upload import send_files
 
 
 class Bench:

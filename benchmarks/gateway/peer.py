@@ -28,8 +28,8 @@ from PIL import Image
 
 from benchmarks.gateway.harness import Server, state_folder
 from edgesift.exchange.onnx_out import to_onnx
-from edgesift.images.workers import usable_cores
-from edgesift.runtime.timing import race
+from edgesift.images.decode.workers import usable_cores
+from edgesift.runtime.profiling.benchmark import race
 
 
 def best_onnxruntime(model, pixels):

@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 
 import edgesift
-from edgesift.calibrate.recall import scores_for
+from edgesift.calibrate.conformal import scores_for
 from edgesift.cli.output import print_table
-from edgesift.gateway.frames import Subscription
-from edgesift.gateway.messages import Rule
-from edgesift.gateway.planning import Planner
-from edgesift.gateway.routing import Router
+from edgesift.gateway.api.schemas import Rule
+from edgesift.gateway.pipeline.matching import Router
+from edgesift.gateway.pipeline.rules import Planner
+from edgesift.gateway.pipeline.types import Subscription
 from edgesift.images import open_data
-from edgesift.model.scores import images_needed
+from edgesift.model.conformal.scores import images_needed
 from edgesift.runtime.evaluation import labels_for
 
 RECALLS = (0.9, 0.95, 0.99)

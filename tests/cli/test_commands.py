@@ -136,7 +136,7 @@ def test_bench_times_each_speed_and_each_peer(capsys):
 
 
 def test_the_peers_run_the_same_network():
-    from edgesift.exchange.peers import peer_workloads
+    from edgesift.exchange.baselines import peer_workloads
 
     pixels = random_pixels(MODEL, 16)
     expected = interpret(MODEL, pixels, "slow")[0]

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 from edgesift.cli import run
-from edgesift.cli.demo import SAMPLE
+from edgesift.cli.training.demo import SAMPLE
 from edgesift.files import check_writable
 from edgesift.images.data_files import data_files
 from edgesift.model import save_model
-from edgesift.runtime.device import Device
+from edgesift.runtime.profiling.latency_model import Device
 from tests.graphs import with_exits
 from tests.learn.made_up import stripes, write_folders
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesift.compiler.code import I8, I16, I32, Code, splat, vector
-from edgesift.compiler.jit import compile_for_python
-from edgesift.compiler.schedule import Schedule
+from edgesift.compiler.backends.cpython import compile_for_python
+from edgesift.compiler.ir.builder import I8, I16, I32, Code, splat, vector
+from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import EVERY_TARGET, _missing, host_target, host_targets
 from edgesift.runtime import native
 from tests.compiler.cross import FOREIGN, Emulated

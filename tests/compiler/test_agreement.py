@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgesift.compiler.schedule import Schedule
+from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import LIBRARY_TARGETS
 from edgesift.model import Affine, Conv, MaxPool, Relu, Window
 from edgesift.model.interpreter import interpret

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from llvmlite import binding
 
 from benchmarks.networks import NETWORKS
-from edgesift.compiler.calling import make_plan
-from edgesift.compiler.code import I64, POINTER
-from edgesift.compiler.jit import compile_for_python
-from edgesift.compiler.memory import plan_memory
+from edgesift.compiler.backends.abi import make_plan
+from edgesift.compiler.backends.cpython import compile_for_python
+from edgesift.compiler.ir.builder import I64, POINTER
+from edgesift.compiler.passes.memory import plan_memory
+from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.program import build_program
-from edgesift.compiler.schedule import Schedule
 from edgesift.compiler.targets import TARGETS, host_target, host_targets
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize

@@ -1,6 +1,6 @@
 import pytest
 
-from edgesift.gateway import state
+from edgesift.gateway import state_dir
 from edgesift.model import save_model
 from tests.gateway.support import Served, tiny_model
 
@@ -32,5 +32,5 @@ def served(shared_gateway):
 def local_state(tmp_path, monkeypatch):
     """The default state folder, kept away from the real one of whoever runs the tests."""
     folder = tmp_path / "local-state"
-    monkeypatch.setattr(state.platformdirs, "user_state_path", lambda name: folder)
+    monkeypatch.setattr(state_dir.platformdirs, "user_state_path", lambda name: folder)
     return folder

@@ -15,13 +15,13 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from edgesift.gateway.errors import GatewayError, UnavailableError
-from edgesift.gateway.messages import Delivery, Receipt
-from edgesift.gateway.ports import Origin
+from edgesift.gateway.api.errors import GatewayError, UnavailableError
+from edgesift.gateway.api.schemas import Delivery, Receipt
 from edgesift.gateway.sources import SourceSettings, make_source
+from edgesift.gateway.sources.base import Origin
 from edgesift.gateway.sources.retrying import keep_running
 from edgesift.gateway.store.outbox import PIECE_BYTES
-from edgesift.images.formats import format_of
+from edgesift.images.decode.formats import format_of
 
 PASSWORD = "s3cret@/#?%41 é:+"
 

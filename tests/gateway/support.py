@@ -17,9 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 import edgesift
-from edgesift.calibrate.recall import scores_for
+from edgesift.calibrate.conformal import scores_for
 from edgesift.gateway import Client, serving
-from edgesift.gateway.process import new_loop
+from edgesift.gateway.daemon import new_loop
 from edgesift.model import IMAGE, Affine, Conv, Model, Stage
 from edgesift.preprocessing import Preprocessing
 

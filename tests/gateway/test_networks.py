@@ -10,8 +10,9 @@ import sys
 import pytest
 from yarl import URL
 
-from edgesift.gateway import Client, sender, serving
-from edgesift.gateway.receiver import Receiver
+from edgesift.gateway import Client, serving
+from edgesift.gateway.client import upload
+from edgesift.gateway.client.download import Receiver
 from tests.gateway.peers import certificate
 from tests.gateway.support import classifier, in_loop, padded
 
@@ -23,7 +24,7 @@ import asyncio, sys
 from pathlib import Path
 from edgesift.cli import run
 from edgesift.gateway import serving
-from edgesift.gateway.addresses import DEFAULT_LISTEN
+from edgesift.gateway.net.addresses import DEFAULT_LISTEN
 from tests.gateway.support import classifier, picture
 
 async def round_trip(folder, listen, urls, *flags, **settings):
@@ -110,7 +111,7 @@ asyncio.run(main(pathlib.Path({str(tmp_path)!r})))
 
 @in_loop
 async def test_a_link_that_keeps_dropping_loses_and_doubles_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(sender, "PAUSES_SECONDS", (0,) * 20)
+    monkeypatch.setattr(upload, "PAUSES_SECONDS", (0,) * 20)
     replies = 0
 
     async def relay(source, sink, is_from_gateway):
@@ -139,7 +140,7 @@ async def test_a_link_that_keeps_dropping_loses_and_doubles_nothing(tmp_path, mo
         Client(f"127.0.0.1:{server.sockets[0].getsockname()[1]}", gateway.token) as client,
     ):
         await client.subscribe("s", ["cat"])
-        assert len({receipt.id async for _, receipt in sender.send_files(client, paths, "porch")}) == len(
+        assert len({receipt.id async for _, receipt in upload.send_files(client, paths, "porch")}) == len(
             images
         )
         await Receiver(client, "s", inbox, on_saved=lambda *_: None, on_trouble=lambda _: None).run(once=True)

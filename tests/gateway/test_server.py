@@ -12,8 +12,9 @@ from yarl import URL
 
 from edgesift.cli import run
 from edgesift.errors import EdgesiftError
-from edgesift.gateway import Client, UnavailableError, addresses, serving
-from edgesift.gateway.limits import MIB
+from edgesift.gateway import Client, UnavailableError, serving
+from edgesift.gateway.api.limits import MIB
+from edgesift.gateway.net import addresses
 from edgesift.gateway.settings import Settings
 from tests.gateway.support import Served, classifier, connected, drain, in_loop, padded, picture
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 from PIL import Image
 
-from edgesift.gateway.sender import send_files
+from edgesift.gateway.client.upload import send_files
 from edgesift.images.capture import capture_time
 from tests.gateway.broker import Broker
 from tests.gateway.support import connected, dark_noise, dated, get, in_loop, picture, soon, status_when

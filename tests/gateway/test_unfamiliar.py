@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from edgesift.gateway import Client, serving
-from edgesift.gateway.familiarity import Familiarity
-from edgesift.gateway.routing import Decision, Router
-from edgesift.gateway.scenes import detail_of, is_same_picture
+from edgesift.gateway.pipeline.familiarity import Familiarity
+from edgesift.gateway.pipeline.matching import Decision, Router
+from edgesift.gateway.pipeline.thumbnails import detail_of, is_same_picture
 from tests.gateway.support import classifier, connected, encoded, grey, in_loop
 
 SIDE = 128

@@ -7,8 +7,8 @@ from edgesift.errors import ModelError
 from edgesift.model import IMAGE, Affine, Conv, Relu
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import Quantizer, quantize
-from edgesift.model.runs import RUN_LIMIT, run_peaks, spans
-from edgesift.model.weights import patch_covariance, round_weights
+from edgesift.model.quantize.weights import patch_covariance, round_weights
+from edgesift.model.saturation import RUN_LIMIT, run_peaks, spans
 from tests.graphs import Graph, random_float_model, random_pixels
 
 

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import TreeBuilder
 import numpy as np
 
 import edgesift
-from edgesift.calibrate.answers import Answers
-from edgesift.calibrate.recall import scores_for
+from edgesift.calibrate.conformal import scores_for
+from edgesift.calibrate.stage_logits import Answers
 from edgesift.images import LabelledImages
 from edgesift.model import IMAGE, Affine, Conv, Model, Stage
 from edgesift.preprocessing import Preprocessing

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import edgesift
-from edgesift.compiler import jit
+from edgesift.compiler.backends import cpython
 from edgesift.model import save_model
 from edgesift.model.interpreter import interpret
 from edgesift.runtime import cache
@@ -24,8 +24,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(tmp_path, monkeypatch):
     """Saves a model, loads it and checks its answers. Says whether that took the compiler."""
-    calls, real = [], jit.compile_for_python
-    monkeypatch.setattr(jit, "compile_for_python", lambda schedule: calls.append(1) or real(schedule))
+    calls, real = [], cpython.compile_for_python
+    monkeypatch.setattr(cpython, "compile_for_python", lambda schedule: calls.append(1) or real(schedule))
 
     def load(model=None, target=None):
         model = model or with_exits()
@@ -50,7 +50,7 @@ def test_another_process_runs_the_kept_code(folder, compiles, tmp_path):
     compiles()
     script = (
         "import sys, edgesift, numpy; result = edgesift.load('m.sift').run(numpy.zeros((12, 10, 3), 'u1'));"
-        "print('edgesift.compiler.schedule' in sys.modules, result.logits.tolist())"
+        "print('edgesift.compiler.passes.schedule' in sys.modules, result.logits.tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed == f"False {interpret(with_exits(), np.zeros((1, 12, 10, 3), 'u1'))[0][0].tolist()}\n"
@@ -93,7 +93,7 @@ def test_a_user_with_no_home_compiles_every_time(compiles, tmp_path, monkeypatch
 UPGRADED_WHILE_RUNNING = """
 import pathlib, sys, edgesift
 edgesift.load("m.sift")
-with pathlib.Path(edgesift.__file__).with_name("compiler").joinpath("jit.py").open("a") as source:
+with pathlib.Path(edgesift.__file__).parent.joinpath("compiler/backends/cpython.py").open("a") as source:
     source.write("# A new version.")
 edgesift.load("m.sift")
 try:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.conformal import scores_for
+from edgesift.calibrate.exits.rules import PolicyFitter, with_stop_rules
 from edgesift.calibrate.familiarity import with_familiarity
 from edgesift.calibrate.goal import Goal
-from edgesift.calibrate.origin import with_origin
-from edgesift.calibrate.precision import Precision, Tuner, precision_of, with_precision
-from edgesift.calibrate.recall import scores_for
-from edgesift.calibrate.stopping import PolicyFitter, with_stop_rules
+from edgesift.calibrate.mixed_precision import Precision, Tuner, precision_of, with_precision
+from edgesift.calibrate.provenance import with_origin
+from edgesift.calibrate.stage_logits import Answers
 from edgesift.calibrate.temperature import with_temperatures
 from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledImages, Splits

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.stage_logits import Answers
 from edgesift.model import Array, Model
 
 _COLDEST, _HOTTEST = 0.05, 20.0

@@ -10,23 +10,12 @@ from edgesift.errors import EdgesiftError
 if TYPE_CHECKING:
     import typer
 
-COMMANDS = (
-    "demo",
-    "train",
-    "search",
-    "cascade",
-    "convert",
-    "predict",
-    "eval",
-    "inspect",
-    "bench",
-    "report",
-    "export",
-    "serve",
-    "send",
-    "receive",
-    "token",
+_MODULES = (
+    *(f"training.{name}" for name in ("demo", "train", "search", "cascade")),
+    *("convert", "predict", "eval", "inspect", "bench", "report", "export"),
+    *(f"gateway.{name}" for name in ("serve", "send", "receive", "token")),
 )
+COMMANDS = {module.rpartition(".")[2]: module for module in _MODULES}
 EXTRAS = {
     "torch": "train",
     "timm": "train",
@@ -51,7 +40,7 @@ def application(arguments: list[str]) -> "typer.Typer":
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(help="Train, compile and serve small image classifiers.")(lambda: None)
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        app.command(name)(importlib.import_module(f"edgesift.cli.{name}").command)
+        app.command(name)(importlib.import_module(f"edgesift.cli.{COMMANDS[name]}").command)
     return app
 
 

@@ -43,8 +43,8 @@ def _write_profile(path: Path, model: Path | None, data: Path | None, target: st
     from edgesift.files import check_writable
     from edgesift.images.data_files import data_files
     from edgesift.model import load_model
-    from edgesift.runtime.device import Device
-    from edgesift.runtime.probes import probes
+    from edgesift.runtime.profiling.latency_model import Device
+    from edgesift.runtime.profiling.synthetic import probes
 
     check_writable(path, *([model] if model else []), *(data_files(data) if data else []))
     own = [load_model(model)] if model else []
@@ -60,7 +60,7 @@ def _time(model: Path, data: Path | None, with_peers: bool, target: str | None, 
     from edgesift.cli.unseen import unseen_images
     from edgesift.model import SPEEDS
     from edgesift.runtime import load
-    from edgesift.runtime.timing import Workload, race
+    from edgesift.runtime.profiling.benchmark import Workload, race
 
     classifier = load(model, target)
     shape, stages = classifier.model.preprocessing.shape, len(classifier.model.stages)
@@ -74,7 +74,7 @@ def _time(model: Path, data: Path | None, with_peers: bool, target: str | None, 
         speed: (partial(classifier.run, speed=speed), list(pixels)) for speed in speeds
     }
     if with_peers:
-        from edgesift.exchange.peers import peer_workloads
+        from edgesift.exchange.baselines import peer_workloads
 
         workloads |= peer_workloads(classifier.model, pixels[:: max(1, len(pixels) // _PEER_IMAGES)])
     times = race(workloads)

@@ -100,7 +100,7 @@ def _sides(text: str | None) -> tuple[int, int] | None:
 
 def _names(text: str) -> list[str]:
     """Separated by commas or lines, with CSV's quotes around a name that holds a comma."""
-    from edgesift.images.index import class_name
+    from edgesift.images.readers.index import class_name
 
     rows = csv.reader(text.splitlines(), skipinitialspace=True)
     return [class_name(name) for row in rows for name in row if name.strip()]

@@ -83,8 +83,8 @@ def command(
 def _forwarding(
     classifier: "Classifier", images: "LabelledImages", fields: dict[str, Any], speed: "Speed"
 ) -> dict[str, Any]:
-    from edgesift.gateway.dry_run import dry_run
-    from edgesift.gateway.messages import Rule, parse
+    from edgesift.gateway.api.schemas import Rule, parse
+    from edgesift.gateway.pipeline.dry_run import dry_run
 
     run = dry_run(classifier, parse(Rule, fields | {"speed": None if speed == "auto" else speed}), images)
 
@@ -131,7 +131,7 @@ def _exits(
 
 
 def _frontier(classifier: "Classifier", images: "LabelledImages") -> dict[str, list[dict[str, float]]]:
-    from edgesift.calibrate.frontier import frontier
+    from edgesift.calibrate.exits.frontier import frontier
 
     return {
         name: [

@@ -6,13 +6,13 @@ from edgesift.cli.options import AsJson, ModelPath
 from edgesift.cli.output import print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from edgesift.compiler.schedule import Schedule
+    from edgesift.compiler.passes.schedule import Schedule
     from edgesift.model import Op
 
 
 def command(model: ModelPath, as_json: AsJson = False) -> None:
     """Show a model's layers, sizes and costs, and the kernels chosen for this CPU."""
-    from edgesift.compiler.schedule import Schedule
+    from edgesift.compiler.passes.schedule import Schedule
     from edgesift.compiler.targets import host_target
     from edgesift.model import load_model
 

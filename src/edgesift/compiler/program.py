@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from edgesift.compiler.calling import FIRST, LAST, THRESHOLDS, WANTED
-from edgesift.compiler.code import F32, I32, POINTER, VOID, Code, Value
-from edgesift.compiler.copies import ImageKernel, copy
-from edgesift.compiler.layout import Constants
-from edgesift.compiler.resize import ResizeKernel
-from edgesift.compiler.schedule import Call, Kernel, Schedule
-from edgesift.compiler.stop import StopRules
+from edgesift.compiler.backends.abi import FIRST, LAST, THRESHOLDS, WANTED
+from edgesift.compiler.ir.builder import F32, I32, POINTER, VOID, Code, Value
+from edgesift.compiler.ir.layout import Constants
+from edgesift.compiler.kernels.copy import ImageKernel, copy
+from edgesift.compiler.kernels.exit_rules import StopRules
+from edgesift.compiler.kernels.resize import ResizeKernel
+from edgesift.compiler.passes.schedule import Call, Kernel, Schedule
 
 
 @dataclass(frozen=True)

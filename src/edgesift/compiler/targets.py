@@ -8,11 +8,10 @@ from typing import Any
 
 from llvmlite import binding
 
-from edgesift.compiler import neon, scalar
-from edgesift.compiler.counting import Count, NibbleLookup, Popcount, PortableCount
-from edgesift.compiler.fetching import Shuffle
-from edgesift.compiler.narrowing import Narrowing, narrow_by_packing, narrow_portably
-from edgesift.compiler.products import (
+from edgesift.compiler.isa import neon, scalar
+from edgesift.compiler.isa.popcount import Count, NibbleLookup, Popcount, PortableCount
+from edgesift.compiler.isa.requantize import Narrowing, narrow_by_packing, narrow_portably
+from edgesift.compiler.isa.x86 import (
     ByteDot,
     Floats,
     Halves,
@@ -21,6 +20,7 @@ from edgesift.compiler.products import (
     WidenedBytes,
     x86_shuffle,
 )
+from edgesift.compiler.kernels.sparse.gather import Shuffle
 from edgesift.errors import EdgesiftError
 
 

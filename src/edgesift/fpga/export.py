@@ -11,8 +11,8 @@ import numpy as np
 
 from edgesift.errors import EdgesiftError
 from edgesift.files import write_folder
+from edgesift.fpga.lowering import read_network
 from edgesift.fpga.planning import MOST_CYCLES, Plan, fastest_plan, fewest_cycles, smallest_plan
-from edgesift.fpga.reading import read_network
 from edgesift.fpga.resources import Resources
 from edgesift.fpga.testbench import bench_files
 from edgesift.model import Array, Model, Speed, exit_for

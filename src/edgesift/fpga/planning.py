@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from edgesift.errors import EdgesiftError
 from edgesift.fpga.layers import Layer
-from edgesift.fpga.reading import Network
+from edgesift.fpga.lowering import Network
 from edgesift.fpga.resources import Resources, ends_resources, unit_resources
 from edgesift.fpga.units import Unit, units_within
 

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from edgesift.gateway.client import Client
-from edgesift.gateway.errors import GatewayError, UnavailableError
-from edgesift.gateway.messages import Delivery, Receipt, SubscriptionStatus
+from edgesift.gateway.api.errors import GatewayError, UnavailableError
+from edgesift.gateway.api.schemas import Delivery, Receipt, SubscriptionStatus
+from edgesift.gateway.client.http import Client
 
 if TYPE_CHECKING:
     from edgesift.gateway.server import RunningGateway, serving

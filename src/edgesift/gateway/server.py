@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.addresses import listen_on, local_urls, url_of
-from edgesift.gateway.core import Gateway, open_gateway
-from edgesift.gateway.errors import GatewayError
-from edgesift.gateway.intake import SourceIntake
-from edgesift.gateway.messages import parse
-from edgesift.gateway.process import release_memory
-from edgesift.gateway.pumps import Pumps
+from edgesift.gateway.api.errors import GatewayError
+from edgesift.gateway.api.schemas import parse
+from edgesift.gateway.daemon import release_memory
+from edgesift.gateway.deliveries.dispatcher import Pumps
+from edgesift.gateway.net.addresses import listen_on, local_urls, url_of
+from edgesift.gateway.net.tls import Certificate
+from edgesift.gateway.service import Gateway, open_gateway
 from edgesift.gateway.settings import SenderSettings, Settings
 from edgesift.gateway.sources import make_source
+from edgesift.gateway.sources.ingest import SourceIntake
 from edgesift.gateway.sources.retrying import keep_running
-from edgesift.gateway.state import ensure_token, make_private_folder, record_address
-from edgesift.gateway.tls import Certificate
-from edgesift.gateway.troubles import log
+from edgesift.gateway.state_dir import ensure_token, make_private_folder, record_address
+from edgesift.gateway.util.logs import log
 from edgesift.gateway.web.connections import answering
-from edgesift.gateway.web.dispatch import Dispatcher
+from edgesift.gateway.web.middleware import Dispatcher
 from edgesift.gateway.web.routes import Routes
 from edgesift.runtime import Classifier, load
 

@@ -8,14 +8,14 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, field_validator
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.addresses import DEFAULT_LISTEN
+from edgesift.gateway.api.limits import MAX_SUBSCRIPTIONS
+from edgesift.gateway.api.schemas import Number, Rule, check_name, problem_in
 from edgesift.gateway.deliveries import Destination
-from edgesift.gateway.endpoint import ConfigPath
-from edgesift.gateway.limits import MAX_SUBSCRIPTIONS
-from edgesift.gateway.messages import Number, Rule, check_name, problem_in
-from edgesift.gateway.ports import CommonSourceSettings
+from edgesift.gateway.net.addresses import DEFAULT_LISTEN
+from edgesift.gateway.net.remote import ConfigPath
 from edgesift.gateway.sources import SourceSettings
-from edgesift.gateway.state import default_state
+from edgesift.gateway.sources.base import CommonSourceSettings
+from edgesift.gateway.state_dir import default_state
 
 
 class Terms(Rule):

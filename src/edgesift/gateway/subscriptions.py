@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.activity import Activity
-from edgesift.gateway.errors import GatewayError
-from edgesift.gateway.frames import Subscription
-from edgesift.gateway.limits import MAX_SUBSCRIPTIONS
-from edgesift.gateway.messages import Holder, SubscriptionStatus, check_name
-from edgesift.gateway.planning import Plan, Planner
-from edgesift.gateway.routing import Router
+from edgesift.gateway.api.errors import GatewayError
+from edgesift.gateway.api.limits import MAX_SUBSCRIPTIONS
+from edgesift.gateway.api.schemas import Holder, SubscriptionStatus, check_name
+from edgesift.gateway.pipeline.matching import Router
+from edgesift.gateway.pipeline.rules import Plan, Planner
+from edgesift.gateway.pipeline.types import Subscription
 from edgesift.gateway.settings import Terms
-from edgesift.gateway.store.committer import Committer
+from edgesift.gateway.stats import Activity
+from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import Backlog, Outbox
 from edgesift.gateway.store.registry import Registry
 from edgesift.runtime import Classifier

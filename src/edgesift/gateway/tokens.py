@@ -3,10 +3,10 @@
 import hashlib
 import secrets
 
-from edgesift.gateway.errors import GatewayError
-from edgesift.gateway.limits import MAX_TOKENS
-from edgesift.gateway.messages import Holder, NewToken, Role, check_name
-from edgesift.gateway.store.committer import Committer
+from edgesift.gateway.api.errors import GatewayError
+from edgesift.gateway.api.limits import MAX_TOKENS
+from edgesift.gateway.api.schemas import Holder, NewToken, Role, check_name
+from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.registry import Registry
 
 LOCAL_ADMIN = Holder(name="", role="admin")

@@ -11,11 +11,11 @@ from typing import Literal
 import numpy as np
 
 from edgesift.errors import DataError, ImageError
-from edgesift.images.formats import open_image
-from edgesift.images.holdout import USUAL_VALIDATION
-from edgesift.images.index import Example, Index, Part, Progress
+from edgesift.images.decode.formats import open_image
+from edgesift.images.decode.pixels import preprocess, reading, shown, upright_size
 from edgesift.images.labelled import LabelledImages, Splits
-from edgesift.images.pixels import preprocess, reading, shown, upright_size
+from edgesift.images.readers.index import Example, Index, Part, Progress
+from edgesift.images.split.holdout import USUAL_VALIDATION
 from edgesift.preprocessing import Preprocessing
 
 _SAMPLE = 48
@@ -58,7 +58,7 @@ class LabelledData:
         most_validation: int = USUAL_VALIDATION,
     ) -> Splits:
         """Decode everything and divide it into four splits, the same ones for the same images and seed."""
-        from edgesift.images.splitting import DecodedSet
+        from edgesift.images.split.splits import DecodedSet
 
         if len(self.classes) < 2:
             raise DataError(f"training needs at least 2 classes, but the only one is {self.classes[0]!r}")
@@ -68,7 +68,7 @@ class LabelledData:
         self, splits: Splits, settings: Preprocessing, progress: Progress | None = None
     ) -> Splits:
         """The very images of an earlier `split`, with other settings. A new split could differ."""
-        from edgesift.images.cache import decode_all
+        from edgesift.images.decode.store import decode_all
 
         decoded = decode_all([example.source for example in self._index.examples], settings, progress)
         parts = [splits.train, splits.validation, splits.calibration, splits.test]
@@ -81,7 +81,7 @@ class LabelledData:
         self, settings: Preprocessing, progress: Progress | None = None
     ) -> tuple[LabelledImages, list[str]]:
         """The test split if the data has one, or else everything, and a line for each image left out."""
-        from edgesift.images.splitting import DecodedSet
+        from edgesift.images.split.splits import DecodedSet
 
         test = [example for example in self._index.examples if example.part == Part.TEST]
         index = Index(test or self._index.examples, self._index.skipped)
@@ -91,9 +91,9 @@ class LabelledData:
 
 def open_data(path: str | os.PathLike[str]) -> LabelledData:
     """Index class folders, a CSV file of paths and labels, or a folder of MNIST or CIFAR files."""
-    from edgesift.images.folders import read_folders
-    from edgesift.images.records import read_records
-    from edgesift.images.table import read_table
+    from edgesift.images.readers.csv import read_table
+    from edgesift.images.readers.folders import read_folders
+    from edgesift.images.readers.mnist_cifar import read_records
 
     path = Path(path)
     try:

@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgesift.errors import DataError
-from edgesift.images.records import is_record_file
-from edgesift.images.table import read_table
-from edgesift.images.walk import files_under, is_image
+from edgesift.images.readers.csv import read_table
+from edgesift.images.readers.mnist_cifar import is_record_file
+from edgesift.images.readers.walk import files_under, is_image
 
 
 def data_files(data: Path) -> list[str]:

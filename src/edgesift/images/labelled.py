@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgesift.errors import DataError
-from edgesift.images.pixels import Pixels
+from edgesift.images.decode.pixels import Pixels
 
 FINGERPRINT_BYTES = 5
 

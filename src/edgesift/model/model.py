@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from edgesift.errors import ModelError
+from edgesift.model.conformal.scores import Scores
 from edgesift.model.familiarity import Familiarity
 from edgesift.model.ops import IMAGE, Activation, Binarize, Conv, Op, Resize
-from edgesift.model.scores import Scores
 from edgesift.model.stage import Speed, Stage, exit_for
 from edgesift.model.tensor import PIXELS, StoredArray, Tensor, require
 from edgesift.preprocessing import Preprocessing

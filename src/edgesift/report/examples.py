@@ -9,7 +9,7 @@ from pathlib import PurePath
 import numpy as np
 
 from edgesift.images import LabelledImages
-from edgesift.images.pixels import to_picture
+from edgesift.images.decode.pixels import to_picture
 from edgesift.model import Array
 from edgesift.runtime import Evaluation
 from edgesift.runtime.difficulty import easiest_and_hardest

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgesift.calibrate.answers import Answers
+from edgesift.calibrate.stage_logits import Answers
 from edgesift.images import LabelledImages
 from edgesift.model import Array
-from edgesift.model.recall_rule import RecallRule
-from edgesift.model.recall_thresholds import DEFAULT_RECALL, pool_for
+from edgesift.model.conformal.rule import RecallRule
+from edgesift.model.conformal.thresholds import DEFAULT_RECALL, pool_for
 from edgesift.runtime import Classifier, Evaluation
 
 CLASSES_LISTED, CLASSES_DRAWN = 1000, 24

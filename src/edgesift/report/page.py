@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import jinja2
 import numpy as np
 
-from edgesift.calibrate.frontier import frontier
+from edgesift.calibrate.exits.frontier import frontier
 from edgesift.images import LabelledImages
 from edgesift.model import costs
-from edgesift.model.recall_thresholds import DEFAULT_RECALL
+from edgesift.model.conformal.thresholds import DEFAULT_RECALL
 from edgesift.report import charts, wording
 from edgesift.report.confusion import confusion
 from edgesift.report.examples import Examples

@@ -10,7 +10,7 @@ from edgesift.images import LabelledImages
 from edgesift.model import SPEEDS, Speed, exit_for
 from edgesift.runtime import Classifier, Evaluation, evaluate, load, time_layers
 from edgesift.runtime.accuracy import Accuracy
-from edgesift.runtime.timing import Workload, race
+from edgesift.runtime.profiling.benchmark import Workload, race
 
 _SECONDS_EACH = 0.5
 _SAMPLE_BYTES = 2**26

@@ -2,8 +2,8 @@
 
 from edgesift.runtime.classifier import Classifier, Prediction, Result, load
 from edgesift.runtime.evaluation import Evaluation, evaluate
-from edgesift.runtime.profile import time_layers
-from edgesift.runtime.timing import latency_us
+from edgesift.runtime.profiling.benchmark import latency_us
+from edgesift.runtime.profiling.layers import time_layers
 
 __all__ = [
     "Classifier",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import llvmlite
 
-from edgesift.compiler.calling import Compiled
+from edgesift.compiler.backends.abi import Compiled
 from edgesift.compiler.targets import Target
 from edgesift.errors import EdgesiftError
 from edgesift.files import cache_folder, replacing
@@ -37,14 +37,14 @@ def compiled_for(model: Model, target: Target, checksum: str | None) -> Compiled
     with suppress(OSError):
         if path and (kept := _read(path)):
             return kept
-    if "edgesift.compiler.jit" not in sys.modules and _digest_of_sources() != _LOADED_SOURCES:
+    if "edgesift.compiler.backends.cpython" not in sys.modules and _digest_of_sources() != _LOADED_SOURCES:
         # The new compiler's code would be called in the old one's way.
         raise EdgesiftError(
             "edgesift has been upgraded since this process began: restart it to load a new model"
         )
     # Importing the compiler takes longer than loading from the cache.
-    from edgesift.compiler.jit import compile_for_python
-    from edgesift.compiler.schedule import Schedule
+    from edgesift.compiler.backends.cpython import compile_for_python
+    from edgesift.compiler.passes.schedule import Schedule
 
     compiled = compile_for_python(Schedule(model, target))
     with suppress(OSError):

@@ -11,9 +11,9 @@ import numpy as np
 from edgesift import images
 from edgesift.compiler.targets import host_target
 from edgesift.errors import EdgesiftError, ImageError
-from edgesift.images.workers import usable_cores
+from edgesift.images.decode.workers import usable_cores
 from edgesift.model import SPEEDS, Array, Model, Speed, costs
-from edgesift.model.file import load_with_checksum
+from edgesift.model.format.file import load_with_checksum
 from edgesift.model.stage import unknown_speed
 from edgesift.runtime.cache import compiled_for
 from edgesift.runtime.native import Native

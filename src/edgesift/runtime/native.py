@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from edgesift.compiler.calling import CHECK, Compiled, make_plan
-from edgesift.compiler.layout import ALIGNMENT
+from edgesift.compiler.backends.abi import CHECK, Compiled, make_plan
+from edgesift.compiler.ir.layout import ALIGNMENT
 from edgesift.compiler.targets import Target
 from edgesift.model import SPEEDS, Array, Model, Speed
 

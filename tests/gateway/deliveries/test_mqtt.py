@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 import pytest
 
+from edgesift.gateway.api.limits import MIB
 from edgesift.gateway.deliveries import MqttDestination, make_courier, mqtt
-from edgesift.gateway.limits import MIB
-from edgesift.gateway.ports import DeliveryError
+from edgesift.gateway.sources.base import DeliveryError
 from tests.gateway.broker import Broker, Listener
 from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, push, running, until
 from tests.gateway.support import eventually, in_loop, padded, picture

@@ -8,8 +8,8 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from edgesift.errors import first_problem
-from edgesift.gateway.backoff import Backoff
 from edgesift.gateway.deliveries import Destination
+from edgesift.gateway.util.backoff import Backoff
 
 parse = TypeAdapter(Destination).validate_python
 

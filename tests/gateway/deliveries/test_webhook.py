@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import pytest
 from aiohttp import web
 
+from edgesift.gateway.api.limits import MIB
 from edgesift.gateway.deliveries import WebhookDestination, make_courier
-from edgesift.gateway.limits import MIB
-from edgesift.gateway.ports import DeliveryError
+from edgesift.gateway.sources.base import DeliveryError
 from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, push
 from tests.gateway.support import in_loop, padded, picture
 

@@ -9,10 +9,9 @@ from contextlib import closing
 
 import pytest
 
-from edgesift.gateway.limits import MAX_FRAME_BYTES
-from edgesift.gateway.sources import folder as folder_source
-from edgesift.gateway.sources import ledger
-from edgesift.gateway.sources.ledger import File, Ledger
+from edgesift.gateway.api.limits import MAX_FRAME_BYTES
+from edgesift.gateway.sources.folder import seen_files, watcher
+from edgesift.gateway.sources.folder.seen_files import File, Ledger
 from tests.gateway.peers import Recorder, running, until
 from tests.gateway.support import in_loop, picture
 
@@ -70,9 +69,9 @@ async def test_images_are_taken_oldest_first_and_all_else_is_left_alone(folder):
 
 @in_loop
 async def test_a_timer_that_ends_early_lets_no_file_overtake_another(folder, monkeypatch):
-    sleep, is_over = asyncio.sleep, folder_source._Wait.is_over
+    sleep, is_over = asyncio.sleep, watcher._Wait.is_over
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(seconds / 2))
-    monkeypatch.setattr(folder_source._Wait, "is_over", lambda wait: (is_over(wait), time.sleep(0.1))[0])
+    monkeypatch.setattr(watcher._Wait, "is_over", lambda wait: (is_over(wait), time.sleep(0.1))[0])
     put(folder / "a.jpg", CAT, 1000)
     put(folder / "b.jpg", DOG, 2000)
     async with watching(folder) as intake:
@@ -120,7 +119,7 @@ async def test_an_upload_that_stalls_is_taken_only_when_whole(folder, image, pre
 
 @in_loop
 async def test_a_file_without_an_end_mark_must_rest_longer(folder, monkeypatch):
-    monkeypatch.setattr(folder_source, "UNKNOWN_ENDING_SECONDS", 0.5)
+    monkeypatch.setattr(watcher, "UNKNOWN_ENDING_SECONDS", 0.5)
     async with watching(folder) as intake:
         put(folder / "a.jpg", CAT + b"half a")
         await sweeps(intake)
@@ -142,7 +141,7 @@ async def test_a_file_that_changes_while_it_settles_is_not_read(folder):
 
 @in_loop
 async def test_only_files_that_were_accepted_are_deleted(folder, monkeypatch):
-    monkeypatch.setattr(folder_source, "UNKNOWN_ENDING_SECONDS", 0)
+    monkeypatch.setattr(watcher, "UNKNOWN_ENDING_SECONDS", 0)
     put(folder / "words.jpg", b"words", 1000)
     put(folder / "huge.jpg", CAT)
     os.truncate(folder / "huge.jpg", MAX_FRAME_BYTES + 1)
@@ -182,7 +181,7 @@ async def test_a_ledger_from_a_newer_release_is_refused(folder):
 
 def test_the_ledger_forgets_only_files_long_gone_from_a_folder_in_use(tmp_path, monkeypatch):
     staying, leaving = File(1, "a.jpg", 1, 1, 1), File(2, "b.jpg", 2, 2, 2)
-    with closing(Ledger(tmp_path / "ledger.sqlite")) as book:
+    with closing(Ledger(tmp_path / "seen_files.sqlite")) as book:
         book.add(staying)
         book.add(leaving)
         start = time.time()
@@ -193,5 +192,5 @@ def test_the_ledger_forgets_only_files_long_gone_from_a_folder_in_use(tmp_path, 
             (72, [staying], []),
             (72, [staying, leaving], [leaving]),
         ]:
-            monkeypatch.setattr(time, "time", lambda day=day: start + day * ledger.DAY)
+            monkeypatch.setattr(time, "time", lambda day=day: start + day * seen_files.DAY)
             assert book.not_taken(files) == new

@@ -7,8 +7,8 @@ from datetime import datetime
 
 import pytest
 
+from edgesift.gateway.api.limits import MIB
 from edgesift.gateway.deliveries import MqttDestination, make_courier
-from edgesift.gateway.limits import MIB
 from edgesift.gateway.sources import mqtt
 from tests.gateway.broker import Broker
 from tests.gateway.peers import PASSWORD, Recorder, certificate, delivery, push, running, until

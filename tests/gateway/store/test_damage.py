@@ -10,7 +10,7 @@ import pytest
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway import GatewayError
-from edgesift.gateway.limits import MIB
+from edgesift.gateway.api.limits import MIB
 from edgesift.gateway.store.database import Database
 from tests.gateway.support import connected, drain, get, in_loop, padded, picture
 

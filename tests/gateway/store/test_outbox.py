@@ -7,13 +7,13 @@ import pytest
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway import GatewayError, UnavailableError, subscriptions
-from edgesift.gateway.frames import Frame, Match, Subscription
-from edgesift.gateway.limits import MIB
-from edgesift.gateway.messages import Rule
+from edgesift.gateway.api.limits import MIB
+from edgesift.gateway.api.schemas import Rule
+from edgesift.gateway.pipeline.types import Frame, Match, Subscription
 from edgesift.gateway.store import keys
-from edgesift.gateway.store.committer import Committer
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.disk import space_of
+from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import PIECE_BYTES, Outbox
 from edgesift.gateway.store.registry import Registry
 from edgesift.gateway.store.schema import MIGRATIONS

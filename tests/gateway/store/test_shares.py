@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from edgesift.gateway import GatewayError, UnavailableError
-from edgesift.gateway.messages import parse
+from edgesift.gateway.api.schemas import parse
 from edgesift.gateway.settings import Settings
 from tests.gateway.support import connected, drain, get, in_loop, padded, picture, soon
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from edgesift.gateway import UnavailableError
-from edgesift.gateway.limits import MIB
+from edgesift.gateway.api.limits import MIB
 from tests.gateway.support import connected, drain, encoded, grey, in_loop, padded, picture
 
 

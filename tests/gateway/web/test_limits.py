@@ -11,7 +11,7 @@ import pytest
 from yarl import URL
 
 from edgesift.gateway import Client, UnavailableError, serving
-from edgesift.gateway.limits import MAX_FRAME_BYTES, MIB
+from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.web import bodies, connections, routes
 from tests.gateway.support import Served, classifier, connected, drain, in_loop, padded, picture, soon
 

@@ -4,7 +4,7 @@ from urllib.parse import quote
 import pytest
 from PIL import Image
 
-from edgesift.gateway.limits import MIB
+from edgesift.gateway.api.limits import MIB
 from tests.gateway.support import padded, picture
 
 CATS = "/v1/subscriptions/cats"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from edgesift.compiler.library import compile_library
-from edgesift.compiler.schedule import Schedule
+from edgesift.compiler.backends.c import compile_library
+from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import LIBRARY_TARGETS, host_targets
 from edgesift.errors import EdgesiftError
 from edgesift.exchange.c_library.archive import archive

@@ -2,11 +2,11 @@
 
 from amaranth import ClockDomain, Module, Signal
 
+from edgesift.fpga.hardware.argmax import answers
 from edgesift.fpga.hardware.layers import in_pooling_order, multiply, pool
 from edgesift.fpga.hardware.library import Library
 from edgesift.fpga.hardware.pipeline import Beats, Counter, flag, gather, named, register, spend
 from edgesift.fpga.hardware.window import Room, memory, room_in, slide
-from edgesift.fpga.hardware.winner import answers
 from edgesift.fpga.layers import Matrix
 from edgesift.fpga.planning import Plan
 from edgesift.fpga.resources import Store, answer_store

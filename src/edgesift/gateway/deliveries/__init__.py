@@ -1,7 +1,7 @@
 """Pushing frames to subscribers. A protocol is a class of settings and a module with its courier."""
 
 from edgesift.gateway.deliveries.settings import Destination, MqttDestination, WebhookDestination
-from edgesift.gateway.ports import Courier
+from edgesift.gateway.sources.base import Courier
 
 
 def make_courier(destination: Destination) -> Courier:

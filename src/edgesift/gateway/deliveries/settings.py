@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, SecretStr, StrictBool, field_validator, model_validator
 
-from edgesift.gateway.endpoint import MAX_TOPIC_LETTERS, BrokerEndpoint, Endpoint
+from edgesift.gateway.net.remote import MAX_TOPIC_LETTERS, BrokerEndpoint, Endpoint
 
 SLOWEST_BYTES_PER_SECOND = 4000
 TOPIC_FIELDS = re.compile(r"\{(subscription|source|class)\}")

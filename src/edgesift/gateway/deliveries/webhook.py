@@ -11,11 +11,11 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
+from edgesift.gateway.api.schemas import Delivery
 from edgesift.gateway.deliveries.settings import WebhookDestination
-from edgesift.gateway.endpoint import cause
-from edgesift.gateway.messages import Delivery
-from edgesift.gateway.ports import DeliveryError, DoubtfulError, RefusedError, TooLargeError
-from edgesift.images.formats import media_type
+from edgesift.gateway.net.remote import cause
+from edgesift.gateway.sources.base import DeliveryError, DoubtfulError, RefusedError, TooLargeError
+from edgesift.images.decode.formats import media_type
 
 MAX_REPLY_BYTES = 65_536
 REPLY_SECONDS = 1

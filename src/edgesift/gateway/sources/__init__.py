@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from edgesift.gateway.ports import Source
+from edgesift.gateway.sources.base import Source
 from edgesift.gateway.sources.settings import CameraSettings, FolderSettings, MqttSettings, SourceSettings
 
 
@@ -17,11 +17,11 @@ def make_source(settings: SourceSettings, state: Path) -> Source:
 
             return MqttSource(settings)
         case CameraSettings():
-            from edgesift.gateway.sources.camera import CameraSource
+            from edgesift.gateway.sources.camera.stream import CameraSource
 
             return CameraSource(settings)
         case FolderSettings():
-            from edgesift.gateway.sources.folder import FolderSource
+            from edgesift.gateway.sources.folder.watcher import FolderSource
 
             return FolderSource(settings, state)
 

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 from paho.mqtt.client import MQTTMessage
 
-from edgesift.gateway.limits import MAX_FRAME_BYTES, MAX_SOURCE_LETTERS, MIB
-from edgesift.gateway.mqtt import OWN_TAG, BrokerError, Connection
-from edgesift.gateway.ports import Intake, Origin
+from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MAX_SOURCE_LETTERS, MIB
+from edgesift.gateway.net.mqtt import OWN_TAG, BrokerError, Connection
+from edgesift.gateway.sources.base import Intake, Origin
 from edgesift.gateway.sources.retrying import offer
 from edgesift.gateway.sources.settings import MqttSettings
 

@@ -4,10 +4,10 @@ import time
 from typing import NoReturn
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.backoff import Backoff
-from edgesift.gateway.errors import GatewayError, UnavailableError
-from edgesift.gateway.messages import Receipt
-from edgesift.gateway.ports import Intake, Origin, Source
+from edgesift.gateway.api.errors import GatewayError, UnavailableError
+from edgesift.gateway.api.schemas import Receipt
+from edgesift.gateway.sources.base import Intake, Origin, Source
+from edgesift.gateway.util.backoff import Backoff
 
 STEADY_SECONDS = 60
 

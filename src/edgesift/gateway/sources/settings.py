@@ -5,8 +5,8 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, StrictBool, field_validator
 
-from edgesift.gateway.endpoint import MAX_TOPIC_LETTERS, BrokerEndpoint, ConfigPath, Endpoint
-from edgesift.gateway.ports import CommonSourceSettings
+from edgesift.gateway.net.remote import MAX_TOPIC_LETTERS, BrokerEndpoint, ConfigPath, Endpoint
+from edgesift.gateway.sources.base import CommonSourceSettings
 
 
 class MqttSettings(CommonSourceSettings, BrokerEndpoint):

@@ -5,8 +5,8 @@ import sqlite3
 from pathlib import Path
 from typing import NamedTuple
 
-from edgesift.gateway.errors import UnavailableError
-from edgesift.gateway.limits import DISK_RESERVE_BYTES
+from edgesift.gateway.api.errors import UnavailableError
+from edgesift.gateway.api.limits import DISK_RESERVE_BYTES
 
 
 class Space(NamedTuple):

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from edgesift.gateway.limits import KEYS_REMEMBERED
+from edgesift.gateway.api.limits import KEYS_REMEMBERED
 from edgesift.gateway.store.damage import DamageError
 from edgesift.gateway.store.database import Database
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.limits import MIB
+from edgesift.gateway.api.limits import MIB
 from edgesift.gateway.store.damage import DamageError, is_damage
 from edgesift.gateway.store.disk import has_room_for_copies
 from edgesift.gateway.store.schema import MIGRATIONS

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from edgesift.gateway.frames import Frame, Match, Subscription, frame_name
-from edgesift.gateway.limits import MIB
-from edgesift.gateway.messages import Delivery
+from edgesift.gateway.api.limits import MIB
+from edgesift.gateway.api.schemas import Delivery
+from edgesift.gateway.pipeline.types import Frame, Match, Subscription, frame_name
 from edgesift.gateway.store.damage import Damage, DamagedFrameError, DamageError, is_sound
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.keys import Earlier, Keys

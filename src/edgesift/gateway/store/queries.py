@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from edgesift.gateway.messages import Delivery
+from edgesift.gateway.api.schemas import Delivery
 
 _FIELDS = (
     *("id", "label", "confidence", "exit", "unfamiliar", "matched"),

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from pydantic import TypeAdapter, ValidationError
 
+from edgesift.gateway.api.schemas import Holder, Rule
 from edgesift.gateway.deliveries import Destination
-from edgesift.gateway.frames import Subscription
-from edgesift.gateway.messages import Holder, Rule
+from edgesift.gateway.pipeline.types import Subscription
 from edgesift.gateway.store.damage import DamageError
 from edgesift.gateway.store.database import Database
 

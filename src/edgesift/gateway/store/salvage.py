@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, get_args
 from pydantic import ValidationError
 
 from edgesift.files import replacing
-from edgesift.gateway.messages import Role
-from edgesift.gateway.receiver import suffix_of
+from edgesift.gateway.api.schemas import Role
+from edgesift.gateway.client.download import suffix_of
 from edgesift.gateway.store.damage import is_sound
 from edgesift.gateway.store.queries import DELIVERIES, delivery_of
 

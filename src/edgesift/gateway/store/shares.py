@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from edgesift.gateway.errors import GatewayError, UnavailableError
-from edgesift.gateway.frames import Match
+from edgesift.gateway.api.errors import GatewayError, UnavailableError
+from edgesift.gateway.pipeline.types import Match
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.disk import Space, space_of
 from edgesift.gateway.store.keys import Keys
 from edgesift.gateway.store.transfers import Transfers
-from edgesift.gateway.troubles import Trouble
+from edgesift.gateway.util.logs import Trouble
 
 Dropped: TypeAlias = list[tuple[int, str]]
 """A subscription's key and a reason, for each frame."""

@@ -3,9 +3,9 @@
 Its memory is in the database, so a frame that fails to be stored holds back no other, nor its own retry.
 """
 
-from edgesift.gateway.frames import Frame, Match
-from edgesift.gateway.limits import SCENES_REMEMBERED
-from edgesift.gateway.scenes import is_same_picture, is_unchanged
+from edgesift.gateway.api.limits import SCENES_REMEMBERED
+from edgesift.gateway.pipeline.thumbnails import is_same_picture, is_unchanged
+from edgesift.gateway.pipeline.types import Frame, Match
 from edgesift.gateway.store.database import Database
 
 UNFAMILIAR_REPEAT_SECONDS = 600

@@ -10,10 +10,10 @@ from typing import TypeVar
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError, HttpVersion11
 
-from edgesift.gateway.errors import GatewayError
-from edgesift.gateway.limits import MAX_SILENCE_SECONDS, MIB
-from edgesift.gateway.room import Room
+from edgesift.gateway.api.errors import GatewayError
+from edgesift.gateway.api.limits import MAX_SILENCE_SECONDS, MIB
 from edgesift.gateway.store.disk import disk_is_full, free_and_reserve
+from edgesift.gateway.util.byte_semaphore import Room
 
 Value = TypeVar("Value")
 

@@ -12,8 +12,8 @@ from typing import TypeAlias
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from edgesift.gateway.addresses import BACKLOG
-from edgesift.gateway.limits import MAX_CONNECTIONS, MAX_SILENCE_SECONDS
+from edgesift.gateway.api.limits import MAX_CONNECTIONS, MAX_SILENCE_SECONDS
+from edgesift.gateway.net.addresses import BACKLOG
 
 Handle: TypeAlias = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 

@@ -7,8 +7,8 @@ from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from edgesift.gateway.activity import Activity
-from edgesift.gateway.messages import SubscriptionStatus
+from edgesift.gateway.api.schemas import SubscriptionStatus
+from edgesift.gateway.stats import Activity
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _TOTALS = {

@@ -6,9 +6,9 @@ from urllib.parse import parse_qsl
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 
-from edgesift.gateway.limits import MAX_LIST_LENGTH, MAX_WAIT_SECONDS
-from edgesift.gateway.messages import DEFAULT_SOURCE, Role, check_source, parse, path_as_text
-from edgesift.gateway.ports import Origin
+from edgesift.gateway.api.limits import MAX_LIST_LENGTH, MAX_WAIT_SECONDS
+from edgesift.gateway.api.schemas import DEFAULT_SOURCE, Role, check_source, parse, path_as_text
+from edgesift.gateway.sources.base import Origin
 
 
 class _Strict(BaseModel):

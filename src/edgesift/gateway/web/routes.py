@@ -8,14 +8,19 @@ from aiohttp import hdrs, web
 from pydantic import BaseModel
 
 from edgesift.errors import ImageError
-from edgesift.gateway.core import Gateway
-from edgesift.gateway.errors import GatewayError
-from edgesift.gateway.limits import MAX_BYTES_IN_FLIGHT, MAX_FRAME_BYTES, MAX_JSON_BYTES, MAX_SILENCE_SECONDS
-from edgesift.gateway.messages import Acknowledged, Holder, Holders, Message, Page, Role, parse
+from edgesift.gateway.api.errors import GatewayError
+from edgesift.gateway.api.limits import (
+    MAX_BYTES_IN_FLIGHT,
+    MAX_FRAME_BYTES,
+    MAX_JSON_BYTES,
+    MAX_SILENCE_SECONDS,
+)
+from edgesift.gateway.api.schemas import Acknowledged, Holder, Holders, Message, Page, Role, parse
+from edgesift.gateway.service import Gateway
 from edgesift.gateway.settings import Terms
 from edgesift.gateway.web import metrics, status
 from edgesift.gateway.web.bodies import Bodies
-from edgesift.gateway.web.dispatch import Route, caller_of
+from edgesift.gateway.web.middleware import Route, caller_of
 from edgesift.gateway.web.requests import (
     Acknowledgement,
     PageQuery,
@@ -23,7 +28,7 @@ from edgesift.gateway.web.requests import (
     TokenRequest,
     frame_query,
 )
-from edgesift.images.formats import media_type
+from edgesift.images.decode.formats import media_type
 
 Request = web.BaseRequest
 Response = web.StreamResponse

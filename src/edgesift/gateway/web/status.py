@@ -10,11 +10,11 @@ from typing import Any
 
 from aiohttp import web
 
-from edgesift.gateway.activity import SourceActivity
-from edgesift.gateway.core import Gateway
-from edgesift.gateway.decoding import to_jpeg
+from edgesift.gateway.pipeline.decoding import to_jpeg
+from edgesift.gateway.service import Gateway
+from edgesift.gateway.stats import SourceActivity
 from edgesift.gateway.tokens import LOCAL_ADMIN
-from edgesift.images.pixels import to_picture
+from edgesift.images.decode.pixels import to_picture
 from edgesift.model import Array
 
 PAGE = Path(__file__).with_name("page")

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from edgesift.learn.binary.signs import ResidualSign
-from edgesift.learn.devices import evaluating
+from edgesift.learn.engine.device import evaluating
 from edgesift.learn.lowering.tracing import trace
+from edgesift.learn.nn.residual_sign import ResidualSign
 from edgesift.model import IMAGE, Affine, Array, Model, Stage
 from edgesift.model.folding import folded
 from edgesift.model.interpreter import evaluate

@@ -13,8 +13,8 @@ import numpy as np
 from torch import Tensor, as_tensor, nn
 
 from edgesift.errors import ModelError
-from edgesift.learn.binary.signs import STEP, ResidualSign
-from edgesift.learn.pruning.areas import PartialConv2d
+from edgesift.learn.nn.masked_conv import PartialConv2d
+from edgesift.learn.nn.residual_sign import STEP, ResidualSign
 from edgesift.model import (
     Activation,
     Add,

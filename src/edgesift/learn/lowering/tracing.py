@@ -6,9 +6,9 @@ from typing import Any
 from torch import Size, Tensor, device, dtype, fx, nn
 
 from edgesift.errors import ModelError
-from edgesift.learn.devices import evaluating
+from edgesift.learn.engine.device import evaluating
 from edgesift.learn.lowering.rules import OWN_LAYERS, RULES, SEEN_THROUGH, Feature
-from edgesift.learn.surgery import NORMS
+from edgesift.learn.nn.surgery import NORMS
 from edgesift.model import FLOAT, IMAGE, Op
 from edgesift.model import Tensor as Stored
 from edgesift.model.tensor import require

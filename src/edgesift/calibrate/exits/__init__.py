@@ -1,0 +1,1 @@
+"""Early-exit calibration: which exits a model keeps, and their thresholds."""

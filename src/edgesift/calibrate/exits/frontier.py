@@ -1,0 +1,80 @@
+"""Accuracy against cost on images: for thresholds, for learned policies, and for each stage alone."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.exits.ensembling import after_averaging
+from edgesift.calibrate.exits.threshold_grid import (
+    first_stops,
+    policy_ladder,
+    threshold_ladder,
+    where_stopped,
+)
+from edgesift.calibrate.stage_logits import Answers
+from edgesift.images import LabelledImages
+from edgesift.model import Array, Blend, Model, Threshold
+from edgesift.model.cascade import bare
+from edgesift.runtime import Classifier, load
+
+_BATCH_LOGITS = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Points in order of cost."""
+
+    million_macs: Array
+    accuracies: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Frontier:
+    alone: Curve
+    """Each stage, in the model's order, with no other asked and no averaging."""
+    thresholds: Curve
+    policy: Curve | None
+
+
+def frontier(classifier: Classifier, images: LabelledImages) -> Frontier:
+    """For a model of several stages. The curves go through those that auto asks, or else through all."""
+    model, separate = classifier.model, bare(classifier.model)
+    if any(isinstance(op, Blend) for op in model.ops):
+        classifier = load(separate, classifier.target)
+    alone, correct, confidences, scores = (
+        np.hstack(parts) for parts in zip(*_outcomes(model, classifier, images), strict=True)
+    )
+    prices = Prices.in_macs(model)
+    rows = list(model.exits("auto") if len(model.exits("auto")) > 1 else range(len(model.stages)))
+    early = [model.stages[index] for index in rows[:-1]]
+
+    def curve(sureness: Array, ladder: Array, policy_macs: int = 0) -> Curve:
+        spent, costs, accuracies = prices.spent(model, rows, policy_macs), [], []
+        for rung in ladder:
+            stops = first_stops(sureness, rung[None])
+            costs.append(spent[stops].mean())
+            accuracies.append(where_stopped(correct[rows], stops).mean())
+        distinct, first = np.unique(costs, return_index=True)
+        return Curve(distinct, np.array(accuracies)[first])
+
+    # In the model's own proportions, so that auto lies on the curve.
+    leniency = np.array([1 - each.stop.level if isinstance(each.stop, Threshold) else 1 for each in early])
+    policies = [stage.policy for stage in early if stage.policy]
+    by_policy = scores[rows[:-1]]
+    return Frontier(
+        Curve(prices.alone(separate), alone.mean(axis=1)),
+        curve(confidences[rows[:-1]], threshold_ladder(leniency)),
+        curve(by_policy, policy_ladder(by_policy), policies[0].macs) if len(policies) == len(early) else None,
+    )
+
+
+def _outcomes(model: Model, separate: Classifier, images: LabelledImages) -> Iterator[tuple[Array, ...]]:
+    """A batch at a time, since the logits of all images may not fit."""
+    step = math.ceil(_BATCH_LOGITS / len(model.classes) / len(model.stages))
+    for start in range(0, len(images), step):
+        alone = Answers.of(separate, images.subset(slice(start, start + step)))
+        answers = after_averaging(model, alone)
+        yield alone.correct, answers.correct, answers.confidences(model), answers.policy_scores(model)

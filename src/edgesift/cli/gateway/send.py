@@ -1,0 +1,81 @@
+"""edgesift send"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgesift.cli import USER_MISTAKE
+from edgesift.cli.options import AsJson
+from edgesift.cli.output import complain, print_json, printable
+
+GatewayUrl = Annotated[
+    str, typer.Argument(metavar="URL", help="Such as http://[::1]:8600.", show_default=False)
+]
+TokenFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The gateway's token; a local gateway's is found without it."),
+]
+CaFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="For https: the gateway's certificate, or its issuer's.")
+]
+
+
+def command(
+    url: GatewayUrl,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")],
+    source: Annotated[str, typer.Option(metavar="NAME", help="The camera's name.")] = "default",
+    again: Annotated[
+        bool, typer.Option("--again", help="Also forward the files that were sent before.")
+    ] = False,
+    token_file: TokenFile = None,
+    ca_file: CaFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send images to a gateway, as a camera would."""
+    import asyncio
+
+    from edgesift.gateway import Client, GatewayError
+    from edgesift.gateway.api.schemas import check_source
+    from edgesift.gateway.client.upload import send_files
+    from edgesift.gateway.state_dir import find_gateway
+    from edgesift.images import image_files, video_files
+
+    check_source(source)
+    address, token = find_gateway(url, token_file)
+    bad: list[Path] = []
+
+    def report_bad(path: Path, cause: object) -> None:
+        bad.append(path)
+        complain(f"{path}: {cause}")
+        if as_json:
+            print_json({"path": str(path), "error": str(cause)})
+
+    def files_under(path: Path) -> list[Path]:
+        files, videos = list(image_files([path])), list(video_files([path]))
+        for video in videos:
+            report_bad(video, "not sent, since the gateway does not read videos")
+        if not (files or videos):
+            report_bad(path, "there are no images in this folder")
+        return files
+
+    async def send() -> None:
+        files = [file for path in paths for file in files_under(path)]
+        async with Client(address, token, ca_file) as client:
+            async for path, outcome in send_files(client, files, source, again):
+                if isinstance(outcome, GatewayError):
+                    report_bad(path, outcome)
+                    continue
+                if outcome.missed_by:
+                    complain(
+                        f"{path}: missed by {', '.join(outcome.missed_by)}, whose share of the outbox is full"
+                    )
+                if as_json:
+                    print_json({"path": str(path), **outcome.model_dump()})
+                else:
+                    cells = (str(path), outcome.label, ", ".join(outcome.forwarded_to) or "-")
+                    print("\t".join(map(printable, cells)), flush=True)
+
+    asyncio.run(send())
+    if bad:
+        raise typer.Exit(USER_MISTAKE)

@@ -1,0 +1,62 @@
+"""edgesift serve"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgesift.cli.options import ModelPath
+from edgesift.cli.output import tell
+
+
+def command(
+    model: ModelPath,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="By default [::1]:8600. Port 0 takes a free one.")
+    ] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder for the token and the waiting frames.")
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Settings, sources and subscriptions as TOML; flags win over it."),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")] = None,
+    allow_plain_http: Annotated[
+        bool, typer.Option("--allow-plain-http", help="Serve other machines, without encryption.")
+    ] = False,
+) -> None:
+    """Run the gateway: classify each frame and keep it for those who want it."""
+    import asyncio
+    from contextlib import suppress
+
+    from edgesift.gateway import GatewayError, serving
+    from edgesift.gateway.daemon import logging_to, new_loop, release_memory, set_limits
+    from edgesift.gateway.settings import Settings, read_settings
+    from edgesift.gateway.state_dir import TOKEN
+    from edgesift.gateway.util.signals import on_signal, run_until_stopped
+
+    settings = dict(read_settings(config) if config else Settings())
+    flags = {"listen": listen, "state": state, "tls_cert": tls_cert, "tls_key": tls_key}
+    settings |= {name: value for name, value in flags.items() if value is not None}
+    settings["allow_plain_http"] |= allow_plain_http
+
+    async def serve() -> None:
+        hung_up = asyncio.Event()
+        on_signal("SIGHUP", hung_up.set)
+        async with serving(model, **settings) as gateway:
+            release_memory()
+            tell(f"the token is in {settings['state'] / TOKEN}")
+            print(f"listening on {gateway.listening}", flush=True)
+            while await hung_up.wait():
+                hung_up.clear()
+                # The gateway has logged the refusal.
+                with suppress(GatewayError):
+                    await gateway.reload()
+
+    set_limits()
+    with logging_to(tell):
+        run_until_stopped(serve(), new_loop)

@@ -1,0 +1,68 @@
+"""edgesift search"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgesift.cli.options import AsJson, DataPath, OnCpu, OutputModel
+from edgesift.cli.output import printable
+from edgesift.cli.training.summary import print_trained, resumable
+
+
+def command(
+    data: DataPath,
+    output: OutputModel,
+    accuracy: Annotated[
+        float | None, typer.Option(metavar="A", help="Find the quickest model this accurate, such as 0.9.")
+    ] = None,
+    latency_us: Annotated[
+        float | None, typer.Option(metavar="T", help="Find the most accurate model of this mean time.")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="The time for the whole command. By default it suits the data.")
+    ] = None,
+    profile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Go by another device's times, from bench --profile.")
+    ] = None,
+    grow: Annotated[
+        bool, typer.Option("--grow", help="Also try grow-and-prune, which a US patent is listed as covering.")
+    ] = False,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Set student, weights, teacher or teacher_weights."),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Sets the splits, the first weights and the augmentation.")] = 0,
+    cpu: OnCpu = False,
+    as_json: AsJson = False,
+) -> None:
+    """Try networks, sizes, pruning, exits and cascades, and save the best model for a goal."""
+    started = time.monotonic()
+    from edgesift.learn import lead_or_help, search
+
+    def work() -> None:
+        with resumable():
+            found = search(
+                data,
+                output,
+                accuracy=accuracy,
+                latency_us=latency_us,
+                minutes=minutes,
+                profile=profile,
+                grow=grow,
+                changes=changes or [],
+                seed=seed,
+                cpu=cpu,
+                started=started,
+            )
+        tried = [
+            {"name": each.name, "validation": each.accuracy, "latency_us": each.microseconds}
+            for each in found.tried
+        ]
+        more = {"met": found.met, "latency_us": found.winner.microseconds, "plot": str(found.plot)}
+        print_trained(found.trained, output, as_json, **more, tried=tried)
+        if not as_json:
+            print(f"\n{found.verdict}\n{printable(str(found.plot))} shows all that was tried")
+
+    lead_or_help(work, cpu)

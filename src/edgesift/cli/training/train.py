@@ -1,0 +1,61 @@
+"""edgesift train"""
+
+import time
+from typing import Annotated, Literal
+
+import typer
+
+from edgesift.cli.options import AsJson, Changes, DataPath, OnCpu, OutputModel
+from edgesift.cli.training.summary import print_trained, resumable
+from edgesift.files import check_writable
+
+
+def _print_recipe(name: str | None) -> None:
+    if name is not None:
+        from edgesift.learn import recipe_text
+
+        print(recipe_text(name), end="")
+        raise typer.Exit
+
+
+def command(
+    data: DataPath,
+    output: OutputModel,
+    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="The training settings.")] = "default",
+    changes: Changes = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="The time for the whole command. By default it suits the data.")
+    ] = None,
+    size: Annotated[int | None, typer.Option(metavar="PX", help="The side of a square input.")] = None,
+    precision: Annotated[
+        Literal["auto", "int8", "float"], typer.Option(help="auto is int8, unless that loses accuracy.")
+    ] = "auto",
+    seed: Annotated[int, typer.Option(help="Sets the splits, the first weights and the augmentation.")] = 0,
+    cpu: OnCpu = False,
+    as_json: AsJson = False,
+    print_recipe: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", callback=_print_recipe, is_eager=True, help="Print a recipe and stop."),
+    ] = None,
+) -> None:
+    """Train a classifier on labelled images, then quantise, calibrate and save it."""
+    started = time.monotonic()
+    from edgesift.learn import lead_or_help, load_recipe, train
+
+    def work() -> None:
+        check_writable(output, recipe)
+        settings = load_recipe(recipe, [*(changes or []), *([] if size is None else [f"size={size}"])])
+        with resumable():
+            trained = train(
+                data,
+                output,
+                settings,
+                minutes=minutes,
+                precision=precision,
+                seed=seed,
+                cpu=cpu,
+                started=started,
+            )
+        print_trained(trained, output, as_json)
+
+    lead_or_help(work, cpu)

@@ -1,0 +1,1 @@
+"""Entry points and machine code, for CPython and for C."""

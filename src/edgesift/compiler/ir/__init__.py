@@ -1,0 +1,1 @@
+"""Building LLVM IR, and the memory layouts that it addresses."""

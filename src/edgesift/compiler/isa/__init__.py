@@ -1,0 +1,1 @@
+"""What each instruction set offers: dot products, popcounts and requantization."""

@@ -1,0 +1,76 @@
+"""Primitives for microcontrollers, whose "vector" is one 32-bit register."""
+
+from collections.abc import Sequence
+
+from edgesift.compiler.ir.builder import I8, I32, Code, Value, vector
+from edgesift.compiler.isa.popcount import Popcount
+from edgesift.compiler.isa.x86 import Product
+
+
+class SingleBytes(Product):
+    """A load for each byte, since a word may lie at an address that RISC-V cannot load it from."""
+
+    name = "int8"
+    cycles = 8.0
+    operand_registers = 4
+    spare_registers = 5
+
+    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return [code.ir.zext(code.load(vector(I8, 1), code.at(pointer, k)), vector(I32, 1)) for k in range(4)]
+
+    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return [code.ir.sext(code.load(vector(I8, 1), code.at(pointer, k)), vector(I32, 1)) for k in range(4)]
+
+    def accumulate(
+        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
+    ) -> Value:
+        for x, w in zip(inputs[0], weights[0], strict=True):
+            total = code.ir.add(total, code.ir.mul(x, w))
+        return total
+
+
+class DualBytes(Product):
+    """Cortex-M's two multiply-adds of 16 bits in one: a word's even bytes, and then its odd ones."""
+
+    name = "int8 dual"
+    cycles = 3.5
+    operand_registers = 2
+    spare_registers = 4
+
+    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return _even_and_odd(code, "uxtb16", code.ir.bitcast(code.word(pointer, 1), I32))
+
+    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return _even_and_odd(code, "sxtb16", code.load(I32, pointer))
+
+    def accumulate(
+        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
+    ) -> Value:
+        number = code.ir.bitcast(total, I32)
+        for x, w in zip(inputs[0], weights[0], strict=True):
+            number = code.call("llvm.arm.smlad", I32, x, w, number)
+        return code.ir.bitcast(number, total.type)
+
+
+class WordCount(Popcount):
+    """LLVM counts a word's bits with a dozen shifts, masks and additions."""
+
+    name = "binary count"
+    cycles = 14.0
+    spare_registers = 6
+
+    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
+        return code.load(vector(I32, 1), pointer)
+
+    weights = input
+
+    def _ones(self, code: Code, bits: Value) -> Value:
+        return code.overloaded("ctpop", bits)
+
+    def settle(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
+        return code.ir.add(total, code.ir.mul(counts, code.ir.sext(code.pick(factor, [0]), total.type)))
+
+
+def _even_and_odd(code: Code, instruction: str, word: Value) -> list[Value]:
+    turned = code.overloaded("fshr", word, word, I32(8))
+    return [code.call(f"llvm.arm.{instruction}", I32, each) for each in (word, turned)]

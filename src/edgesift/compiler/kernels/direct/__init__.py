@@ -1,0 +1,1 @@
+"""Direct convolution: a loop nest around GEMM and depthwise microkernels."""

@@ -1,0 +1,187 @@
+"""What every kernel does last, in registers: the arithmetic of its chain's ops, then rounding and storing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from edgesift.compiler.ir.bit_layout import BitLayout
+from edgesift.compiler.ir.builder import F32, Code, Index, Value, vector
+from edgesift.compiler.ir.expression import Formula, Step, Term
+from edgesift.compiler.ir.layout import Constants, Layout
+from edgesift.compiler.isa.requantize import Narrowing
+from edgesift.compiler.passes.fusion import Chain
+from edgesift.compiler.targets import Target
+from edgesift.model import AveragePool, Binarize, Conv, MaxPool, Model, Op, Tensor
+
+Place = tuple[int, int, int]
+"""Row, column and vector, from a tile's corner."""
+
+_ARITHMETIC: dict[str, Callable[[Code, Value, Value], Value]] = {
+    "add": lambda code, a, b: code.ir.fadd(a, b),
+    "multiply": lambda code, a, b: code.ir.fmul(a, b),
+    "divide": lambda code, a, b: code.ir.fdiv(a, b),
+    "maximum": Code.maximum,
+    "minimum": Code.minimum,
+    "at least": lambda code, a, b: code.ir.fcmp_ordered(">=", a, b),
+    "just one": lambda code, a, b: code.ir.xor(a, b),
+    "where": lambda code, mask, a: code.ir.select(mask, a, a.type(None)),
+}
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """Every kernel's arguments are its constants, its output and then its inputs."""
+
+    lanes: int
+    narrow: Narrowing
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+    """The step to store; for bits, one for each plane."""
+    output: Layout
+    inputs: tuple[Layout, ...]
+
+    def emit(
+        self, code: Code, row: Index, column: Index, channel: Index, heads: Mapping[Place, Value]
+    ) -> None:
+        """Finish a tile whose corner is at (row, column, channel), from the float sums or pooled values."""
+        constants, output, *inputs = code.arguments
+        lanes = self.lanes
+
+        @cache
+        def corner(index: int) -> Value:
+            layout = self.inputs[index]
+            y, x = (0, 0) if layout.shape[:2] == (1, 1) else (row, column)
+            return layout.address(code, inputs[index], y, x, channel)
+
+        @cache
+        def varies(index: int) -> bool:
+            """Whether a step's value differs from pixel to pixel."""
+            step = self.steps[index]
+            if step.opcode in _ARITHMETIC:
+                return varies(step.a) or varies(step.b)
+            return step.opcode == "head" or (
+                step.opcode == "tensor" and self.inputs[step.a].shape[:2] != (1, 1)
+            )
+
+        def value(index: int, place: Place) -> Value:
+            block = 0 if self.steps[index].opcode == "number" else place[2]
+            return compute(index, place if varies(index) else (0, 0, block))
+
+        @cache
+        def compute(index: int, place: Place) -> Value:
+            step = self.steps[index]
+            match step.opcode:
+                case "head":
+                    return heads[place]
+                case "tensor":
+                    layout = self.inputs[step.a]
+                    return layout.load_floats(
+                        code, code.at(corner(step.a), layout.offset(*place[:2], place[2] * lanes)), lanes
+                    )
+                case "number":
+                    return code.broadcast(F32, code.at(constants, step.a), lanes)
+                case "by channel":
+                    return code.load(
+                        vector(F32, lanes), code.at(constants, (channel, 4), step.a + 4 * lanes * place[2])
+                    )
+                case opcode:
+                    return _ARITHMETIC[opcode](code, value(step.a, place), value(step.b, place))
+
+        def results(group: Sequence[Place]) -> list[Value]:
+            # Step by step across the group, so that the CPU sees independent work side by side.
+            for index in self._live_steps:
+                for place in group:
+                    value(index, place)
+            return [value(self.results[0], place) for place in group]
+
+        if not isinstance(self.output, BitLayout):
+            self._store(code, self.output.address(code, output, row, column, channel), sorted(heads), results)
+            return
+        origin = self.output.address(code, output, row, column)
+        channels = cache(lambda block: code.sum(channel, block * lanes))
+        for place, (plane, result) in product(sorted(heads), enumerate(self.results)):
+            pixel = code.at(origin, plane * self.output.plane_bytes + self.output.offset(*place[:2]))
+            self.output.store(code, value(result, place), pixel, channels(place[2]))
+
+    @property
+    def _live_steps(self) -> list[int]:
+        live = set(self.results)
+        for index in reversed(range(max(live) + 1)):
+            if index in live and self.steps[index].opcode in _ARITHMETIC:
+                live.update(self.steps[index][1:])
+        return sorted(live)
+
+    def _store(
+        self,
+        code: Code,
+        origin: Value,
+        places: Sequence[Place],
+        results: Callable[[Sequence[Place]], list[Value]],
+    ) -> None:
+        lanes = self.lanes
+        while places:
+            # Four vectors narrow to one of bytes in far fewer instructions than each would alone.
+            count = 1 if self.output.is_float else min(4, 1 << (len(places).bit_length() - 1))
+            group, places = places[:count], places[count:]
+            packed = results(group)[0] if self.output.is_float else self.narrow(code, results(group))
+            offsets = [self.output.offset(row, column, block * lanes) for row, column, block in group]
+            piece = count
+            while any(
+                offset != offsets[index - index % piece] + index % piece * lanes
+                for index, offset in enumerate(offsets)
+            ):
+                piece //= 2
+            for first in range(0, count, piece):
+                part = (
+                    packed
+                    if piece == count
+                    else code.pick(packed, range(first * lanes, (first + piece) * lanes))
+                )
+                code.store(part, code.at(origin, offsets[first]))
+
+
+def trace(
+    model: Model, chain: Chain, layouts: Sequence[Layout], constants: Constants, target: Target
+) -> Epilogue:
+    """`layouts` are the output's and then the inputs'."""
+    formula = Formula(constants, target.lanes)
+    inputs, last = iter(range(len(layouts))), chain.ops[-1]
+    inner: dict[str, Term] = {}
+    for op in chain.ops:
+        sources = [model.tensors[name] for name in op.inputs]
+        values = []
+        for name, source in zip(op.inputs, sources, strict=True):
+            if name not in inner:
+                values.append(_read(formula, op, next(inputs), source))
+            elif isinstance(op, MaxPool) and op.encoding.same_as(source.encoding):
+                # The kernel pooled its accumulators, and rounding twice alike is rounding once.
+                values.append(inner[name])
+            else:
+                values.append(inner[name].through(source.encoding))
+        if op is last and isinstance(op, Binarize) and isinstance(layouts[0], BitLayout):
+            results = values[0].bits(op.thresholds)
+        else:
+            value = inner[op.name] = op.apply(values, sources)
+            results = [
+                value if op is not last or op.encoding.is_float else value.ready_to_narrow(op.encoding)
+            ]
+    stored = tuple(result.index for result in results)
+    return Epilogue(target.lanes, target.narrow, tuple(formula.steps), stored, layouts[0], tuple(layouts[1:]))
+
+
+def _read(formula: Formula, op: Op, index: int, source: Tensor) -> Term:
+    """What an op's `apply` gets for one of the kernel's inputs."""
+    match op:
+        case Conv():
+            reach = np.inf if op.is_float else float(op.reach().max())
+            return formula.term(Step("head"), -reach, reach)
+        case AveragePool():
+            reach = np.inf if source.encoding.is_float else 255
+            return formula.term(Step("head"), -reach, reach)
+        case MaxPool():
+            return formula.stored(Step("head"), source.encoding)
+        case _:
+            return formula.stored(Step("tensor", index), source.encoding)

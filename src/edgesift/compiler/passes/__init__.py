@@ -1,0 +1,1 @@
+"""Graph passes: operator fusion, kernel selection, scheduling and memory planning."""

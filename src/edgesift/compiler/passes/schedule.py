@@ -1,0 +1,214 @@
+"""From a model to the calls that run it: kernels, their constants and their places in scratch memory."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from edgesift.compiler.ir.bit_layout import BitLayout
+from edgesift.compiler.ir.builder import Code
+from edgesift.compiler.ir.layout import ALIGNMENT, Constants, Layout, padded, round_up
+from edgesift.compiler.kernels.binary import BinaryPlan
+from edgesift.compiler.kernels.copy import ClearKernel, HaloKernel, ImageKernel
+from edgesift.compiler.kernels.direct.planner import Plan, plan_conv
+from edgesift.compiler.kernels.pooling import sweep_kernel
+from edgesift.compiler.kernels.resize import ResizeKernel
+from edgesift.compiler.passes.fusion import Chain, fuse
+from edgesift.compiler.passes.memory import plan_memory
+from edgesift.compiler.passes.permute_channels import with_alike_neurons_together
+from edgesift.compiler.targets import Target
+from edgesift.model import Conv, Model, Resize
+from edgesift.model.tensor import require
+
+MAX_SCRATCH_BYTES = 2**31
+
+
+class Kernel(Protocol):
+    """A hashable description of one function. Equal kernels are compiled once."""
+
+    def emit(self, code: Code) -> None: ...
+
+
+class ChainKernel(Kernel, Protocol):
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def workspace_bytes(self) -> int: ...
+
+
+class Buffer(NamedTuple):
+    """A tensor in scratch memory. A picture gets a copy for each centre that pads it."""
+
+    tensor: str
+    centre: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    layer: str
+    """The first op of the chain that it serves."""
+    kernel: Kernel
+    constants: Constants
+    buffers: tuple[Buffer, ...]
+    """The output and then the inputs. A kernel that writes a picture reads the caller's array."""
+    stage: int
+    needed_by: int
+    """A bit for each stage whose logits depend on this call."""
+    workspace_bytes: int = 0
+    """Room that only this call uses. If there is any, its address is the last argument."""
+    first_channel: int = 0
+    """Where in the output it starts to write."""
+
+
+@dataclass(frozen=True)
+class _Work:
+    stage: int
+    needed_by: int
+    chain: Chain
+    inputs: list[Buffer]
+    plan: Plan | None
+
+
+class Schedule:
+    def __init__(self, model: Model, target: Target) -> None:
+        model = with_alike_neurons_together(model, target.lanes) if target.shuffle else model
+        self.model, self.target = model, target
+        self.labels: dict[str, str] = {}
+        """For the op at the head of each chain, the kernel chosen."""
+        self.calls: list[Call] = []
+        work = list(_plan_work(model, target))
+        self.cycles = {item.chain.head.name: item.plan.cycles for item in work if item.plan}
+        """For each convolution, its plan's estimate."""
+        self._layouts = _lay_out(model, work, target.lanes)
+        for item in work:
+            self._copy_pictures(item, work)
+            self._add_chain(item)
+        self._place_buffers()
+
+    def addresses(self, call: Call) -> list[int]:
+        """Where in scratch memory each of a call's arguments lies."""
+        addresses = [self._offsets[buffer] + self._layouts[buffer].origin for buffer in call.buffers]
+        addresses[0] += self._layouts[call.buffers[0]].offset(0, 0, call.first_channel)
+        return addresses + ([self._offsets[call]] if call.workspace_bytes else [])
+
+    def logits_address(self, stage: int) -> int:
+        buffer = Buffer(self.model.stages[stage].logits)
+        return self._offsets[buffer] + self._layouts[buffer].origin
+
+    def _copy_pictures(self, item: _Work, work: list[_Work]) -> None:
+        model = self.model
+        for buffer in item.inputs:
+            if model.tensors[buffer.tensor].is_picture and all(c.buffers[0] != buffer for c in self.calls):
+                needed_by = reduce(or_, (reader.needed_by for reader in work if buffer in reader.inputs))
+                layer, layout, constants = item.chain.head.name, self._layouts[buffer], Constants()
+                kernel: Kernel = ImageKernel(layout)
+                for op in model.ops:
+                    if isinstance(op, Resize) and op.name == buffer.tensor:
+                        layer, self.labels[op.name] = op.name, "area means"
+                        kernel = ResizeKernel.of(op, model.preprocessing.shape, layout, constants)
+                self._add_writer(Call(layer, kernel, constants, (buffer,), item.stage, needed_by))
+
+    def _add_chain(self, item: _Work) -> None:
+        chain, constants = item.chain, Constants()
+        buffers = (Buffer(chain.output), *item.inputs)
+        layouts = [self._layouts[buffer] for buffer in buffers]
+        channels = chain.channels or range(layouts[0].shape[2])
+        layouts[0] = replace(layouts[0], shape=(*layouts[0].shape[:2], len(channels)))
+        if item.plan:
+            kernel: ChainKernel = item.plan.kernel(layouts, constants)
+        else:
+            kernel = sweep_kernel(self.model, chain, layouts, constants, self.target)
+        self.labels[chain.head.name] = kernel.label
+        self._add_writer(
+            Call(
+                chain.head.name,
+                kernel,
+                constants,
+                buffers,
+                item.stage,
+                item.needed_by,
+                kernel.workspace_bytes,
+                channels.start,
+            )
+        )
+
+    def _add_writer(self, call: Call) -> None:
+        """Add a call, and another to fill what it leaves out: a halo, or the end of a word of bits."""
+        buffer = call.buffers[0]
+        layout = self._layouts[buffer]
+        if isinstance(layout, BitLayout) and layout.pitch - layout.shape[2] >= self.target.lanes:
+            self.calls.append(
+                Call(call.layer, ClearKernel(layout.size), Constants(), (buffer,), call.stage, call.needed_by)
+            )
+        self.calls.append(call)
+        if any(layout.halo) and not call.first_channel:
+            encoding = self.model.tensors[buffer.tensor].encoding
+            pixel = np.broadcast_to(buffer.centre or encoding.zero_points, layout.shape[2]).astype(
+                encoding.dtype
+            )
+            padding = Constants()
+            padding.add(np.tile(padded(pixel, layout.pitch), HaloKernel.pixels(layout)))
+            self.calls.append(
+                Call(call.layer, HaloKernel(layout), padding, (buffer,), call.stage, call.needed_by)
+            )
+
+    def _place_buffers(self) -> None:
+        lives: dict[Buffer | Call, range] = {}
+        for moment, call in enumerate(self.calls):
+            keys: list[Buffer | Call] = [*call.buffers, call] if call.workspace_bytes else [*call.buffers]
+            for key in keys:
+                lives[key] = range(lives[key].start if key in lives else moment, moment + 1)
+        for stage in self.model.stages:
+            lives[Buffer(stage.logits)] = range(lives[Buffer(stage.logits)].start, len(self.calls))
+        sizes = {
+            key: round_up(key.workspace_bytes, ALIGNMENT)
+            if isinstance(key, Call)
+            else self._layouts[key].size
+            for key in lives
+        }
+        self._offsets, self.scratch_bytes = plan_memory(sizes, lives)
+        require(
+            self.scratch_bytes <= MAX_SCRATCH_BYTES,
+            f"the model needs {self.scratch_bytes >> 20} MiB of scratch memory, and the limit is 2048",
+        )
+
+
+def _plan_work(model: Model, target: Target) -> Iterator[_Work]:
+    needed_by: dict[str, int] = defaultdict(int)
+    for index in range(len(model.stages)):
+        for op in model.ops_for([index]):
+            needed_by[op.name] |= 1 << index
+    for index, stage in enumerate(model.stages):
+        for chain in fuse(model, stage):
+            if needed_by[chain.output]:
+                inputs, plan = [Buffer(name) for name in chain.inputs], None
+                if isinstance(chain.head, Conv):
+                    inputs[0] = Buffer(chain.inputs[0], chain.head.centre)
+                    plan = plan_conv(model, chain, chain.head, target)
+                yield _Work(index, needed_by[chain.output], chain, inputs, plan)
+
+
+def _lay_out(model: Model, work: list[_Work], lanes: int) -> dict[Buffer, Layout]:
+    """A buffer has room for the whole vectors that are stored in it, and the halo that its readers need."""
+    layouts: dict[Buffer, Layout] = {}
+    for item in work:
+        for buffer in item.inputs:
+            tensor = model.tensors[buffer.tensor]
+            if tensor.is_picture:
+                layouts.setdefault(buffer, Layout(tensor.shape, False, tensor.shape[2]))
+        if isinstance(item.plan, BinaryPlan):
+            layouts[item.inputs[0]] = item.plan.source
+        elif item.plan:
+            source = layouts[item.inputs[0]]
+            top, left, bottom, right = map(max, source.halo, item.plan.halo)
+            layouts[item.inputs[0]] = replace(source, halo=(top, left, bottom, right))
+        output, tensor = Buffer(item.chain.output), model.tensors[item.chain.output]
+        channels = item.chain.channels or range(tensor.shape[2])
+        pitch = round_up(channels.start + round_up(len(channels), lanes), lanes)
+        layouts[output] = Layout(tensor.shape, tensor.encoding.is_float, pitch)
+    return layouts

@@ -1,0 +1,1 @@
+"""Schemas, errors and limits, shared by the gateway and its client."""

@@ -1,0 +1,1 @@
+"""The client side: HTTP calls, uploads and downloads."""

@@ -1,0 +1,1 @@
+"""Addresses, TLS, and connections to other servers."""

@@ -1,0 +1,1 @@
+"""The work done for each frame: decoding, classifying and matching subscriptions."""

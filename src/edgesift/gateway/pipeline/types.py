@@ -1,0 +1,96 @@
+"""A frame on its way through the gateway, and the subscriptions that it is on its way to."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from PIL import Image
+
+from edgesift.gateway.api.schemas import Rule
+from edgesift.gateway.deliveries import Destination
+from edgesift.runtime import Prediction
+
+
+@dataclass(frozen=True)
+class Subscription:
+    key: int
+    """Never used again, so a frame in flight cannot reach a later subscription of the same name."""
+    name: str
+    rule: Rule
+    deliver: Destination | None = None
+    owner: str | None = None
+    """The name of the subscriber's token."""
+    declared: bool = False
+    """It comes, or once came, from the config file."""
+
+
+@dataclass(slots=True)
+class Match:
+    subscription: Subscription
+    prediction: Prediction
+    matched: str | None
+    """The wanted class, or None for a dropped frame that was drawn for an audit."""
+
+    @property
+    def is_for_unfamiliar(self) -> bool:
+        """A recall takes an unfamiliar frame whatever its class, and so needs a guard against a flood."""
+        return self.prediction.unfamiliar and self.matched is not None and bool(self.subscription.rule.recall)
+
+
+@dataclass(slots=True)
+class Picture:
+    """A frame that is already decoded, and a way to make its file."""
+
+    image: Image.Image
+    encode: Callable[[], bytes]
+
+
+class Clock(Enum):
+    """Where a frame's capture time is from."""
+
+    CAMERA = auto()
+    FILE = auto()
+    ARRIVAL = auto()
+    LATE_ARRIVAL = auto()
+
+
+@dataclass(slots=True)
+class Frame:
+    id: str
+    source: str
+    received: float
+    captured: float
+    data: bytes = b""
+    """Empty for a picture that nobody wants."""
+    is_keyed: bool = False
+    path: str | None = None
+    clock: Clock = Clock.ARRIVAL
+    steady_since: float = -math.inf
+    """Its capture time can be compared with those of its source's frames that were received since then."""
+    wanted_since: Mapping[int, float] = field(default_factory=dict)
+    """Since when a subscription has wanted every frame of its source, by the subscription's key."""
+    copies: dict[int, bytes] = field(default_factory=dict)
+    """Reduced copies, by their longer side."""
+    scene: bytes = b""
+    """A thumbnail, for those who skip unchanged scenes."""
+    detail: bytes = b""
+    """A finer one, of an unfamiliar frame."""
+
+    def as_wanted_by(self, subscription: Subscription) -> tuple[str, bytes]:
+        """The id and the bytes."""
+        side = subscription.rule.reduce_to
+        return (f"{self.id}-{side}", self.copies[side]) if side in self.copies else (self.id, self.data)
+
+
+def keyed_id(source: str, key: str, data: bytes) -> str:
+    """The bytes count too, so that a camera whose counter starts again loses no frame."""
+    digest = hashlib.sha256(f"{source}\0{key}\0".encode())
+    digest.update(data)
+    return digest.hexdigest()[:32]
+
+
+def frame_name(frame_id: str, path: str | None) -> str:
+    """For messages."""
+    return f"{frame_id} ({path!r})" if path else frame_id

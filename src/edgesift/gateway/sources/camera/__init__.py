@@ -1,0 +1,1 @@
+"""RTSP and MJPEG cameras."""

@@ -1,0 +1,1 @@
+"""Threads, signals, retries and logs."""

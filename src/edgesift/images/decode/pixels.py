@@ -1,0 +1,150 @@
+"""The one preprocessing: any image to a model's input, for training and serving alike."""
+
+import io
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgesift.errors import ImageError
+from edgesift.images.decode.colour import flatten
+from edgesift.images.decode.formats import check_size, decoding, open_image
+from edgesift.preprocessing import Preprocessing
+
+Pixels: TypeAlias = NDArray[np.uint8]
+ImageLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
+
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+# Average whole blocks first, until the image is within this factor of its final size.
+_REDUCING_GAP = 3.0
+_SHORTEST_SIDE = 0.8
+
+
+def preprocess(image: ImageLike, settings: Preprocessing) -> Pixels:
+    """A new uint8 array of `settings.shape` from a path, a file's bytes, a PIL image or a uint8 array."""
+    if isinstance(image, bytes | bytearray | memoryview):
+        return preprocess_file(io.BytesIO(image), settings)
+    if isinstance(image, str | os.PathLike):
+        with reading(image) as file:
+            return preprocess_file(file, settings)
+    if isinstance(image, np.ndarray):
+        return _preprocess_array(image, settings)
+    if isinstance(image, Image.Image):
+        check_size(*image.size)
+        return _fit(image, settings)
+    raise ImageError(f"an image must be a path, bytes, a PIL image or an array, not {type(image).__name__}")
+
+
+def preprocess_file(file: IO[bytes], settings: Preprocessing) -> Pixels:
+    image = open_image(file)
+    extent = None
+    if image.format == "JPEG":
+        # The decoder can scale by 1/2, 1/4 or 1/8, and skip colour, for far less than a full decode.
+        draft = image.draft(_mode(settings), _smallest_decode(image, settings))
+        extent = draft[1][2:] if draft else None
+    return _fit(image, settings, extent)
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Open an image file. Whatever goes wrong in the block becomes an ImageError that names the file."""
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123 - a Path adds a tenth to a small image's time
+            yield file
+    except (ImageError, OSError, ValueError) as error:
+        raise ImageError(f"{shown(path)}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """A path for a message: one line, with nothing in it that a terminal would act on."""
+    text = os.fspath(path)
+    return text if text.isprintable() else repr(text)
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Width and height once the image is turned as its EXIF data asks."""
+    # Pillow gives a TIFF's size already turned.
+    return image.size[::-1] if image.format != "TIFF" and _orientation(image) in _SIDEWAYS else image.size
+
+
+def to_picture(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def _preprocess_array(array: NDArray[Any], settings: Preprocessing) -> Pixels:
+    if array.dtype != np.uint8:
+        raise ImageError(f"an image array must be uint8 (0 to 255), not {array.dtype}")
+    if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
+        raise ImageError(f"an image array must be (H, W) or (H, W, C) with C of 1, 3 or 4, not {array.shape}")
+    check_size(array.shape[1], array.shape[0])
+    if array.shape == settings.shape:
+        return np.array(array, order="C")
+    return _fit(to_picture(array), settings)
+
+
+def _fit(image: Image.Image, settings: Preprocessing, extent: tuple[float, float] | None = None) -> Pixels:
+    """Decode, scale and turn. `extent` is the picture's exact size, which a scaled JPEG rounds up."""
+    mode = _mode(settings)
+    with decoding():
+        image.load()
+        # Asked after loading, since Pillow turns a TIFF itself as it loads and then drops the tag.
+        orientation = _orientation(image)
+        image = flatten(image, mode)
+    size = _stored_size(settings, orientation)
+    width, height = extent or image.size
+    box = _central_box(width, height, size) if settings.fit == "crop" else (0, 0, width, height)
+    if image.size != size or box != (0, 0, *size):
+        image = image.resize(size, Image.Resampling.BILINEAR, box, _REDUCING_GAP)
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+    if image.mode != mode:
+        image = image.convert(mode)
+    return np.frombuffer(bytearray(image.tobytes()), np.uint8).reshape(settings.shape)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(_ORIENTATION_TAG, 1))
+    except Exception:  # Cameras write broken EXIF data around sound pictures.
+        return 1
+
+
+def _mode(settings: Preprocessing) -> str:
+    return "L" if settings.channels == 1 else "RGB"
+
+
+def _stored_size(settings: Preprocessing, orientation: int) -> tuple[int, int]:
+    """The input's width and height before turning, which is cheapest done last."""
+    size = settings.width, settings.height
+    return size[::-1] if orientation in _SIDEWAYS else size
+
+
+def _smallest_decode(image: Image.Image, settings: Preprocessing) -> tuple[int, int]:
+    """The input's size. Stretching may trade a little of one side for the other, keeping as many pixels."""
+    width, height = _stored_size(settings, _orientation(image))
+    across, down = image.width / width, image.height / height
+    share = (
+        max(_SHORTEST_SIDE, math.sqrt(min(across / down, down / across))) if settings.fit == "stretch" else 1
+    )
+    return math.ceil(share * width), math.ceil(share * height)
+
+
+def _central_box(width: float, height: float, size: tuple[int, int]) -> tuple[float, float, float, float]:
+    scale = min(width / size[0], height / size[1])
+    left, top = max(0, (width - scale * size[0]) / 2), max(0, (height - scale * size[1]) / 2)
+    return left, top, width - left, height - top

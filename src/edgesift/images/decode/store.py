@@ -1,0 +1,80 @@
+"""Decoding a whole set once, into memory or, if it is large, into a memory-mapped file."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from edgesift.errors import DataError
+from edgesift.files import cache_folder
+from edgesift.images.decode.batch import Decoded
+from edgesift.images.decode.pixels import Pixels
+from edgesift.images.decode.workers import decode_in_order
+from edgesift.images.readers.index import Progress
+from edgesift.preprocessing import Preprocessing
+
+MAX_BYTES_IN_MEMORY = 2**28
+
+
+def decode_all(sources: list[str | Pixels], settings: Preprocessing, progress: Progress | None) -> Decoded:
+    thumbnails: list[Pixels] = []
+    fingerprints: list[Pixels] = []
+    failures: dict[int, str] = {}
+
+    def batches() -> Iterator[Pixels]:
+        done = 0
+        for batch in decoded:
+            thumbnails.append(batch.thumbnails)
+            fingerprints.append(batch.fingerprints)
+            failures.update({done + position: reason for position, reason in batch.failures.items()})
+            done += len(batch.pixels)
+            yield batch.pixels
+            if progress:
+                progress(done, len(sources))
+
+    shape = (len(sources), *settings.shape)
+    store = _in_memory if math.prod(shape) <= MAX_BYTES_IN_MEMORY else _on_disk
+    with closing(decode_in_order(sources, settings)) as decoded:
+        pixels = store(batches(), shape)
+    return Decoded(pixels, np.concatenate(thumbnails), np.concatenate(fingerprints), failures)
+
+
+def _in_memory(batches: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
+    pixels, done = np.empty(shape, np.uint8), 0
+    for batch in batches:
+        pixels[done : done + len(batch)] = batch
+        done += len(batch)
+    return pixels
+
+
+def _on_disk(batches: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
+    """The file has no name, so it is never stale, nobody else can open it, and it ends with the process.
+
+    It is written with plain writes, since a full disk under a mapping would kill the process.
+    """
+    folder, needed = _folder(), math.prod(shape)
+    problem = f"cannot keep {needed / 1e9:.1f} GB of decoded images in {folder}"
+    advice = "make room there or set XDG_CACHE_HOME to another folder"
+    try:
+        if (free := shutil.disk_usage(folder).free) < needed:
+            raise DataError(f"{problem}, which has {free / 1e9:.1f} GB free: {advice}")
+        with tempfile.TemporaryFile(dir=folder) as file:
+            for batch in batches:
+                file.write(batch.data)
+            file.flush()
+            return np.asarray(np.memmap(file, np.uint8, "r", shape=shape))
+    except OSError as error:
+        raise DataError(f"{problem} ({error.strerror}): {advice}") from None
+
+
+def _folder() -> Path:
+    """The user's cache folder if there can be one, since /tmp is often held in memory."""
+    if folder := cache_folder():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            return folder
+    return Path(tempfile.gettempdir())

@@ -1,0 +1,1 @@
+"""Splitting into training, validation and test sets, with related images kept together."""

@@ -1,0 +1,170 @@
+"""From an index to decoded images: the four splits, or the images to evaluate on."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgesift.errors import DataError
+from edgesift.images.decode.pixels import shown
+from edgesift.images.decode.store import decode_all
+from edgesift.images.labelled import Integers, LabelledImages, Splits, as_numbers
+from edgesift.images.readers.index import Index, Part, Progress
+from edgesift.images.split.components import first_equal, first_with_key, join, shared
+from edgesift.images.split.duplicates import near_duplicates
+from edgesift.images.split.holdout import hold_out
+from edgesift.images.split.visits import find_visits
+from edgesift.preprocessing import Preprocessing
+
+
+class _Levels(NamedTuple):
+    """For each image, the first of its group: see `Visits`. `bursts` go by likeness alone."""
+
+    days: Integers
+    visits: Integers
+    pieces: Integers
+    bursts: Integers
+    evidence: tuple[str, ...]
+
+
+class DecodedSet:
+    """The usable images of an index. Whatever is left out gets a line in `skipped`."""
+
+    def __init__(
+        self, index: Index, classes: tuple[str, ...], settings: Preprocessing, progress: Progress | None
+    ) -> None:
+        examples = self._examples = index.examples
+        decoded = decode_all([example.source for example in examples], settings, progress)
+        if len(decoded.failures) == len(examples):
+            raise DataError(f"no image can be read; the first is {decoded.failures[0]}")
+        numbers = {name: number for number, name in enumerate(classes)}
+        labels = np.array([numbers[example.label] for example in examples], np.int64)
+        self._rows = np.arange(len(examples))
+        names = [example.name for example in examples]
+        self._all = LabelledImages(classes, labels, decoded.fingerprints, decoded.pixels, self._rows, names)
+        self._thumbnails = decoded.thumbnails
+        self._parts = np.array([example.part for example in examples], np.int64)
+        self._keys = as_numbers(decoded.fingerprints)
+        self.skipped = [*index.skipped, *decoded.failures.values()]
+        self._rows = np.delete(self._rows, list(decoded.failures))
+        self._leave_out_contradictions()
+
+    def for_evaluation(self) -> LabelledImages:
+        rows = self._rows
+        _, _, levels = self._groups()
+        return self._with_visits(levels.visits).subset(rows)
+
+    def split(self, seed: int, most_validation: int) -> Splits:
+        given, clear, levels = self._groups()
+        parts = self._parts[self._rows]
+
+        def tied_to(part: Part) -> NDArray[np.bool_]:
+            """Only clear cases override the user's own split. In ours, grouping too much costs little."""
+            tied: NDArray[np.bool_] = shared(given, parts == part) | shared(clear, parts == part)
+            return tied
+
+        parts[(parts == Part.TRAIN) & tied_to(Part.VALIDATION)] = Part.VALIDATION
+        leaks = (parts != Part.TEST) & tied_to(Part.TEST)
+        self._leave_out(leaks, "a copy or near-duplicate of a test image, or in the same group as one")
+        labels, keys, parts = self._all.labels[self._rows], self._keys[self._rows], parts[~leaks]
+        days, visits, pieces, bursts = (level[~leaks] for level in levels[:4])
+        trained = np.unique(labels[parts == Part.TRAIN])
+        if len(trained) < 2:
+            found = f"only {self._all.classes[trained[0]]!r} has" if len(trained) else "no class has"
+            cause = f" ({len(self.skipped)} left out, such as {self.skipped[-1]})" if self.skipped else ""
+            raise DataError(f"training needs at least 2 classes, but {found} usable training images{cause}")
+
+        divided = partial(hold_out, parts, labels, keys=keys, seed=seed, most_validation=most_validation)
+        if levels.evidence:
+            held = divided(groups=days, smaller_groups=[visits])
+            method = f"split by visit and day, from {_listed(levels.evidence)}"
+            if not _covers_most_classes(held, parts, labels):
+                held, visits = divided(groups=days, smaller_groups=[visits, pieces, bursts]), pieces
+                method = (
+                    f"split inside visits, since {_listed(levels.evidence)} show too few to hold any out; "
+                    "frames from more days would give a fairer test"
+                )
+        else:
+            held, visits = divided(groups=bursts), bursts
+            method = (
+                "split at random, since the images show no order; groups and near-duplicates stay together"
+            )
+        if empty := [part.name.lower() for part in Part if part not in held]:
+            raise DataError(
+                f"too few different images to keep some for {' and '.join(empty)}: the {len(labels)} images "
+                f"form {len(np.unique(bursts))} groups, and a group or burst is never divided"
+            )
+        images = self._with_visits(visits).subset(self._rows)
+        train, validation, calibration, test = (images.subset(held == part) for part in Part)
+        return Splits(train, validation, calibration, test, self.skipped, method)
+
+    def _groups(self) -> tuple[Integers, Integers, _Levels]:
+        """The data's own groups, the clear near-duplicates, and all levels of groups. It sorts the rows."""
+        # In order of content, so that the order of the files changes nothing.
+        rows = self._rows = self._rows[np.argsort(self._keys[self._rows], kind="stable")]
+        examples = [self._examples[row] for row in rows.tolist()]
+        thumbnails, labels = self._thumbnails[rows], self._all.labels[rows]
+        named = first_with_key(example.group or at for at, example in enumerate(examples))
+        given = join(first_equal(self._keys[rows]), np.arange(len(rows)), named)
+        clear, likely = near_duplicates(thumbnails, labels)
+        bursts = _merged(given, clear, likely)
+        # Whoever names every image's group knows better than its files do.
+        found = None if all(each.group for each in examples) else find_visits(examples, thumbnails, labels)
+        if found is None:
+            return given, clear, _Levels(bursts, bursts, bursts, bursts, ())
+        # A fixed camera's frames of different days can be near-duplicates, which must not chain the days.
+        everyone = np.arange(len(rows))
+        is_alone = np.bincount(found.visits)[found.visits] == 1
+        ties = np.where(is_alone, bursts, given)
+        days, visits, pieces = (
+            join(join(level, everyone, given), everyone, ties)
+            for level in (found.days, found.visits, found.pieces)
+        )
+        return given, clear, _Levels(days, visits, pieces, bursts, found.evidence)
+
+    def _with_visits(self, visits: Integers) -> LabelledImages:
+        by_row = np.zeros(len(self._all), np.int64)
+        by_row[self._rows] = visits
+        return replace(self._all, _visits=by_row)
+
+    def _leave_out_contradictions(self) -> None:
+        """One of a photo's two labels is wrong, and nothing says which. A given test set stays whole."""
+        open_to_doubt = self._parts[self._rows] != Part.TEST
+        rows = self._rows[open_to_doubt]
+        copies, labels = first_equal(self._keys[rows]), self._all.labels[rows]
+        contradicted = np.zeros(len(self._rows), bool)
+        contradicted[open_to_doubt] = shared(copies, labels != labels[copies])
+        self._leave_out(contradicted, "the same image also has another label")
+        if len(self._rows) == 0:
+            raise DataError(f"every image has two labels, such as {shown(self._examples[rows[0]].name)}")
+
+    def _leave_out(self, unwanted: NDArray[np.bool_], reason: str) -> None:
+        self.skipped += (
+            f"{shown(self._examples[row].name)}: {reason}" for row in np.sort(self._rows[unwanted])
+        )
+        self._rows = self._rows[~unwanted]
+
+
+def _merged(given: Integers, *near: Integers) -> Integers:
+    """Adds each level of near-duplicates, except where chance likenesses would chain large groups."""
+    groups = given
+    for level in near:
+        joined = join(groups, np.arange(len(level)), level)
+        largest = max(len(level) // 4, 2 * np.bincount(level).max())
+        groups = np.where(np.bincount(joined)[joined] <= largest, joined, groups)
+    return groups
+
+
+def _covers_most_classes(held: Integers, given: Integers, labels: Integers) -> bool:
+    """Whether each split that had to be drawn has over half of the classes that are large enough for it."""
+    large = np.bincount(labels) >= 2 * len(Part)
+    drawn = (part for part in Part if part not in given)
+    return all(
+        part in held and large[np.unique(labels[held == part])].sum() > large.sum() / 2 for part in drawn
+    )
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return " and ".join([", ".join(names[:-1]), names[-1]] if names[1:] else names)

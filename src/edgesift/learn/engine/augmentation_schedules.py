@@ -1,0 +1,93 @@
+"""Callbacks that change the batches as training goes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from edgesift.images import LabelledImages
+from edgesift.learn.engine.device import evaluating
+from edgesift.learn.engine.loop import Callback, Run
+from edgesift.model import Array
+
+
+@dataclass
+class SmallImagesFirst(Callback):
+    """Train on images at three quarters of their size, for about half the cost, until `share` of the run.
+
+    The network must take any size, as one that ends in global pooling does.
+    """
+
+    share: float
+
+    def before_step(self, run: Run) -> None:
+        run.batches.scale = 0.75 if run.progress < self.share else 1.0
+
+    def on_end(self, run: Run) -> None:
+        run.batches.scale = 1.0
+
+
+@dataclass
+class WarpUntil(Callback):
+    """Warp images until `share` of the run. Warping also blurs, so the network must end on sharp ones."""
+
+    strength: float
+    share: float = 0.85
+
+    def before_step(self, run: Run) -> None:
+        run.batches.warp = self.strength if run.progress < self.share else 0.0
+
+    def on_end(self, run: Run) -> None:
+        run.batches.warp = 0.0
+
+
+@dataclass
+class MirrorIfHarmless(Callback):
+    """Start without mirroring, and take it up if the young network already knows mirrored held-out images.
+
+    It does where left and right mean nothing, as in most photos. It does not for digits, letters or arrows.
+    """
+
+    held_out: LabelledImages
+    after: float = 0.15
+
+    def on_start(self, run: Run) -> None:
+        run.batches.mirror = run.memory.get("mirror", False)
+
+    def before_step(self, run: Run) -> None:
+        if "mirror" not in run.memory and run.progress >= self.after:
+            # A short run cannot spare the time to look at many.
+            images = self.held_out.spread(min(2000, max(200, run.step * run.batches.size // 8)))
+            plain, mirrored = (_belief_in_truth(run, images, direction) for direction in (1, -1))
+            run.batches.mirror = run.memory["mirror"] = mirroring_is_harmless(plain, mirrored, images.labels)
+
+
+def mirroring_is_harmless(plain: Array, mirrored: Array, labels: Array) -> bool:
+    """Judge by each image's probability for its true class, as it is and mirrored. In doubt, say no."""
+    shares = np.bincount(labels) / len(labels)
+    learned = plain.mean() - shares @ shares
+    lost = plain - mirrored
+    if learned <= 0 or lost.mean() > 0.1 * learned:
+        return False
+    # One pair such as "b" and "d" hardly moves the mean of many classes.
+    for label in shares.nonzero()[0]:
+        own = labels == label
+        noise = lost[own].std() / np.sqrt(own.sum())
+        if own.sum() >= 3 and lost[own].mean() > 0.25 * plain[own].mean() + 2 * noise:
+            return False
+    return True
+
+
+def logits_for(run: Run, images: LabelledImages, direction: int = 1) -> torch.Tensor:
+    """The module's, in evaluation mode. A `direction` of −1 mirrors the images."""
+    size = run.batches.size
+    with evaluating(run.module):
+        logits = [
+            run.module(run.batches.inputs(images.pixels(slice(start, start + size))[:, :, ::direction]))
+            for start in range(0, len(images), size)
+        ]
+    return torch.cat(logits)
+
+
+def _belief_in_truth(run: Run, images: LabelledImages, direction: int) -> Array:
+    return logits_for(run, images, direction).softmax(1).cpu().numpy()[np.arange(len(images)), images.labels]

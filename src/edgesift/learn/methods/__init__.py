@@ -1,0 +1,1 @@
+"""Training methods, each with the phases that it adds to a recipe."""

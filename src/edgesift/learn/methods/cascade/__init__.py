@@ -1,0 +1,1 @@
+"""Learned cascades (Guan and others, 2018)."""

@@ -1,0 +1,1 @@
+"""Knowledge distillation, from a teacher's logits or features."""

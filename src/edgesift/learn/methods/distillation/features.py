@@ -1,0 +1,45 @@
+"""Distilling a teacher's features, worked out once for each training image (Romero and others, FitNets)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgesift.learn.data.loader import Batch
+from edgesift.learn.engine.loop import Loss
+
+
+class Guessing(nn.Module):
+    """A network's logits, and a guess at the teacher's features from its classifier's input."""
+
+    def __init__(self, network: nn.Module, classifier: nn.Module, features: int) -> None:
+        super().__init__()
+        self.network = network
+        self._classifier = [classifier]  # In a list, as it is part of the network already.
+        self.guess = nn.Linear(classifier.get_parameter("weight").shape[1], features)
+        for parameter in self.guess.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        """Only the logits, in evaluation mode."""
+        inputs: list[Tensor] = []
+        with self._classifier[0].register_forward_pre_hook(lambda _, arguments: inputs.extend(arguments)):
+            logits: Tensor = self.network(images)
+        return (logits, self.guess(inputs[0].flatten(1))) if self.training else logits
+
+
+@dataclass(frozen=True)
+class Hints:
+    """The loss on the labels, plus `weight` × the mean squared error of the guess.
+
+    Every augmented view of an image aims at the features of the plain one.
+    """
+
+    labels: Loss
+    features: Tensor
+    weight: float = 4.0
+
+    def __call__(self, outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
+        logits, guess = outputs
+        wanted = self.features[batch.rows].to(guess.device).float()
+        return self.labels(logits, batch) + self.weight * functional.mse_loss(guess.float(), wanted)

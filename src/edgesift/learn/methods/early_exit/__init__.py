@@ -1,0 +1,1 @@
+"""Early exits: classifier heads on a network's inner layers."""

@@ -1,0 +1,1 @@
+"""Grow-and-prune (NeST: Dai, Yin and Jha, 2017)."""

@@ -1,0 +1,137 @@
+"""Everything that `edgesift search` does: the best model for an accuracy or a time, within some minutes."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from edgesift.calibrate import Goal
+from edgesift.errors import EdgesiftError
+from edgesift.files import check_writable, replacing
+from edgesift.images import open_data
+from edgesift.images.data_files import data_files
+from edgesift.learn.engine.device import best_device
+from edgesift.learn.engine.progress import note
+from edgesift.learn.model_search.cascades import join
+from edgesift.learn.model_search.metrics import Measured
+from edgesift.learn.model_search.objective import Aim
+from edgesift.learn.model_search.plot import frontier_svg
+from edgesift.learn.model_search.space import Candidate, described
+from edgesift.learn.model_search.strategy import train_candidates
+from edgesift.learn.model_search.trials import Trials
+from edgesift.learn.models.registry import is_architecture, is_saved_model
+from edgesift.learn.models.timm import pretrained_student
+from edgesift.learn.pipeline.auto_config import (
+    choose_preprocessing,
+    default_minutes,
+    pretrained_name,
+    student_name,
+)
+from edgesift.learn.pipeline.dataset import note_unlearnable, read_splits
+from edgesift.learn.pipeline.recipe import Recipe, load_recipe
+from edgesift.learn.pipeline.results import Trained, scored
+from edgesift.learn.pipeline.train import check_options
+from edgesift.learn.pipeline.trainables import check_networks
+from edgesift.model import save_model
+from edgesift.runtime.profiling.latency_model import Device
+
+__all__ = ["Found", "search"]
+
+_VALIDATION_IMAGES = 3000
+_TIMES_A_TRAINING = 3
+_KEYS = ("student", "weights", "teacher", "teacher_weights")
+
+
+@dataclass(frozen=True)
+class Found:
+    trained: Trained
+    met: bool
+    verdict: str
+    winner: Measured
+    tried: list[Measured]
+    plot: Path
+
+
+def search(
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    accuracy: float | None = None,
+    latency_us: float | None = None,
+    minutes: float | None = None,
+    profile: str | os.PathLike[str] | None = None,
+    grow: bool = False,
+    changes: Sequence[str] = (),
+    seed: int = 0,
+    cpu: bool = False,
+    started: float | None = None,
+) -> Found:
+    """Save the model whose speed `auto` best serves the goal, and beside it a plot of all that was tried.
+
+    `profile` is a file from `bench --profile`, whose times then count. `changes`, such as "student=scratch",
+    choose the first network and its teacher. The same call resumes a search.
+    """
+    started = time.monotonic() if started is None else started
+    aim, output = Aim(accuracy, latency_us), Path(output)
+    plot = output.with_name(f"{output.stem}.frontier.svg")
+    check_options(minutes, "auto", seed)
+    device = Device.load(Path(profile)) if profile else None
+    goal = Goal(cost="time", profile=os.fspath(profile or ""))
+    recipe = _recipe_with(changes).model_copy(update={"profile": goal.profile})
+    inputs = *data_files(Path(data)), *recipe.inputs
+    for path in (output, plot):
+        check_writable(path, *inputs)
+    labelled = open_data(data)
+    typical = labelled.typical_shape()
+    preprocessing, pretrained = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
+    check_networks(recipe, preprocessing)
+    if pretrained:  # One that is out of reach is refused now, before the images are read.
+        pretrained_student(pretrained, recipe.weights, preprocessing.shape, len(labelled.classes))
+    splits = read_splits(labelled, preprocessing, seed, _VALIDATION_IMAGES)
+    note_unlearnable(splits)
+    if minutes is None:
+        minutes = _TIMES_A_TRAINING * default_minutes(len(splits.train), bool(pretrained))
+        note(f"searching for {minutes:g} minutes; --minutes sets another time")
+
+    digest = hashlib.sha256(
+        repr((version("edgesift"), output.name, aim, minutes, device, grow, tuple(changes), seed)).encode()
+    )
+    for part in (splits.train, splits.validation, splits.calibration):
+        digest.update(repr(part.classes).encode() + part.fingerprints.tobytes() + part.labels.tobytes())
+    folder = output.with_name(f"{output.name[:50]}.{digest.hexdigest()[:12]}.search")
+    folder.mkdir(exist_ok=True)
+    trials, student = (
+        Trials(folder, labelled, preprocessing, splits, recipe, seed, best_device(cpu)),
+        pretrained or student_name(recipe),
+    )
+    first = Candidate(described(student, 0, preprocessing), student, 0, preprocessing)
+    train_candidates(trials, first, aim, 60 * minutes, grow, started)
+    winner, joined = join(trials, aim, goal, 60 * minutes)
+
+    met = aim.is_met(winner.accuracy, winner.microseconds)
+    where = "as predicted for the device" if device else "on this machine"
+    verdict = (
+        f"{'met' if met else 'missed'} {aim}: {'' if met else 'the nearest has '}{winner.accuracy:.1%} on "
+        f"{len(winner.correct):,} validation images, in {winner.microseconds:,.1f} µs {where}"
+    )
+    save_model(replace(winner.model, notes={"seed": seed, "target": verdict, **winner.model.notes}), output)
+    networks = [trial.measured for trial in trials.done]
+    with replacing(plot) as file:
+        file.write(frontier_svg(networks, joined, winner, aim).encode())
+    trained = scored(output, trials.splits(winner.model.preprocessing), started)
+    shutil.rmtree(folder)
+    return Found(trained, met, verdict, winner, [*networks, *joined], plot)
+
+
+def _recipe_with(changes: Sequence[str]) -> Recipe:
+    for change in changes:
+        if change.partition("=")[0].strip() not in _KEYS:
+            raise EdgesiftError(f"search takes only the keys {', '.join(_KEYS)}, not {change!r}")
+    recipe = load_recipe(changes=changes)
+    if any(map(is_saved_model, recipe.inputs)) or (recipe.weights and is_architecture(recipe.student)):
+        raise EdgesiftError("search takes files only of timm's networks: use train to build on a .sift file")
+    return recipe

@@ -1,0 +1,112 @@
+"""From a search's trained networks to finished models: each alone with its exits, or several as a cascade."""
+
+import time
+from dataclasses import replace
+
+from edgesift.calibrate import Goal, calibrate
+from edgesift.calibrate.cost_model import BudgetError, Prices
+from edgesift.calibrate.familiarity import with_familiarity
+from edgesift.calibrate.provenance import with_origin
+from edgesift.errors import ModelError
+from edgesift.learn.engine.progress import note
+from edgesift.learn.model_search.metrics import Measured, measure
+from edgesift.learn.model_search.objective import Aim
+from edgesift.learn.model_search.strategy import by_promise, most_accurate
+from edgesift.learn.model_search.trials import Trial, Trials
+from edgesift.model import Model
+from edgesift.model.cascade import bare, cascade_of, mirrored, with_only
+
+_WITHIN_REACH = 0.02
+"""Of the aim: a network this far short may still meet it, averaged with others and with its mirror image."""
+_TRIES_AT_A_BUDGET, _BUDGET_MARGIN = 3, 0.96
+_ENDS, _ENDS_IF_UNMET = 0.985, 1.085
+"""Shares of the whole time. Meeting the goal is worth the tenth by which a run may be late."""
+
+
+def join(trials: Trials, aim: Aim, goal: Goal, seconds: float) -> tuple[Measured, list[Measured]]:
+    """The model that best serves the aim on validation images, and all that were made.
+
+    `seconds` is the time for the whole search.
+    """
+    asked, best = aim, most_accurate(trials)
+    teams = _teams(trials, best, aim)
+    made: list[Measured] = []
+    started = time.monotonic()
+    if aim.latency_us is None:
+        made.append(_finished(trials, teams[0], Aim(1.0), goal))
+        reached = max(made[0].accuracy, best.measured.accuracy)
+        aim = aim.with_margin(reached, len(best.measured.correct))
+    for team in teams:
+        made.append(_finished(trials, team, aim, goal))
+        is_met = any(asked.is_met(each.accuracy, each.microseconds) for each in made)
+        after_next = trials.spent + (time.monotonic() - started) * (1 + 1 / len(made))
+        if after_next > (_ENDS if is_met else _ENDS_IF_UNMET) * seconds:
+            break
+
+    def drawback(each: Measured) -> tuple[float, float]:
+        return aim.drawback(each.accuracy, each.microseconds)
+
+    # Each network without its exits is on the plot, so none of those may beat the winner unseen.
+    plain = min(trials.done, key=lambda trial: drawback(trial.measured))
+    if drawback(plain.measured) < min(map(drawback, made)):
+        made.append(_finished(trials, [plain], aim, goal))
+    return min(made, key=drawback), made
+
+
+def _teams(trials: Trials, best: Trial, aim: Aim) -> list[list[Trial]]:
+    """Each ends in a network that may be accurate enough, after the cheaper ones that would help it most."""
+    floor = min(aim.accuracy or 1, best.measured.accuracy) - _WITHIN_REACH
+    others = [each for each in reversed(trials.done) if each is not best and each.measured.accuracy >= floor]
+    newest = [] if trials.done[-1] in (best, *others) else [trials.done[-1]]
+    teams = []
+    for last in (best, *others, *newest):
+        cheaper = [
+            each for each in trials.done if each.measured.microseconds < 0.8 * last.measured.microseconds
+        ]
+        helpers = by_promise(cheaper, last, aim)
+        smallest = [
+            each for each in helpers if each.measured.microseconds < helpers[0].measured.microseconds / 2
+        ]
+        teams.append([*smallest[:1], *helpers[:1], last])
+    return teams + [team[1:] for team in teams if len(team) > 1]
+
+
+def _finished(trials: Trials, team: list[Trial], aim: Aim, goal: Goal) -> Measured:
+    members = {f"trial {trial.number}": trial.measured.model for trial in team}
+    last = team[-1].measured.model
+    if last.notes["mirrored"] == "yes":
+        members["the last, mirrored"] = mirrored(last)
+    try:
+        model = cascade_of(members)
+    except ModelError:  # Their inputs do not fit together.
+        return _finished(trials, team[1:], aim, goal)
+    name = " → ".join(f"trial {trial.number}" for trial in team)
+    networks = {f"trial {trial.number}": trial.candidate.name for trial in team}
+    model = replace(model, notes={"members": name, **networks}, rounds=last.rounds if len(team) == 1 else ())
+    if aim.latency_us is None:
+        measured = _calibrated(trials, name, model, goal.model_copy(update={"min_accuracy": aim.accuracy}))
+    else:
+        # The layers' own times leave out the call and the caches, so a budget may need a second look.
+        budget = _BUDGET_MARGIN * aim.latency_us
+        for _ in range(_TRIES_AT_A_BUDGET):
+            measured = _within(trials, name, model, budget, goal)
+            if measured.microseconds <= aim.latency_us or len(measured.model.stages) == 1:
+                break
+            budget *= _BUDGET_MARGIN * aim.latency_us / measured.microseconds
+    note(f"joined {measured}")
+    return measured
+
+
+def _within(trials: Trials, name: str, model: Model, budget: float, goal: Goal) -> Measured:
+    try:
+        return _calibrated(trials, name, model, goal.model_copy(update={"budget": budget}))
+    except BudgetError:
+        quickest = int(Prices.of(model, goal).alone(model).argmin())
+        return _calibrated(trials, name, with_only(bare(model), [quickest]), goal)
+
+
+def _calibrated(trials: Trials, name: str, model: Model, goal: Goal) -> Measured:
+    splits = trials.splits(model.preprocessing)
+    model = calibrate(model, splits.validation, splits.calibration, goal)
+    model = with_origin(with_familiarity(model, splits), splits)
+    return measure(name, model, splits.validation, "auto", goal)
