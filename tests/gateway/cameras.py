@@ -100,7 +100,7 @@ class _Session(socketserver.BaseRequestHandler):
         def reply(status, *lines, body=""):
             length = [f"Content-Length: {len(body)}"] if method != "GET" or status != "200 OK" else []
             head = [f"{version} {status}", f"CSeq: {headers['CSeq']}", "Session: 1", *length, *lines]
-            self.request.sendall(("\r\n".join(head) + f"\r\n\r\n{body}").encode())
+            self.request.sendall(("\r\n".join(head) + f"\r\n\r\n{body}").encode("latin-1"))
 
         if not self._is_allowed(method, headers.get("Authorization", "")):
             reply("401 Unauthorized", 'WWW-Authenticate: Digest realm="camera", nonce="n"')
@@ -111,7 +111,8 @@ class _Session(socketserver.BaseRequestHandler):
         elif method == "DESCRIBE":
             self.camera.paths.add("/" + url.split("/", 3)[3])
             sets = ",".join(base64.b64encode(unit).decode() for unit in self.camera.video[0][1][:2])
-            sdp = "v=0\r\ns=camera\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\n"
+            # The title becomes the stream's metadata, and is not UTF-8.
+            sdp = "v=0\r\ns=caméra\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\n"
             sdp += f"a=control:video\r\na=fmtp:96 packetization-mode=1;sprop-parameter-sets={sets}\r\n"
             reply("200 OK", "Content-Type: application/sdp", body=sdp)
         else:

@@ -33,7 +33,7 @@ class Stream:
         self._count = 0
 
     def receive(self, arguments: dict[str, Any]) -> NoReturn:
-        container = av.open(mode="r", metadata_errors="replace", **arguments)
+        container = av.open(mode="r", **arguments)
         if not container.streams.video or not container.streams.video[0].codec_context:
             _end("it sends no video that FFmpeg can decode")
         self._decoder = container.streams.video[0].codec_context
