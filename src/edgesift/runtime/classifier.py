@@ -14,6 +14,7 @@ from edgesift.errors import EdgesiftError, ImageError
 from edgesift.images.decode.workers import usable_cores
 from edgesift.model import SPEEDS, Array, Model, Speed, costs
 from edgesift.model.format.file import load_with_checksum
+from edgesift.model.softmax import confidence
 from edgesift.model.stage import unknown_speed
 from edgesift.runtime.cache import compiled_for
 from edgesift.runtime.native import Native
@@ -146,8 +147,8 @@ class Classifier:
         if not math.isfinite(logits[best]):
             # Float layers overflow only on an image unlike any that they learned from.
             return Prediction(self.model.classes[0], 1 / self._outputs, index, unfamiliar=True)
-        odds = np.exp((logits - logits[best]) / self.model.stages[index].temperature)
-        return Prediction(self.model.classes[best], 1 / float(odds.sum()), index, unfamiliar)
+        top = float(confidence(logits, self.model.stages[index].temperature))
+        return Prediction(self.model.classes[best], top, index, unfamiliar)
 
     def _run_in_threads(self, pixels: Array, logits: Array, exits: Array, speed: Speed) -> None:
         # A pool for each call, because one that outlived the call would hang in a forked child.

@@ -8,6 +8,7 @@ import numpy as np
 from edgesift.errors import DataError
 from edgesift.images import LabelledImages
 from edgesift.model import Array, Speed, costs
+from edgesift.model.softmax import confidence
 from edgesift.runtime.classifier import Classifier
 
 _BATCH_BYTES = 2**24
@@ -66,10 +67,7 @@ def evaluate(classifier: Classifier, images: LabelledImages, speed: Speed = "aut
         pixels = images.pixels(batch)
         result, unfamiliar[batch] = classifier.run(pixels, speed), classifier.unfamiliar(pixels)
         answers[batch], exits[batch] = result.logits.argmax(axis=1), result.exit
-        logits = np.nan_to_num(result.logits, copy=False)
-        logits -= logits.max(axis=1, keepdims=True)
-        logits /= temperatures[result.exit, None]
-        confidences[batch] = 1 / np.exp(logits, out=logits).sum(axis=1, dtype=np.float64)
+        confidences[batch] = confidence(np.nan_to_num(result.logits), temperatures[result.exit, None])
     spent = costs.macs_by_exit(classifier.model, speed)
     mean_macs = float(np.mean([spent[index] for index in exits.tolist()]))
     return Evaluation(labels, answers, exits, confidences, mean_macs, unfamiliar)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgesift.model.model import Model
+from edgesift.model.softmax import unnormalised_softmax
 from edgesift.model.tensor import Array
 
 
@@ -64,8 +65,7 @@ class Screening:
             return
         stops = True if index == len(stages) - 1 else stages[index].stops(logits)[..., None]
         answers, self._is_answered = stops & ~self._is_answered, stops | self._is_answered
-        tempered = logits * np.float64(1 / stages[index].temperature)
-        weights = np.exp(tempered - np.maximum.reduce(tempered, axis=-1, keepdims=True))
+        weights = unnormalised_softmax(logits.astype(np.float64), stages[index].temperature)
         own = weights[..., rule.members]
         is_top = np.maximum.reduceat(own, rule.starts, axis=-1) == 1
         self._is_kept = self._is_kept | (answers & is_top)

@@ -12,6 +12,7 @@ import numpy as np
 
 from edgesift.model.conformal.rule import Pool
 from edgesift.model.conformal.scores import Scores, ranks_to_spend
+from edgesift.model.softmax import unnormalised_softmax
 from edgesift.model.tensor import Array
 
 DEFAULT_RECALL = 0.95
@@ -66,6 +67,6 @@ def _scores_of_others(scores: Scores, classes: Sequence[int]) -> Array:
     """The log-odds of these classes together at the last exit, for images of the other classes."""
     labels, logits = scores.sample
     last, is_wanted = logits[-1][~np.isin(labels, classes)], np.isin(np.arange(logits.shape[2]), classes)
-    weights = np.exp(last - last.max(axis=1, keepdims=True)).clip(1e-300)
+    weights = unnormalised_softmax(last).clip(1e-300)
     odds: Array = np.log(weights @ is_wanted) - np.log(weights @ ~is_wanted)
     return odds
