@@ -121,8 +121,8 @@ async def through(server, rules, frames):
         receipts.append(json.loads(await wire.call("POST /v1/frames?source=camera", frame)))
         if not warned and b'source_unfamiliar{source="camera"} 1' in await wire.call("GET /metrics"):
             warned = len(receipts)
-    sent = asyncio.ensure_future(asyncio.sleep(0))
-    await sent
+    sent = asyncio.Future()
+    sent.set_result(None)
     for name in rules:
         received = {}
         await collect([wire], name, sent, received.__setitem__)
