@@ -14,8 +14,9 @@ from edgesift.errors import DataError, ImageError
 from edgesift.images.decode.formats import open_image
 from edgesift.images.decode.pixels import preprocess, reading, shown, upright_size
 from edgesift.images.labelled import LabelledImages, Splits
-from edgesift.images.readers.index import Example, Index, Part, Progress
+from edgesift.images.readers.index import Example, Index, Part
 from edgesift.images.split.holdout import USUAL_VALIDATION
+from edgesift.images.types import Progress
 from edgesift.preprocessing import Preprocessing
 
 _SAMPLE = 48

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgesift.errors import DataError
-from edgesift.images.decode.pixels import Pixels
+from edgesift.images.types import Integers, Pixels
 
 FINGERPRINT_BYTES = 5
 
-Integers: TypeAlias = NDArray[np.int64]
 Selection: TypeAlias = NDArray[Any] | Sequence[int] | slice
 
 

@@ -78,6 +78,26 @@ def test_broken_exif_does_not_cost_the_picture():
     assert np.array_equal(preprocess(data, WIDE), preprocess(encode(PHOTO, "JPEG"), WIDE))
 
 
+def test_an_orientation_counts_though_the_exif_data_around_it_is_damaged():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    sound = exif.tobytes()
+    exif[0x0131] = "camera"
+    # The software's text now stands under the tag of a resolution, which Pillow cannot write back.
+    damaged = exif.tobytes().replace(b"\x01\x31\0\x02", b"\x01\x1a\0\x02")
+    assert damaged != exif.tobytes()
+    turned = preprocess(encode(PHOTO, "JPEG", exif=sound), WIDE)
+    assert np.array_equal(preprocess(encode(PHOTO, "JPEG", exif=damaged), WIDE), turned)
+
+
+def test_turning_leaves_the_callers_image_as_it_was():
+    image = Image.fromarray(scene(0, 16, 16))
+    image.getexif()[0x0112] = 3
+    before = np.array(image)
+    assert np.array_equal(preprocess(image, Preprocessing(16, 16)), before[::-1, ::-1])
+    assert np.array_equal(image, before) and image.getexif()[0x0112] == 3
+
+
 def test_heic():
     heif = pytest.importorskip("pillow_heif")
     exif, file = Image.Exif(), io.BytesIO()

@@ -91,7 +91,8 @@ def test_a_process_that_dies_is_reported(tmp_path, started):
 def test_a_script_needs_no_main_guard(tmp_path):
     fill(tmp_path / "data", {"a": 20, "b": 20})
     (tmp_path / "script.py").write_text(
-        "from edgesift.images import open_data, workers\n"
+        "from edgesift.images import open_data\n"
+        "from edgesift.images.decode import workers\n"
         "from edgesift.preprocessing import Preprocessing\n"
         "workers._FILES_FOR_PROCESSES, workers.usable_cores = 1, lambda: 2\n"
         "print(len(open_data('data').split(Preprocessing(8, 8)).train))\n"

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from edgesift.images.decode.batch import thumbnails
 from edgesift.images.split.components import join
-from edgesift.images.split.duplicates import near_duplicates, thumbnails
+from edgesift.images.split.duplicates import near_duplicates
 from tests.images.samples import noisy, scene
 
 

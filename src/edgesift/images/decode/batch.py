@@ -5,17 +5,19 @@ import pickle
 import sys
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from edgesift.errors import ImageError
-from edgesift.images.decode.pixels import Pixels, preprocess, preprocess_file, reading
+from edgesift.images.decode.pixels import preprocess, preprocess_file, reading
 from edgesift.images.labelled import FINGERPRINT_BYTES, fingerprint
-from edgesift.images.split.duplicates import thumbnails
+from edgesift.images.types import Integers, Pixels
 from edgesift.preprocessing import Preprocessing
 
 _READ_BYTES = 2**16
+_THUMBNAIL_SIDE = 8
 
 
 class Decoded(NamedTuple):
@@ -47,6 +49,22 @@ def _decode(source: str | Pixels, settings: Preprocessing) -> tuple[Pixels, byte
         pixels = preprocess_file(file, settings)
         file.seek(0)
         return pixels, fingerprint(iter(partial(file.read, _READ_BYTES), b""))
+
+
+def thumbnails(pixels: Pixels) -> Pixels:
+    """Each of the (N, H, W, C) images as a row of 8 × 8 × C block means, for the splits to compare."""
+    rows, columns = _blocks(pixels.shape[1]), _blocks(pixels.shape[2])
+    sums = np.stack([pixels[:, start:end].sum(1, np.uint32) for start, end in rows], 1)
+    sums = np.stack([sums[:, :, start:end].sum(2, np.uint32) for start, end in columns], 2)
+    areas = np.outer(np.diff(rows), np.diff(columns))[..., None]
+    means: Pixels = ((sums + areas // 2) // areas).astype(np.uint8)
+    return means.reshape(len(pixels), -1)
+
+
+def _blocks(length: int) -> Integers:
+    """A start and an end for each block. In an image under 8 px, blocks repeat."""
+    edges = np.arange(_THUMBNAIL_SIDE + 1) * length // _THUMBNAIL_SIDE
+    return np.array([(start, max(end, start + 1)) for start, end in pairwise(edges)])
 
 
 def _serve() -> None:

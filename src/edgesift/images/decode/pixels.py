@@ -9,26 +9,16 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from edgesift.errors import ImageError
 from edgesift.images.decode.colour import flatten
 from edgesift.images.decode.formats import check_size, decoding, open_image
+from edgesift.images.types import Pixels
 from edgesift.preprocessing import Preprocessing
 
-Pixels: TypeAlias = NDArray[np.uint8]
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
 
-_ORIENTATION_TAG = 0x0112
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _SIDEWAYS = (5, 6, 7, 8)
 # Average whole blocks first, until the image is within this factor of its final size.
 _REDUCING_GAP = 3.0
@@ -110,8 +100,11 @@ def _fit(image: Image.Image, settings: Preprocessing, extent: tuple[float, float
     box = _central_box(width, height, size) if settings.fit == "crop" else (0, 0, width, height)
     if image.size != size or box != (0, 0, *size):
         image = image.resize(size, Image.Resampling.BILINEAR, box, _REDUCING_GAP)
-    if orientation in _TURNS:
-        image = image.transpose(_TURNS[orientation])
+    if orientation != 1:
+        # A copy with this one tag, since Pillow rewrites all the EXIF data, and fails on any that is damaged.
+        image = Image.frombytes(image.mode, image.size, image.tobytes())
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode != mode:
         image = image.convert(mode)
     return np.frombuffer(bytearray(image.tobytes()), np.uint8).reshape(settings.shape)
@@ -119,7 +112,7 @@ def _fit(image: Image.Image, settings: Preprocessing, extent: tuple[float, float
 
 def _orientation(image: Image.Image) -> int:
     try:
-        return int(image.getexif().get(_ORIENTATION_TAG, 1))
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Cameras write broken EXIF data around sound pictures.
         return 1
 

@@ -12,9 +12,8 @@ import numpy as np
 from edgesift.errors import DataError
 from edgesift.files import cache_folder
 from edgesift.images.decode.batch import Decoded
-from edgesift.images.decode.pixels import Pixels
 from edgesift.images.decode.workers import decode_in_order
-from edgesift.images.readers.index import Progress
+from edgesift.images.types import Pixels, Progress
 from edgesift.preprocessing import Preprocessing
 
 MAX_BYTES_IN_MEMORY = 2**28

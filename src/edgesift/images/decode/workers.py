@@ -1,4 +1,8 @@
-"""Spreading batches of images over the cores."""
+"""Decoding batches of images in parallel, in threads or in processes.
+
+Each process has its own pipes. The pools of loky and multiprocessing share one for results, and wait for
+ever if a worker is killed while it writes a large one.
+"""
 
 import os
 import pickle
@@ -14,7 +18,7 @@ from typing import TypeAlias
 
 from edgesift.errors import DataError
 from edgesift.images.decode.batch import Decoded, decode_batch
-from edgesift.images.decode.pixels import Pixels
+from edgesift.images.types import Pixels
 from edgesift.preprocessing import Preprocessing
 
 Decoder: TypeAlias = Callable[[list[str | Pixels], Preprocessing], Decoded]

@@ -1,15 +1,11 @@
 """What every layout of labelled data is read into: a list of examples, nothing decoded."""
 
 import unicodedata
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from edgesift.images.decode.pixels import Pixels
-
-Progress: TypeAlias = Callable[[int, int], object]
-"""Told how many images are decoded, and how many there are."""
+from edgesift.images.types import Pixels
 
 
 class Part(IntEnum):

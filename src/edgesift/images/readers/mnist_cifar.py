@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from edgesift.errors import DataError
-from edgesift.images.decode.pixels import Pixels, shown
+from edgesift.images.decode.pixels import shown
 from edgesift.images.readers.index import Example, Index, Part, class_name
 from edgesift.images.readers.walk import entries, is_folder
+from edgesift.images.types import Pixels
 
 _IDX_IMAGES = re.compile(r"(?P<set>.+)-images(?P<dot>[-.])idx3-ubyte(\.gz)?")
 _IDX_UINT8 = b"\0\0\x08"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgesift.images.labelled import Integers
+from edgesift.images.types import Integers
 
 
 def join(groups: Integers, first: Integers, second: Integers) -> Integers:

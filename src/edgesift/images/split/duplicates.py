@@ -8,18 +8,15 @@ out gradually, like handwritten ones or an unchanging scene, have no such cluste
 
 import math
 from collections import deque
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgesift.images.decode.pixels import Pixels
-from edgesift.images.labelled import Integers
 from edgesift.images.split.components import join, shared
+from edgesift.images.types import Integers, Pixels
 
 Floats = NDArray[np.float32]
 
-_SIDE = 8
 # Distances are between thumbnails scaled to a length of about 1, where unrelated photos are near 1.4.
 _LOOSEST = 0.3
 _RUNG = 1.1
@@ -31,22 +28,6 @@ _BURST_LIMITS = 10, 100  # Between these, a burst may be a third of its class.
 _TREES = 6
 _LEAF = 64
 _IMAGES_AT_ONCE = 8192
-
-
-def thumbnails(pixels: Pixels) -> Pixels:
-    """Each of the (N, H, W, C) images as a row of 8 × 8 × C block means."""
-    rows, columns = _blocks(pixels.shape[1]), _blocks(pixels.shape[2])
-    sums = np.stack([pixels[:, start:end].sum(1, np.uint32) for start, end in rows], 1)
-    sums = np.stack([sums[:, :, start:end].sum(2, np.uint32) for start, end in columns], 2)
-    areas = np.outer(np.diff(rows), np.diff(columns))[..., None]
-    means: Pixels = ((sums + areas // 2) // areas).astype(np.uint8)
-    return means.reshape(len(pixels), -1)
-
-
-def _blocks(length: int) -> Integers:
-    """A start and an end for each block. In an image under 8 px, blocks repeat."""
-    edges = np.arange(_SIDE + 1) * length // _SIDE
-    return np.array([(start, max(end, start + 1)) for start, end in pairwise(edges)])
 
 
 def near_duplicates(thumbnails: Pixels, labels: Integers) -> tuple[Integers, Integers]:

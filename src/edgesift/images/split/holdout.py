@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from edgesift.images.labelled import Integers
 from edgesift.images.readers.index import Part
+from edgesift.images.types import Integers
 
 SHARE = 0.1
 USUAL_VALIDATION = 1500

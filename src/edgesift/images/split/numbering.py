@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgesift.images.capture import without_hashes
-from edgesift.images.decode.pixels import Pixels
-from edgesift.images.labelled import Integers
 from edgesift.images.split.components import first_with_key
+from edgesift.images.types import Integers, Pixels
 
 _NUMBER_GAP = 10
 """A visit goes on past this many deleted frames."""

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from edgesift.errors import DataError
 from edgesift.images.decode.pixels import shown
 from edgesift.images.decode.store import decode_all
-from edgesift.images.labelled import Integers, LabelledImages, Splits, as_numbers
-from edgesift.images.readers.index import Index, Part, Progress
+from edgesift.images.labelled import LabelledImages, Splits, as_numbers
+from edgesift.images.readers.index import Index, Part
 from edgesift.images.split.components import first_equal, first_with_key, join, shared
 from edgesift.images.split.duplicates import near_duplicates
 from edgesift.images.split.holdout import hold_out
 from edgesift.images.split.visits import find_visits
+from edgesift.images.types import Integers, Progress
 from edgesift.preprocessing import Preprocessing
 
 

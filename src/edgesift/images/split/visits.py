@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from edgesift.errors import ImageError
 from edgesift.images.capture import camera_of, capture_time, time_in_name
 from edgesift.images.decode.formats import open_image
-from edgesift.images.decode.pixels import Pixels, reading
-from edgesift.images.labelled import Integers
+from edgesift.images.decode.pixels import reading
 from edgesift.images.readers.index import Example, class_name
 from edgesift.images.split.components import first_with_key, join
 from edgesift.images.split.numbering import Neighbours, neighbours_by_number
+from edgesift.images.types import Integers, Pixels
 
 _VISIT_GAP, _LONGEST_VISIT, _DAY = 30 * 60, 2 * 3600, 24 * 3600
 _MOST_IN_A_SECOND = 20
