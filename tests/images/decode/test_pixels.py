@@ -220,6 +220,17 @@ def test_a_200_megapixel_photo_is_read_without_touching_pillows_settings():
     assert before == (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES)
 
 
+@pytest.mark.parametrize(("mode", "progressive"), [("L", False), ("RGB", True), ("CMYK", False)])
+def test_a_jpeg_is_held_to_our_limit_and_not_to_pillows(monkeypatch, mode, progressive):
+    data = encode(Image.fromarray(PHOTO).convert(mode), "JPEG", progressive=progressive)
+    expected = preprocess(data, WIDE)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert np.array_equal(preprocess(data, WIDE), expected)
+    size = struct.pack(">BHH", 8, *PHOTO.shape[:2])
+    with pytest.raises(ImageError, match="16000×16000 is over the limit of 250 megapixels"):
+        preprocess(data.replace(size, struct.pack(">BHH", 8, 16_000, 16_000), 1), WIDE)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_file_cut_short_is_an_error(kind):

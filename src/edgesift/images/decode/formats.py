@@ -1,12 +1,14 @@
 """The file formats that edgesift reads, told apart by content and never by name."""
 
 import importlib
+import io
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from PIL import Image
+from PIL import Image, ImageFile
 
 from edgesift.errors import ImageError
 
@@ -28,6 +30,7 @@ _FORMATS = {
 _SIGNATURES = re.compile(
     b"|".join(b"(?P<%b>%b)" % (name.encode(), entry[0]) for name, entry in _FORMATS.items()), re.DOTALL
 )
+_JPEG_FRAME_HEADER = re.compile(rb"\xff[\xc0-\xc2]..\x08(....)(?:\x01.{3}|\x03.{9}|\x04.{12})\Z", re.DOTALL)
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp"),
     *(".tif", ".tiff", ".gif", ".avif", ".heic", ".heif"),
@@ -69,8 +72,32 @@ def open_image(file: IO[bytes]) -> Image.Image:
         raise ImageError("HEIC images need the extra edgesift[heic]") from None
     file.seek(0)
     with decoding():
-        image: Image.Image = read(file)
+        try:
+            image: Image.Image = read(file)
+        except Image.DecompressionBombError:
+            end = file.tell()
+            file.seek(0)
+            if name != "JPEG" or not (header := _JPEG_FRAME_HEADER.search(file.read(end))):
+                raise
+            image = _open_large_jpeg(file, header, read)
     check_size(*image.size)
+    return image
+
+
+def _open_large_jpeg(
+    file: IO[bytes], header: re.Match[bytes], read: Callable[[IO[bytes]], ImageFile.ImageFile]
+) -> Image.Image:
+    """Pillow 13.1 refuses a phone's 200 megapixels at the frame header, though `draft` decodes 1/64 of them.
+
+    Its limit is global and the application's to set, so it parses a copy that claims 1 × 1 pixels instead.
+    """
+    copy = io.BytesIO(
+        header.string[: header.start(1)] + b"\0\1\0\1" + header.string[header.end(1) :] + file.read()
+    )
+    image = read(copy)
+    file.seek(copy.tell())
+    height, width = struct.unpack(">HH", header[1])
+    image.fp, image._size = file, (width, height)
     return image
 
 
