@@ -9,6 +9,7 @@ from edgesift.files import check_writable
 from edgesift.images.data_files import data_files
 from edgesift.model import save_model
 from edgesift.runtime.profiling.latency_model import Device
+from tests.fpga.test_command import two_exits
 from tests.graphs import with_exits
 from tests.learn.made_up import stripes, write_folders
 
@@ -27,6 +28,7 @@ def files(tmp_path, monkeypatch):
     Device(target="neon", kinds=rates).save(Path("box.json"))
     for name in ("m.sift", "other.sift"):
         save_model(with_exits(), name)
+    save_model(two_exits(), "binary.sift")
 
 
 def assert_refused(capsys, command, output):
@@ -71,6 +73,27 @@ def test_no_command_writes_over_its_data(capsys, command):
 )
 def test_no_command_writes_over_another_input(capsys, command, output):
     assert_refused(capsys, command, output)
+
+
+@pytest.mark.parametrize("kind", ["c", "verilog"])
+def test_no_file_of_an_export_replaces_the_model_or_a_link_to_it(capsys, kind):
+    model = Path("binary.sift")
+    before = model.read_bytes()
+    command = ["export", str(model), "--to", kind, "-o", "out"]
+    assert run(command) == 0
+    for written in list(Path("out").iterdir()):
+        written.unlink()
+        written.symlink_to(model.resolve())
+        assert run(command) == 2
+        assert f"cannot write {written}: it is one of the inputs" in capsys.readouterr().err
+        written.unlink()
+    assert model.read_bytes() == before
+
+
+def test_a_design_does_not_replace_its_data(capsys):
+    shutil.copy("labels.csv", "plan.json")
+    assert run(["export", "binary.sift", "--to", "verilog", "--data", "plan.json", "-o", "."]) == 2
+    assert "cannot write plan.json: it is one of the inputs" in capsys.readouterr().err
 
 
 def test_files_of_records_are_inputs_but_an_earlier_output_beside_them_is_not(capsys):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from edgesift.model import Model, Speed
 
 _BENCH_IMAGES = 32
+_VERILOG_FILES = ("accelerator.v", "testbench.v", "pixels.hex", "answers.hex", "plan.json")
 
 
 def command(
@@ -65,6 +66,7 @@ def command(
     ] = None,
 ) -> None:
     """Write a model for another runtime or a device."""
+    from edgesift.images.data_files import data_files
     from edgesift.model import load_model
 
     by_format: dict[str, dict[str, object]] = {
@@ -91,8 +93,16 @@ def command(
     elif to == "c":
         _write_c(loaded, model, output, name, target)
     else:
+        _check_folder(output, _VERILOG_FILES, model, *(data_files(data) if data else []))
         goal = {"cycles": cycles, "rate": rate, "luts": luts, "block_rams": block_rams}
         _write_verilog(loaded, output, speed or "slow", data, clock_mhz, goal)
+
+
+def _check_folder(folder: Path, names: tuple[str, ...], *inputs: Path | str) -> None:
+    """An input may have one of these names, or a link of that name may lead to it."""
+    for path in folder.glob("*"):
+        if path.name in names:
+            check_writable(path, *inputs)
 
 
 def _write_onnx(model: "Model", output: Path, speed: "Speed", as_float: bool) -> None:
@@ -110,7 +120,9 @@ def _write_onnx(model: "Model", output: Path, speed: "Speed", as_float: bool) ->
 def _write_c(model: "Model", source: Path, folder: Path, name: str | None, target: str | None) -> None:
     from edgesift.exchange.c_library import export_c, name_for
 
-    done = export_c(model, folder, name_for(source) if name is None else name, target)
+    name = name_for(source) if name is None else name
+    _check_folder(folder, (f"libsift_{name}.a", f"sift_{name}.h", f"sift_{name}_example.c"), source)
+    done = export_c(model, folder, name, target)
     stack = f", {done.stack_bytes:,} of stack" if done.stack_bytes else ""
     print(printable(f"{folder}: {', '.join(done.files)} for {done.target}"))
     print(f"flash: {done.flash_bytes:,} bytes")
@@ -136,7 +148,7 @@ def _write_verilog(
         images, _ = open_data(data).for_evaluation(model.preprocessing)
         pixels = images.spread(_BENCH_IMAGES).pixels(slice(None))
     write_design(model, plan, folder, speed, pixels)
-    print(printable(f"{folder}: accelerator.v, testbench.v, pixels.hex, answers.hex, plan.json"))
+    print(printable(f"{folder}: {', '.join(_VERILOG_FILES)}"))
     if len(model.stages) > 1:
         print(f"It always answers at exit {exit_for(speed, len(model.stages))}, as --speed {speed} does.")
     rows = [
