@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -63,7 +64,9 @@ class Examples:
 
 def thumbnail(pixels: Array) -> str:
     image = to_picture(pixels)
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    # Pillow 13.1's own `thumbnail` rounds a thin image's shorter side to 0.
+    longer = max(*image.size, _THUMBNAIL_SIDE)
+    image = image.resize([math.ceil(side * _THUMBNAIL_SIDE / longer) for side in image.size])
     # JPEG's blocks would show in a tiny image once it is enlarged.
     kind = "png" if pixels.size <= _LOSSLESS_BYTES else "jpeg"
     file = io.BytesIO()
