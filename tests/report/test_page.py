@@ -77,7 +77,7 @@ def test_recall_against_the_share_forwarded(known):
         ("60.0%", "20.0%"),
     ]
     # Asked for half: by their probability of cat, four cats and two dogs.
-    assert known.all("forwarding", "polyline")[1].get("points").startswith("60.0,20.0 ")
+    assert known.all("forwarding", "polyline")[1].get("points").startswith("60.0,20.00 ")
 
 
 def test_a_model_without_scores_has_no_forwarding_to_show():

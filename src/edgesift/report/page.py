@@ -6,10 +6,11 @@ import jinja2
 import numpy as np
 
 from edgesift.calibrate.exits.frontier import frontier
+from edgesift.charts import templates_of
 from edgesift.images import LabelledImages
 from edgesift.model import costs
 from edgesift.model.conformal.thresholds import DEFAULT_RECALL
-from edgesift.report import charts, wording
+from edgesift.report import wording
 from edgesift.report.confusion import confusion
 from edgesift.report.examples import Examples
 from edgesift.report.forwarding import CLASSES_DRAWN, forwarding_curves
@@ -66,23 +67,13 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
 
 
 def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("edgesift.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals.update(
-        axis=charts.Axis.covering, wanted_recall=DEFAULT_RECALL, classes_drawn=CLASSES_DRAWN
-    )
+    templates = templates_of(__package__)
+    templates.globals.update(wanted_recall=DEFAULT_RECALL, classes_drawn=CLASSES_DRAWN)
     templates.filters.update(
         number="{:,}".format,
         percent=wording.percent,
         duration=wording.duration,
         counted=wording.counted,
         without_folders=wording.without_folders,
-        widest_share=charts.widest_share,
-        polyline=charts.polyline,
     )
     return templates
