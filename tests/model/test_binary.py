@@ -13,7 +13,7 @@ from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
 from tests.binary_graphs import LEVELS, random_binary_model, random_float_binary_model
 from tests.graphs import Graph, random_pixels
-from tests.model.format.test_file import rewrite
+from tests.model.test_file import rewrite
 
 
 @pytest.mark.parametrize("levels", LEVELS)

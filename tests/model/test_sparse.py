@@ -11,7 +11,7 @@ from edgesift.model.folding import folded
 from edgesift.model.interpreter import evaluate, interpret
 from edgesift.model.quantize import quantize
 from tests.graphs import Graph, pruned, random_float_model, random_int8_model, random_pixels
-from tests.model.format.test_file import rewrite
+from tests.model.test_file import rewrite
 
 
 def with_areas():

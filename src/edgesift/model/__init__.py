@@ -1,6 +1,6 @@
 """The model type, its meaning and its file."""
 
-from edgesift.model.format.file import load_model, save_model
+from edgesift.model.file import load_model, save_model
 from edgesift.model.model import Model, Round
 from edgesift.model.ops import (
     IMAGE,

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from edgesift.model.format.encoding import packed_arrays
 from edgesift.model.model import Model
 from edgesift.model.ops import Affine, Conv, Op
+from edgesift.model.ops.weight_packing import packed_arrays
 from edgesift.model.stage import Speed
 from edgesift.model.tensor import Array
 

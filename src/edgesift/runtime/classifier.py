@@ -13,7 +13,7 @@ from edgesift.compiler.targets import host_target
 from edgesift.errors import EdgesiftError, ImageError
 from edgesift.images.decode.workers import usable_cores
 from edgesift.model import SPEEDS, Array, Model, Speed, costs
-from edgesift.model.format.file import load_with_checksum
+from edgesift.model.file import load_with_checksum
 from edgesift.model.softmax import confidence
 from edgesift.model.stage import unknown_speed
 from edgesift.runtime.cache import compiled_for

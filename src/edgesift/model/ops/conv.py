@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from edgesift.model.format.encoding import StoredMask, StoredWeights, are_signs
 from edgesift.model.ops.base import BaseOp, V, only
+from edgesift.model.ops.weight_packing import StoredMask, StoredWeights, are_signs
 from edgesift.model.tensor import Array, Shape, StoredArray, Tensor, check_array, check_scales, require
 from edgesift.model.window import Window
 

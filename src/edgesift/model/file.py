@@ -14,8 +14,8 @@ from safetensors.numpy import save
 
 from edgesift.errors import EdgesiftError, ModelError, first_problem
 from edgesift.files import replacing
-from edgesift.model.format.encoding import FileArrays
 from edgesift.model.model import Model
+from edgesift.model.ops.weight_packing import FileArrays
 from edgesift.model.tensor import Array, require
 
 FORMAT_VERSION = 2

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 import edgesift
 from edgesift.errors import ModelError
 from edgesift.model import load_model, save_model
-from edgesift.model.format.file import _checksum
+from edgesift.model.file import _checksum
 from edgesift.model.interpreter import interpret
 from tests.graphs import random_float_model, random_int8_model, random_pixels, with_exits
 
