@@ -18,9 +18,9 @@ from tests.compiler.cross import FOREIGN, Emulated
 
 def _sums_of(code, products, count):
     lanes = products.type.count
-    total = code.pick(products, range(0, lanes, count))
+    total = code.shuffle(products, range(0, lanes, count))
     for first in range(1, count):
-        total = code.ir.add(total, code.pick(products, range(first, lanes, count)))
+        total = code.ir.add(total, code.shuffle(products, range(first, lanes, count)))
     return total
 
 
@@ -49,7 +49,7 @@ def _pack(code, a, b, low, high, element):
         for side in (0, lanes)
         for lane in range(block)
     ]
-    return _saturate(code, code.pick(a, order, b), low, high, element)
+    return _saturate(code, code.shuffle(a, order, b), low, high, element)
 
 
 def _shuffle(code, table, indices):
@@ -59,7 +59,7 @@ def _shuffle(code, table, indices):
         chosen = code.ir.icmp_unsigned(
             "==", code.ir.and_(indices, splat(I8, table.type.count, 0x8F)), splat(I8, table.type.count, entry)
         )
-        entries = code.pick(table, [lane // 16 * 16 + entry for lane in range(table.type.count)])
+        entries = code.shuffle(table, [lane // 16 * 16 + entry for lane in range(table.type.count)])
         result = code.ir.select(chosen, entries, result)
     return result
 

@@ -77,10 +77,9 @@ def test_the_largest_products_neither_saturate_nor_wrap(target, weight, pooled, 
     layer.weight_scales[:] *= layer.weights.flat[0] / weight
     layer.weights[:] = weight
     # Just inside the range in which Winograd's scaled sums can be recovered.
-    assert 0.95 * 2**25 < layer.reach().max() < 2**25
-    assert ("Winograd" in Schedule(model, LIBRARY_TARGETS[target]).labels[layer.name]) == LIBRARY_TARGETS[
-        target
-    ].winograd
+    assert 0.95 * 2**25 < layer.accumulator_bound().max() < 2**25
+    kind = Schedule(model, LIBRARY_TARGETS[target]).kernels[layer.name].kind
+    assert (kind == "int8 Winograd") == (target in ("generic", "avx2"))
     pixels = random_pixels(model, 8)
     pixels[2:6] = np.where(pixels[2:6] > 127, 255, 0)
     assert_equal(model, target, monkeypatch, pixels)

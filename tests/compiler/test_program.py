@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from llvmlite import binding
 
 from benchmarks.networks import NETWORKS
-from edgesift.compiler.backends.abi import make_plan
 from edgesift.compiler.backends.cpython import compile_for_python
+from edgesift.compiler.exit_control import exit_control
 from edgesift.compiler.ir.builder import I64, POINTER
 from edgesift.compiler.passes.memory import plan_memory
 from edgesift.compiler.passes.schedule import Schedule
@@ -19,6 +19,7 @@ from edgesift.compiler.program import build_program
 from edgesift.compiler.targets import TARGETS, host_target, host_targets
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
+from edgesift.runtime.loader import load_function
 from edgesift.runtime.native import Native
 from tests.compiler.emulation import run
 from tests.graphs import random_int8_model, random_pixels, with_exits
@@ -52,9 +53,9 @@ def test_code_stays_inside_its_arrays_and_ignores_stale_scratch(target, seed):
     weights, pixels = fenced(len(program.weights), 0), fenced(image.size, 0)
     weights[:], pixels[:] = np.frombuffer(program.weights, np.uint8), image.ravel()
     logits, exits = fenced(4 * len(model.classes), 0).view(np.float32), fenced(4, 0).view(np.int32)
-    plan = make_plan(model, model.exits("auto"), stop_early=True)
-    program.function(schedule.target)(
-        weights, fenced(schedule.scratch_bytes, 255), plan, pixels, logits, exits
+    control = exit_control(model, model.exits("auto"), stop_early=True)
+    load_function(program, schedule.target)(
+        weights, fenced(schedule.scratch_bytes, 255), control, pixels, logits, exits
     )
     np.testing.assert_array_equal(logits, interpret(model, image)[0][0])
 
@@ -86,7 +87,7 @@ def test_a_frame_can_be_resumed_one_stage_at_a_time():
     model = with_exits()
     schedule = Schedule(model, host_target())
     program = compile_for_python(schedule)
-    call = program.function(schedule.target)
+    call = load_function(program, schedule.target)
     weights, scratch = (
         np.frombuffer(program.weights, np.uint8),
         np.zeros(schedule.scratch_bytes, np.uint8),
@@ -94,8 +95,8 @@ def test_a_frame_can_be_resumed_one_stage_at_a_time():
     image = random_pixels(model)[3:4]
     logits, exits = np.empty((1, len(model.classes)), np.float32), np.empty(1, np.int32)
     for stage, speed in enumerate(("fast", "medium", "slow")):
-        plan = make_plan(model, range(3), stop_early=False, stages=range(stage, stage + 1))
-        call(weights, scratch, plan, image if stage == 0 else np.zeros_like(image), logits, exits)
+        control = exit_control(model, range(3), stop_early=False, stages=range(stage, stage + 1))
+        call(weights, scratch, control, image if stage == 0 else np.zeros_like(image), logits, exits)
         np.testing.assert_array_equal(logits, interpret(model, image, speed)[0])
         assert exits[0] == stage
 

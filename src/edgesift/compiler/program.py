@@ -1,6 +1,6 @@
 """The whole model as one function:
 
-    int32 classify(weights, scratch, plan, image)
+    int32 classify(weights, scratch, control, image)
 
 It returns the stage that answered, and each stage that ran leaves its logits in the scratch memory.
 """
@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from edgesift.compiler.backends.abi import FIRST, LAST, THRESHOLDS, WANTED
+from edgesift.compiler.exit_control import FIRST, LAST, THRESHOLDS, WANTED
 from edgesift.compiler.ir.builder import F32, I32, POINTER, VOID, Code, Value
 from edgesift.compiler.ir.layout import Constants
+from edgesift.compiler.kernels.base import Kernel
 from edgesift.compiler.kernels.copy import ImageKernel, copy
-from edgesift.compiler.kernels.exit_rules import StopRules
+from edgesift.compiler.kernels.exit_rules import ExitRules
 from edgesift.compiler.kernels.resize import ResizeKernel
-from edgesift.compiler.passes.schedule import Call, Kernel, Schedule
+from edgesift.compiler.passes.schedule import Call, Schedule
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,11 @@ def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lam
     module.triple, module.data_layout = schedule.target.triple, schedule.target.data_layout
     code = Code(module, "classify", I32, [POINTER] * 4)
     code.function.linkage = "internal"
-    constants, scratch, plan, image = code.arguments
-    first, last, wanted = (code.load(I32, code.at(plan, field)) for field in (FIRST, LAST, WANTED))
+    constants, scratch, control, image = code.arguments
+    first, last, wanted = (code.load(I32, code.at(control, field)) for field in (FIRST, LAST, WANTED))
     functions: dict[Kernel, Any] = {}
     model = schedule.model
-    rules = StopRules(code, constants, weights, len(model.classes))
+    rules = ExitRules(code, constants, weights, len(model.classes))
 
     def emit(call: Call) -> None:
         arguments = [code.at(constants, weights.add(np.frombuffer(call.constants.data, np.uint8)))]
@@ -69,15 +70,15 @@ def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lam
                     emit(call)
             if stage is not model.stages[-1]:
                 return_if(code.ir.icmp_signed("==", last, I32(index)), index)
-                threshold = code.load(F32, code.at(plan, THRESHOLDS + 4 * index))
+                threshold = code.load(F32, code.at(control, THRESHOLDS + 4 * index))
                 with code.ir.if_then(code.ir.fcmp_ordered("<", threshold, F32(np.inf))):
-                    sure = rules.sureness(stage, code.at(scratch, schedule.logits_address(index)))
+                    sure = rules.exit_score(stage, code.at(scratch, schedule.logits_address(index)))
                     return_if(code.ir.fcmp_ordered(">=", sure, threshold), index)
     code.ir.ret(I32(len(model.stages) - 1))
     return Program(module, code.function, weights)
 
 
-def answer(
+def call_classify(
     code: Code, program: Program, schedule: Schedule, arguments: Sequence[Value], logits: Value
 ) -> Value:
     """Call `classify`, copy out the logits of the stage that answered, and give that stage."""

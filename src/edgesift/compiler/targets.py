@@ -4,24 +4,18 @@ import platform
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from llvmlite import binding
 
-from edgesift.compiler.isa import neon, scalar
-from edgesift.compiler.isa.popcount import Count, NibbleLookup, Popcount, PortableCount
-from edgesift.compiler.isa.requantize import Narrowing, narrow_by_packing, narrow_portably
-from edgesift.compiler.isa.x86 import (
-    ByteDot,
-    Floats,
-    Halves,
-    PairedBytes,
-    Product,
-    WidenedBytes,
-    x86_shuffle,
-)
-from edgesift.compiler.kernels.sparse.gather import Shuffle
+from edgesift.compiler.isa import neon, portable, scalar, x86
+from edgesift.compiler.isa.base import ByteShuffle, DotProduct, Popcount, Requantize
 from edgesift.errors import EdgesiftError
+
+PlannerName: TypeAlias = Literal["direct", "winograd", "binary", "by channel", "by pixel", "csr"]
+"""Names and not classes, so that loading cached code imports no kernel."""
+_VECTOR_PLANNERS: tuple[PlannerName, ...] = "by channel", "by pixel", "binary", "direct"
+_SCALAR_PLANNERS: tuple[PlannerName, ...] = "csr", "binary", "direct"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,22 +29,23 @@ class Target:
     lanes: int
     """32-bit lanes in a vector: 1 without vectors."""
     registers: int
-    byte_products: tuple[Product, ...]
+    int8_dots: tuple[DotProduct, ...]
     """Ways to multiply int8 weights, fastest first. The last must take any weights."""
-    floats: Product = Floats()  # noqa: RUF009 (frozen)
-    halves: Product = Halves()  # noqa: RUF009
-    count: Count
+    float_dot: DotProduct = portable.FloatDot()  # noqa: RUF009 (frozen)
+    int16_dot: DotProduct = portable.Int16Dot()  # noqa: RUF009
+    popcount: Popcount
     """The way to multiply binary weights by binarized values."""
-    narrow: Narrowing = narrow_portably
-    shuffle: Shuffle | None = None
+    requantize: Requantize = portable.requantize
+    shuffle: ByteShuffle | None = None
     shuffle_cycles: float = 0.92
     """What a sparse step that shuffles takes beside its product."""
-    winograd: bool = False
+    planners: tuple[PlannerName, ...] = _VECTOR_PLANNERS
+    """The ways in which it can run a convolution. Of equally cheap ones, the first is chosen."""
 
     @property
-    def word_product(self) -> Product:
+    def one_word_dot(self) -> DotProduct:
         """The fastest for one word alone."""
-        return next((way for way in self.byte_products if way.run == 1), self.byte_products[-1])
+        return next((dot for dot in self.int8_dots if dot.run == 1), self.int8_dots[-1])
 
     @property
     def data_layout(self) -> str:
@@ -82,9 +77,9 @@ _GENERIC = Target(
     triple="x86_64-unknown-linux-gnu",
     lanes=4,
     registers=16,
-    byte_products=(WidenedBytes(),),
-    count=PortableCount(),
-    winograd=True,
+    int8_dots=(portable.WidenedInt8Dot(),),
+    popcount=portable.BytePopcount(),
+    planners=(*_VECTOR_PLANNERS, "winograd"),
 )
 _AVX2 = replace(
     _GENERIC,
@@ -93,13 +88,17 @@ _AVX2 = replace(
     cpu="x86-64-v3",
     features=("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"),
     lanes=8,
-    byte_products=(PairedBytes(run=4), PairedBytes(run=2), PairedBytes(run=1), WidenedBytes()),
-    count=NibbleLookup(),
-    narrow=narrow_by_packing,
-    shuffle=x86_shuffle,
+    int8_dots=(*(x86.MaddubsDot(run) for run in (4, 2, 1)), portable.WidenedInt8Dot()),
+    popcount=x86.NibblePopcount(),
+    requantize=x86.requantize,
+    shuffle=x86.shuffle,
 )
 _AVX2_VNNI = replace(
-    _AVX2, name="avx2-vnni", features=(*_AVX2.features, "avxvnni"), byte_products=(ByteDot(),), winograd=False
+    _AVX2,
+    name="avx2-vnni",
+    features=(*_AVX2.features, "avxvnni"),
+    int8_dots=(x86.VnniDot(),),
+    planners=_VECTOR_PLANNERS,
 )
 _AVX512 = replace(
     _AVX2_VNNI,
@@ -115,11 +114,11 @@ _NEON = Target(
     features=("neon",),
     lanes=4,
     registers=32,
-    byte_products=(neon.LongBytes(run=4), neon.LongBytes(run=2), neon.LongBytes(run=1), neon.AnyBytes()),
-    floats=neon.LaneFloats(run=4),
-    halves=neon.LongHalves(),
-    count=neon.ByteCount(),
-    narrow=neon.narrow,
+    int8_dots=(*(neon.PairedSmullDot(run) for run in (4, 2, 1)), neon.WidenedSmullDot()),
+    float_dot=neon.LaneFloatDot(run=4),
+    int16_dot=neon.Int16SmullDot(),
+    popcount=neon.CntPopcount(),
+    requantize=neon.requantize,
     shuffle=neon.shuffle,
     shuffle_cycles=4.3,
 )
@@ -128,12 +127,14 @@ _NEON_DOT = replace(
     name="neon-dot",
     cpu="cortex-a76",
     features=("neon", "dotprod"),
-    byte_products=(neon.SignedDot(run=4),),
+    int8_dots=(neon.Sdot(run=4),),
 )
 
 TARGETS = {target.name: target for target in (_AVX512, _AVX2_VNNI, _AVX2, _NEON_DOT, _NEON, _GENERIC)}
 """Those that `load` takes, fastest first."""
-AVX512_WITH_POPCOUNT = replace(_AVX512, features=(*_AVX512.features, "avx512vpopcntdq"), count=Popcount())
+AVX512_WITH_POPCOUNT = replace(
+    _AVX512, features=(*_AVX512.features, "avx512vpopcntdq"), popcount=x86.VpopcntPopcount()
+)
 """What `avx512` means to `load` on all such CPUs but Cascade Lake and Cooper Lake."""
 
 LIBRARY_TARGETS = TARGETS | {
@@ -146,9 +147,9 @@ LIBRARY_TARGETS = TARGETS | {
             features=("neon",),
             lanes=4,
             registers=16,
-            byte_products=_NEON.byte_products,
-            halves=_NEON.halves,
-            count=_NEON.count,
+            int8_dots=_NEON.int8_dots,
+            int16_dot=_NEON.int16_dot,
+            popcount=_NEON.popcount,
         ),
         Target(
             name="cortex-m4",
@@ -156,8 +157,9 @@ LIBRARY_TARGETS = TARGETS | {
             cpu="cortex-m4",
             lanes=1,
             registers=12,
-            byte_products=(scalar.DualBytes(),),
-            count=scalar.WordCount(),
+            int8_dots=(scalar.SmladDot(),),
+            popcount=scalar.WordPopcount(),
+            planners=_SCALAR_PLANNERS,
         ),
         Target(
             name="riscv32",
@@ -166,8 +168,9 @@ LIBRARY_TARGETS = TARGETS | {
             features=("m", "c"),
             lanes=1,
             registers=24,
-            byte_products=(scalar.SingleBytes(),),
-            count=scalar.WordCount(),
+            int8_dots=(scalar.ByteDot(),),
+            popcount=scalar.WordPopcount(),
+            planners=_SCALAR_PLANNERS,
         ),
     )
 }

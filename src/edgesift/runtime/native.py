@@ -6,10 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from edgesift.compiler.backends.abi import CHECK, Compiled, make_plan
+from edgesift.compiler.backends.abi import CHECK, Compiled
+from edgesift.compiler.exit_control import exit_control
 from edgesift.compiler.ir.layout import ALIGNMENT
 from edgesift.compiler.targets import Target
 from edgesift.model import SPEEDS, Array, Model, Speed
+from edgesift.runtime.loader import load_function
 
 
 class Native:
@@ -17,12 +19,12 @@ class Native:
 
     def __init__(self, model: Model, compiled: Compiled, target: Target) -> None:
         self._model = model
-        self._call = compiled.function(target)
-        self._check = compiled.function(target, CHECK)
+        self._call = load_function(compiled, target)
+        self._check = load_function(compiled, target, CHECK)
         self._weights = _aligned(len(compiled.weights))
         self._weights[:] = np.frombuffer(compiled.weights, np.uint8)
-        self._plans = {speed: make_plan(model, model.exits(speed), stop_early=True) for speed in SPEEDS}
-        self._steps = lru_cache(partial(_plans_by_exit, model))
+        self._controls = {speed: exit_control(model, model.exits(speed), stop_early=True) for speed in SPEEDS}
+        self._steps = lru_cache(partial(_controls_by_exit, model))
         self._scratch_bytes = compiled.scratch_bytes
         # Each call borrows a block. A list's pop and append are atomic, so no lock is needed.
         self._idle_scratch: list[Array] = []
@@ -32,7 +34,7 @@ class Native:
             scratch = self._idle_scratch.pop()
         except IndexError:
             scratch = _aligned(self._scratch_bytes)
-        self._call(self._weights, scratch, self._plans[speed], pixels, logits, exits)
+        self._call(self._weights, scratch, self._controls[speed], pixels, logits, exits)
         self._idle_scratch.append(scratch)
 
     def check(self, pixels: Array, unfamiliar: Array) -> None:
@@ -44,18 +46,18 @@ class Native:
         except IndexError:
             scratch = _aligned(self._scratch_bytes)
         try:
-            for index, plan in zip(exits, self._steps(exits), strict=True):
+            for index, control in zip(exits, self._steps(exits), strict=True):
                 logits = np.empty(len(self._model.classes), np.float32)
-                self._call(self._weights, scratch, plan, pixels, logits, np.empty((), np.int32))
+                self._call(self._weights, scratch, control, pixels, logits, np.empty((), np.int32))
                 yield index, logits
         finally:
             self._idle_scratch.append(scratch)
 
 
-def _plans_by_exit(model: Model, exits: tuple[int, ...]) -> list[Array]:
-    """Plans that each go on from the last to the next exit."""
+def _controls_by_exit(model: Model, exits: tuple[int, ...]) -> list[Array]:
+    """For each exit, the control that resumes after the exit before it."""
     return [
-        make_plan(model, exits, stop_early=False, stages=range(before + 1, index + 1))
+        exit_control(model, exits, stop_early=False, stages=range(before + 1, index + 1))
         for before, index in pairwise((-1, *exits))
     ]
 

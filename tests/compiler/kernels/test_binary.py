@@ -2,7 +2,7 @@
 
 import pytest
 
-from edgesift.compiler.kernels.binary import BinaryPlan
+from edgesift.compiler.kernels.binary import BinaryPlanner
 from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.program import build_program
 from edgesift.compiler.targets import EVERY_TARGET
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.parametrize("target", EVERY_TARGET)
 
 
 def always_bits(monkeypatch):
-    monkeypatch.setattr(BinaryPlan, "cycles", property(lambda _: 0, lambda *_: None), raising=False)
+    monkeypatch.setattr(BinaryPlanner, "cycles", property(lambda _: 0, lambda *_: None), raising=False)
 
 
 def one_layer(shape, outputs, levels, **settings):

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgesift.compiler.kernels.sparse.by_channel import SparsePlan
-from edgesift.compiler.kernels.sparse.by_pixel_packing import PlanesPlan
+from edgesift.compiler.kernels.sparse.by_channel import ByChannelPlanner
+from edgesift.compiler.kernels.sparse.by_pixel_packing import ByPixelPlanner
 from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import LIBRARY_TARGETS
 from edgesift.model import Conv, MaxPool, Relu, Window
@@ -21,21 +21,21 @@ pytestmark = pytest.mark.parametrize("target", LIBRARY_TARGETS)
 
 def prefer(plan, monkeypatch):
     """Over the dense kernels, and then over the other sparse one."""
-    for kind in (SparsePlan, PlanesPlan):
+    for kind in (ByChannelPlanner, ByPixelPlanner):
         cycles = property(lambda _, cost=-(kind is plan): cost, lambda *_: None)
         monkeypatch.setattr(kind, "cycles", cycles, raising=False)
 
 
 @pytest.mark.parametrize("seed", range(14))
 def test_random_int8_graphs(target, seed, monkeypatch):
-    prefer((SparsePlan, PlanesPlan)[seed % 2], monkeypatch)
+    prefer((ByChannelPlanner, ByPixelPlanner)[seed % 2], monkeypatch)
     weights = ("quantised", "full range", "extremes")[seed % 3]
     assert_equal(pruned(random_int8_model(seed, weights), seed), target, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", range(100, 106))
 def test_random_float_graphs(target, seed, monkeypatch):
-    prefer((SparsePlan, PlanesPlan)[seed % 2], monkeypatch)
+    prefer((ByChannelPlanner, ByPixelPlanner)[seed % 2], monkeypatch)
     model = pruned(random_float_model(seed), seed)
     pixels = random_pixels(model)
     logits, _ = run(engine_for(model, target, monkeypatch), model, pixels, "slow")
@@ -43,7 +43,7 @@ def test_random_float_graphs(target, seed, monkeypatch):
     np.testing.assert_allclose(logits, expected, rtol=0, atol=FLOAT_TOLERANCE * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("way", [SparsePlan, PlanesPlan, "areas"])
+@pytest.mark.parametrize("way", [ByChannelPlanner, ByPixelPlanner, "areas"])
 @pytest.mark.parametrize("empty", [slice(3, 20), slice(None)], ids=["rows", "layer"])
 def test_empty_rows_and_layers_give_their_bias(target, way, empty, monkeypatch):
     prefer(way, monkeypatch)
@@ -57,7 +57,7 @@ def test_empty_rows_and_layers_give_their_bias(target, way, empty, monkeypatch):
     model = exposing(graph, graph.op(MaxPool, name, window=Window((2, 2), (2, 2))))
     label = Schedule(model, LIBRARY_TARGETS[target]).labels[name]
     assert label.startswith("sparse")
-    assert label.endswith(("outputs" if way is SparsePlan else "pixels", "list"))
+    assert label.endswith(("outputs" if way is ByChannelPlanner else "pixels", "list"))
     assert_equal(model, target, monkeypatch)
 
 

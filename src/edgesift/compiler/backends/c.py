@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from edgesift.compiler.backends.abi import make_plan
+from edgesift.compiler.exit_control import exit_control
 from edgesift.compiler.ir.builder import F32, I8, I32, POINTER, Code, Value
 from edgesift.compiler.ir.layout import ALIGNMENT
-from edgesift.compiler.kernels.exit_rules import StopRules
+from edgesift.compiler.kernels.exit_rules import ExitRules
 from edgesift.compiler.kernels.familiarity import is_unfamiliar
 from edgesift.compiler.passes.schedule import Schedule
-from edgesift.compiler.program import Program, answer, build_program
+from edgesift.compiler.program import Program, build_program, call_classify
 from edgesift.model import SPEEDS
 
 _EXIT, _CONFIDENCE, _LOGITS = 0, 4, 8
@@ -59,13 +59,15 @@ def _add_classify(program: Program, schedule: Schedule, weights: Value, name: st
     image, speed, memory, result = code.arguments
     with code.ir.if_then(code.ir.icmp_unsigned(">=", speed, I32(len(SPEEDS)))):
         code.ir.ret(I32(-1))
-    plans = np.stack([make_plan(model, model.exits(each), stop_early=True) for each in SPEEDS])
-    plan = code.at(weights, program.weights.add(plans), (code.ir.zext(speed, code.index), plans[0].nbytes))
+    controls = np.stack([exit_control(model, model.exits(each), stop_early=True) for each in SPEEDS])
+    control = code.at(
+        weights, program.weights.add(controls), (code.ir.zext(speed, code.index), controls[0].nbytes)
+    )
     gap = code.ir.and_(code.ir.neg(code.ir.ptrtoint(memory, code.index)), code.index(ALIGNMENT - 1))
     scratch, logits = code.at(memory, (gap, 1)), code.at(result, _LOGITS)
-    stage = answer(code, program, schedule, (weights, scratch, plan, image), logits)
+    stage = call_classify(code, program, schedule, (weights, scratch, control, image), logits)
     code.store(stage, code.at(result, _EXIT))
-    rules = StopRules(code, weights, program.weights, len(model.classes))
+    rules = ExitRules(code, weights, program.weights, len(model.classes))
     for index, each in enumerate(model.stages):
         with code.ir.if_then(code.ir.icmp_signed("==", stage, I32(index))):
             code.store(rules.confidence(each, logits), code.at(result, _CONFIDENCE))

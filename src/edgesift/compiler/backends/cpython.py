@@ -11,7 +11,7 @@ from edgesift.compiler.backends.abi import CHECK, NONE, RUN, Compiled
 from edgesift.compiler.ir.builder import I8, I32, I64, POINTER, VOID, Code, Index, Value
 from edgesift.compiler.kernels.familiarity import is_unfamiliar
 from edgesift.compiler.passes.schedule import Schedule
-from edgesift.compiler.program import Program, answer, build_program
+from edgesift.compiler.program import Program, build_program, call_classify
 
 # NumPy's arrays begin with Python's object header, then `data`, `nd` and `dimensions`: part of its ABI.
 _DATA, _RANK, _DIMENSIONS = (
@@ -32,9 +32,13 @@ def compile_for_python(
 def _add_entries(program: Program, schedule: Schedule) -> None:
     model = schedule.model
     image_bytes, logit_bytes = math.prod(model.preprocessing.shape), 4 * len(model.classes)
-    with _for_each_image(program, RUN, 6) as (code, index, (weights, scratch, plan, pixels, logits, exits)):
-        arguments = weights, scratch, plan, code.at(pixels, (index, image_bytes))
-        stage = answer(code, program, schedule, arguments, code.at(logits, (index, logit_bytes)))
+    with _for_each_image(program, RUN, 6) as (
+        code,
+        index,
+        (weights, scratch, control, pixels, logits, exits),
+    ):
+        arguments = weights, scratch, control, code.at(pixels, (index, image_bytes))
+        stage = call_classify(code, program, schedule, arguments, code.at(logits, (index, logit_bytes)))
         code.store(stage, code.at(exits, (index, 4)))
     with _for_each_image(program, CHECK, 3) as (code, index, (weights, pixels, flags)):
         flag = is_unfamiliar(code, model, program.weights, weights, code.at(pixels, (index, image_bytes)))

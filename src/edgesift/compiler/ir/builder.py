@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 
 Value: TypeAlias = Any
+Values: TypeAlias = Sequence[Value]
 Index: TypeAlias = Any
 """A Python int where it is known while compiling, otherwise a value as wide as an address."""
 
@@ -16,6 +18,9 @@ F32 = ir.FloatType()
 POINTER = ir.PointerType()
 VOID = ir.VoidType()
 vector = ir.VectorType
+
+ROUNDER = np.float32(1.5 * 2**23)
+"""Adding this rounds a float to a whole number, and leaves that number in the low bits."""
 
 
 class Code:
@@ -66,16 +71,16 @@ class Code:
 
     def broadcast(self, kind: Any, pointer: Value, lanes: int) -> Value:
         """The number at `pointer`, in every lane."""
-        return self.pick(self.load(vector(kind, 1), pointer), [0] * lanes)
+        return self.shuffle(self.load(vector(kind, 1), pointer), [0] * lanes)
 
-    def everywhere(self, number: Value, lanes: int) -> Value:
-        return self.pick(self.ir.insert_element(vector(number.type, 1)(None), number, I32(0)), [0] * lanes)
+    def splat(self, number: Value, lanes: int) -> Value:
+        return self.shuffle(self.ir.insert_element(vector(number.type, 1)(None), number, I32(0)), [0] * lanes)
 
     def word(self, pointer: Value, lanes: int) -> Value:
         """Four bytes from any address, in every lane."""
-        return self.pick(self.ir.load(pointer, typ=vector(I32, 1), align=1), [0] * lanes)
+        return self.shuffle(self.ir.load(pointer, typ=vector(I32, 1), align=1), [0] * lanes)
 
-    def pick(self, source: Value, lanes: Sequence[int], second: Value = None) -> Value:
+    def shuffle(self, source: Value, lanes: Sequence[int], second: Value = None) -> Value:
         """A vector of the chosen lanes of `source`, or of `source` and `second` end to end."""
         mask = _lane_numbers(tuple(lanes))
         return self.ir.shuffle_vector(source, source if second is None else second, mask)
@@ -87,8 +92,8 @@ class Code:
             low = [size + lane - block if lane & block else lane for lane in range(size)]
             for upper in (row for row in range(size) if not row & block):
                 a, b = rows[upper], rows[upper + block]
-                rows[upper] = self.pick(a, low, b)
-                rows[upper + block] = self.pick(a, [lane + block for lane in low], b)
+                rows[upper] = self.shuffle(a, low, b)
+                rows[upper + block] = self.shuffle(a, [lane + block for lane in low], b)
         return rows
 
     def entry(self, table: Value, index: Index, fields: int = 1, field: int = 0) -> Value:
@@ -112,12 +117,9 @@ class Code:
         return self.overloaded(intrinsic, a, b)
 
     def overloaded(self, intrinsic: str, *arguments: Value) -> Value:
-        """Call one of LLVM's portable intrinsics, whose arguments and result have one type."""
+        """Call an overloaded intrinsic whose arguments and result have one type."""
         kind = arguments[0].type
-        suffix = (
-            f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, vector) else kind.intrinsic_name
-        )
-        return self.call(f"llvm.{intrinsic}.{suffix}", kind, *arguments)
+        return self.call(f"llvm.{intrinsic}.{type_suffix(kind)}", kind, *arguments)
 
     def call(self, name: str, returns: Any, *arguments: Value) -> Value:
         module = self.function.module
@@ -151,7 +153,7 @@ class Code:
         self.ir.cbranch(self.ir.icmp_signed("!=", following, stop), body, after)
         self.ir.position_at_end(after)
 
-    def pieces(self, length: int, size: int, carried: dict[Any, Value]) -> Iterator[tuple[Index, int]]:
+    def chunks(self, length: int, size: int, carried: dict[Any, Value]) -> Iterator[tuple[Index, int]]:
         """Each piece's start and length: a loop for those of full size, and then what is left."""
         whole, left = divmod(length, size)
         if whole:
@@ -159,6 +161,11 @@ class Code:
                 yield self.linear(index, size), size
         if left:
             yield whole * size, left
+
+
+def type_suffix(kind: Any) -> str:
+    """As in the names of overloaded intrinsics, such as v4i32."""
+    return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, vector) else kind.intrinsic_name
 
 
 def _lane_bytes(kind: Any) -> int:

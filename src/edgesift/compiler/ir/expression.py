@@ -6,13 +6,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from edgesift.compiler.ir.builder import ROUNDER
 from edgesift.compiler.ir.layout import Constants, padded, round_up
-from edgesift.compiler.isa.requantize import ROUNDER, ROUNDS_UP_TO
 from edgesift.model import Array, Encoding
 
+_ROUNDS_UP_TO = 2.0**21
+"""The largest magnitude that may be requantized."""
+
 Opcode = (
-    Literal["head", "tensor", "number", "by channel", "add", "multiply", "divide", "maximum", "minimum"]
-    | Literal["at least", "just one", "where"]
+    Literal["head", "tensor", "scalar", "per channel", "add", "multiply", "divide", "maximum", "minimum"]
+    | Literal["ge", "xor", "select"]
 )
 
 
@@ -23,7 +26,7 @@ class Step(NamedTuple):
     b: int = 0
 
 
-class Formula:
+class Expression:
     def __init__(self, constants: Constants, lanes: int) -> None:
         self.steps: list[Step] = []
         self._constants = constants
@@ -44,18 +47,20 @@ class Formula:
         values = np.asarray(value, np.float32).ravel()
         low, high = float(values.min()), float(values.max())
         if low == high:
-            return self.term(Step("number", self._constants.add(values[0])), low)
+            return self.term(Step("scalar", self._constants.add(values[0])), low)
         offset = self._constants.add(padded(values, round_up(len(values), self.lanes)))
-        return self.term(Step("by channel", offset), low, high)
+        return self.term(Step("per channel", offset), low, high)
 
     def stored(self, step: Step, encoding: Encoding) -> "Term":
         """A step that gives a tensor's stored values, and their zero points taken off."""
-        return self.term(step, *((-np.inf, np.inf) if encoding.is_float else (0, 255))).centred(encoding)
+        return self.term(step, *((-np.inf, np.inf) if encoding.is_float else (0, 255))).without_zero_point(
+            encoding
+        )
 
 
 @dataclass(frozen=True)
 class Term:
-    formula: Formula
+    expression: Expression
     index: int
     low: float
     high: float
@@ -77,24 +82,24 @@ class Term:
 
     def __truediv__(self, other: Any) -> "Term":
         other = self._as_term(other)
-        reach = max(-self.low, self.high) / other.low if other.low > 0 else np.inf
-        return self._with("divide", other, -reach, reach)
+        bound = max(-self.low, self.high) / other.low if other.low > 0 else np.inf
+        return self._with("divide", other, -bound, bound)
 
     def __ge__(self, other: Any) -> "Term":
         """1 or 0."""
-        return self._with("at least", self._as_term(other))._with("where", self.formula.constant(1), 0, 1)
+        return self._with("ge", self._as_term(other))._with("select", self.expression.constant(1), 0, 1)
 
     def bits(self, thresholds: Array) -> list["Term"]:
         """From the highest, masks of the bits of the number of rising thresholds that the value reaches."""
         # Nothing reaches NaN, so the lanes past the channels give zeros.
-        spare = -thresholds.shape[1] % self.formula.lanes
+        spare = -thresholds.shape[1] % self.expression.lanes
         rows = np.pad(thresholds.astype(np.float32), ((0, 0), (0, spare)), constant_values=np.nan)
-        reached = [self._with("at least", self.formula.constant(row)) for row in rows]
+        reached = [self._with("ge", self.expression.constant(row)) for row in rows]
         masks: list[Term] = []
         for level in reversed(range(len(rows).bit_length())):
             # A bit turns at each of its own thresholds, and wherever the bit above it turns.
             turns = masks[-1:] + reached[2**level - 1 :: 2 ** (level + 1)]
-            masks.append(reduce(lambda a, b: a._with("just one", b), turns))
+            masks.append(reduce(lambda a, b: a._with("xor", b), turns))
         return masks
 
     def clip(self, low: Any, high: Any) -> "Term":
@@ -107,16 +112,16 @@ class Term:
             result = result._with("minimum", bound, min(result.low, bound.low), min(result.high, bound.high))
         return replace(result, unclipped=(self, low, high))
 
-    def centred(self, encoding: Encoding) -> "Term":
+    def without_zero_point(self, encoding: Encoding) -> "Term":
         return self + -encoding.zero_points.astype(np.float32)
 
-    def through(self, encoding: Encoding) -> "Term":
+    def fake_quantized(self, encoding: Encoding) -> "Term":
         """The value as the next op would read it, had it been stored."""
         if encoding.is_float:
             return self
-        return ((self + encoding.zero_points).clip(0, 255) + ROUNDER + -ROUNDER).centred(encoding)
+        return ((self + encoding.zero_points).clip(0, 255) + ROUNDER + -ROUNDER).without_zero_point(encoding)
 
-    def ready_to_narrow(self, encoding: Encoding) -> "Term":
+    def before_requantize(self, encoding: Encoding) -> "Term":
         """The value with its zero point, for a store that saturates and so does most clipping for free."""
         result, zero_points = self, encoding.zero_points.astype(np.float32)
         if self.unclipped:
@@ -127,11 +132,11 @@ class Term:
             )
         result += zero_points
         return result.clip(
-            0 if result.low < -ROUNDS_UP_TO else -np.inf, 255 if result.high > ROUNDS_UP_TO else np.inf
+            0 if result.low < -_ROUNDS_UP_TO else -np.inf, 255 if result.high > _ROUNDS_UP_TO else np.inf
         )
 
     def _with(self, opcode: Opcode, other: "Term", *extremes: float) -> "Term":
-        return self.formula.term(Step(opcode, self.index, other.index), *extremes)
+        return self.expression.term(Step(opcode, self.index, other.index), *extremes)
 
     def _as_term(self, other: Any) -> "Term":
-        return other if isinstance(other, Term) else self.formula.constant(other)
+        return other if isinstance(other, Term) else self.expression.constant(other)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from edgesift.compiler.ir.builder import F32, I8, Code, Index, Value, vector
-from edgesift.model import Array, Shape
+from edgesift.model import Array, Shape, Window
 
 ALIGNMENT = 64
 Halo: TypeAlias = tuple[int, int, int, int]
@@ -59,6 +59,15 @@ class Layout:
         return code.at(
             pointer, (row, self.row_bytes), (column, self.pixel_bytes), (channel, self.value_bytes)
         )
+
+    def window_corner(
+        self, code: Code, pointer: Value, window: Window, pooling: tuple[int, int], *output: Index
+    ) -> Value:
+        """The address of the first tap of a pooled output's row and column and, if given, at a channel."""
+        top, left = (
+            code.linear(output[k], pooling[k] * window.stride[k], -window.padding[k]) for k in (0, 1)
+        )
+        return self.address(code, pointer, top, left, *output[2:])
 
     def load_floats(self, code: Code, pointer: Value, lanes: int) -> Value:
         """A vector of stored values as floats, with the zero point still in them."""

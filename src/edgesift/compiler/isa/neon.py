@@ -3,15 +3,14 @@
 Neither CPU multiplies unsigned bytes by signed ones, so inputs lose 128 and the bias makes up for it.
 """
 
-from collections.abc import Sequence
 from functools import reduce
 
-from edgesift.compiler.ir.builder import F32, I8, I16, I32, Code, Value, splat, vector
-from edgesift.compiler.isa.popcount import PortableCount
-from edgesift.compiler.isa.x86 import Floats, Halves, PairedBytes, Product
+from edgesift.compiler.ir.builder import F32, I8, I16, I32, Code, Value, Values, splat, type_suffix, vector
+from edgesift.compiler.isa.base import DotProduct, PairedInt8Dot
+from edgesift.compiler.isa.portable import BytePopcount, FloatDot, Int16Dot
 
 
-class _ByLane(Product):
+class _ByLane(DotProduct):
     """The instruction takes a word from any lane, so one register holds a pixel's whole run."""
 
     def holds_inputs(self, pixels: int, vectors: int) -> bool:
@@ -21,57 +20,51 @@ class _ByLane(Product):
         return pixels * vectors + pixels + self.run + self.spare_registers
 
 
-class LaneFloats(_ByLane, Floats):
+class LaneFloatDot(_ByLane, FloatDot):
     def inputs(self, code: Code, pointer: Value, lanes: int, words: int) -> list[Value]:
         run = code.load(vector(F32, 4), pointer)
-        return [code.pick(run, [word] * lanes) for word in range(words)]
+        return [code.shuffle(run, [word] * lanes) for word in range(words)]
 
 
-class _Signed(Product):
+class _Signed(DotProduct):
     input_offset = 128
 
     def inputs(self, code: Code, pointer: Value, lanes: int, words: int) -> list[Value]:
         loaded = code.load(vector(I8, 16), pointer)
         run = code.ir.bitcast(code.ir.xor(loaded, splat(I8, 16, 128)), vector(I32, 4))
-        return [code.ir.bitcast(code.pick(run, [word] * lanes), loaded.type) for word in range(words)]
+        return [code.ir.bitcast(code.shuffle(run, [word] * lanes), loaded.type) for word in range(words)]
 
 
-class SignedDot(_ByLane, _Signed):
-    name = "int8 dot"
+class Sdot(_ByLane, _Signed):
+    kind = "int8 dot"
 
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
+    def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         for x, w in zip(inputs, weights, strict=True):
             total = code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, w, x)
         return total
 
 
-class LongBytes(_Signed, PairedBytes):
+class PairedSmullDot(_Signed, PairedInt8Dot):
     """Products add up in 16 bits through a run, which the weights that suit AVX2 allow here too."""
 
     cycles = 2.0
     spare_registers = 7
 
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
+    def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         return code.ir.add(total, _long_pairs(code, _pairs(code, *_long_products(code, inputs, weights))))
 
 
-class AnyBytes(_Signed):
-    name = "int8 widened"
+class WidenedSmullDot(_Signed):
+    kind = "int8 widened"
     cycles = 3.0
     spare_registers = 4
 
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
+    def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         low, high = (_long_pairs(code, half) for half in _long_products(code, inputs, weights))
         return code.ir.add(total, _pairs(code, low, high))
 
 
-class LongHalves(Halves):
+class Int16SmullDot(Int16Dot):
     cycles = 2.5
     spare_registers = 4
 
@@ -81,46 +74,45 @@ class LongHalves(Halves):
     def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
         return code.load(vector(I16, 2 * lanes), pointer)
 
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
+    def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         return code.ir.add(total, _pairs(code, *_long_products(code, inputs, weights)))
 
 
-class ByteCount(PortableCount):
+class CntPopcount(BytePopcount):
     cycles = 1.5
     spare_registers = 4
 
-    def settle(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
+    def flush(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
         words = _long_pairs(code, _long_pairs(code, counts, "u"), "u")
-        return code.ir.add(total, code.ir.mul(words, code.ir.sext(code.pick(factor, range(4)), total.type)))
+        return code.ir.add(
+            total, code.ir.mul(words, code.ir.sext(code.shuffle(factor, range(4)), total.type))
+        )
 
 
-def shuffle(code: Code, table: Value, picks: Value) -> Value:
-    return code.call("llvm.aarch64.neon.tbl1.v16i8", picks.type, table, picks)
+def shuffle(code: Code, table: Value, indices: Value) -> Value:
+    return code.call("llvm.aarch64.neon.tbl1.v16i8", indices.type, table, indices)
 
 
-def narrow(code: Code, vectors: Sequence[Value]) -> Value:
+def requantize(code: Code, vectors: Values) -> Value:
     whole = (code.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", vector(I32, 4), each) for each in vectors)
     halves = [code.call("llvm.aarch64.neon.sqxtun.v4i16", vector(I16, 4), each) for each in whole]
     octets = [
-        code.call("llvm.aarch64.neon.uqxtn.v8i8", vector(I8, 8), code.pick(pair[0], range(8), pair[-1]))
+        code.call("llvm.aarch64.neon.uqxtn.v8i8", vector(I8, 8), code.shuffle(pair[0], range(8), pair[-1]))
         for pair in (halves[first : first + 2] for first in range(0, len(halves), 2))
     ]
-    return code.pick(octets[0], range(4 * len(vectors)), octets[-1])
+    return code.shuffle(octets[0], range(4 * len(vectors)), octets[-1])
 
 
-def _long_products(code: Code, inputs: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
+def _long_products(code: Code, inputs: Values, weights: Values) -> list[Value]:
     """The sums of products, twice as wide, for the low and the high half of the vectors."""
     half = weights[0].type.count // 2
     wide = vector(I16 if half == 8 else I32, half)
-    name = f"v{half}{wide.element.intrinsic_name}"
-    name = f"llvm.aarch64.neon.smull.{name}" if _is_64_bit(code) else f"llvm.arm.neon.vmulls.{name}"
+    name = f"llvm.{'aarch64.neon.smull' if _is_64_bit(code) else 'arm.neon.vmulls'}.{type_suffix(wide)}"
     return [
         reduce(
             code.ir.add,
             (
-                code.call(name, wide, code.pick(w, lanes), code.pick(x, lanes))
+                code.call(name, wide, code.shuffle(w, lanes), code.shuffle(x, lanes))
                 for x, w in zip(inputs, weights, strict=True)
             ),
         )
@@ -130,18 +122,15 @@ def _long_products(code: Code, inputs: Sequence[Value], weights: Sequence[Value]
 
 def _pairs(code: Code, low: Value, high: Value) -> Value:
     """The sums of neighbouring lanes, of two vectors end to end."""
-    count, kind = low.type.count, low.type.element
+    count = low.type.count
     if _is_64_bit(code):
-        return code.call(f"llvm.aarch64.neon.addp.v{count}{kind.intrinsic_name}", low.type, low, high)
-    name, halves = (
-        f"llvm.arm.neon.vpadd.v{count // 2}{kind.intrinsic_name}",
-        (range(count // 2), range(count // 2, count)),
-    )
+        return code.overloaded("aarch64.neon.addp", low, high)
+    halves = range(count // 2), range(count // 2, count)
     low, high = (
-        code.call(name, vector(kind, count // 2), *(code.pick(each, half) for half in halves))
+        code.overloaded("arm.neon.vpadd", *(code.shuffle(each, half) for half in halves))
         for each in (low, high)
     )
-    return code.pick(low, range(count), high)
+    return code.shuffle(low, range(count), high)
 
 
 def _long_pairs(code: Code, value: Value, sign: str = "s") -> Value:
@@ -149,8 +138,7 @@ def _long_pairs(code: Code, value: Value, sign: str = "s") -> Value:
     narrower = value.type
     wider = vector(I16 if narrower.count == 16 else I32, narrower.count // 2)
     name = f"llvm.aarch64.neon.{sign}addlp" if _is_64_bit(code) else f"llvm.arm.neon.vpaddl{sign}"
-    types = ".".join(f"v{kind.count}{kind.element.intrinsic_name}" for kind in (wider, narrower))
-    return code.call(f"{name}.{types}", wider, value)
+    return code.call(f"{name}.{type_suffix(wider)}.{type_suffix(narrower)}", wider, value)
 
 
 def _is_64_bit(code: Code) -> bool:

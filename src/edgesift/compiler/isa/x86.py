@@ -1,108 +1,30 @@
-"""Inner products: how a 32-bit word of input, broadcast to every lane, meets a vector of weights.
+"""The primitives of AVX2, AVX-VNNI and AVX-512."""
 
-Each lane is one output channel. A word is one float or four bytes, and so is each lane of weights.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any, ClassVar
 
-from edgesift.compiler.ir.builder import F32, I8, I16, I32, Code, Value, splat, vector
-from edgesift.model import Array
-from edgesift.model.saturation import RUN_LIMIT, run_peaks
+from edgesift.compiler.ir.builder import I8, I16, I32, Code, Value, Values, splat, vector
+from edgesift.compiler.isa.base import DotProduct, PairedInt8Dot, Popcount
 
 
-@dataclass(frozen=True)
-class Product(ABC):
-    run: int = 1
-    """Words that one `accumulate` takes at most."""
-
-    name: ClassVar[str]
-    accumulator: ClassVar[Any] = I32
-    cycles: ClassVar[float] = 0.5
-    """For each word, at full flow."""
-    latency: ClassVar[int] = 1
-    """Cycles before an accumulator can take its next product."""
-    spare_registers: ClassVar[int] = 1
-    operand_registers: ClassVar[int] = 1
-    input_offset: ClassVar[int] = 0
-    """What it takes off each input byte, which the bias must make up for."""
-
-    def holds_inputs(self, pixels: int, vectors: int) -> bool:
-        """Whether a tile's inputs stay in registers while its weights stream past, or the other way round."""
-        return pixels < vectors
-
-    def registers(self, pixels: int, vectors: int) -> int:
-        held = self.run * self.operand_registers * min(pixels, vectors)
-        return pixels * vectors + held + self.spare_registers
-
-    def accepts(self, span_weights: Array) -> bool:
-        """Whether the product is exact for these weights."""
-        return True
-
-    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return code.ir.bitcast(code.word(pointer, lanes), vector(I8, 4 * lanes))
-
-    def inputs(self, code: Code, pointer: Value, lanes: int, words: int) -> list[Value]:
-        return [self.input(code, code.at(pointer, 4 * word), lanes) for word in range(words)]
-
-    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return code.load(vector(I8, 4 * lanes), pointer)
-
-    @abstractmethod
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value: ...
-
-
-class Floats(Product):
-    name = "float"
-    accumulator = F32
-    latency = 4
-
-    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return code.broadcast(F32, pointer, lanes)
-
-    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return code.load(vector(F32, lanes), pointer)
-
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
-        for x, w in zip(inputs, weights, strict=True):
-            total = code.overloaded("fmuladd", x, w, total)
-        return total
-
-
-class ByteDot(Product):
+class VnniDot(DotProduct):
     """VNNI: four products straight into 32 bits."""
 
-    name = "int8 dot"
+    kind = "int8 dot"
     latency = 5
 
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
+    def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         return code.call(
             f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}", total.type, total, inputs[0], weights[0]
         )
 
 
-class PairedBytes(Product):
-    """AVX2's byte multiply-add. It saturates at 16 bits, so it takes only weights that cannot get there."""
+class MaddubsDot(PairedInt8Dot):
+    """AVX2's vpmaddubsw, and then one vpmaddwd for the whole run."""
 
-    name = "int8 paired"
     cycles = 0.78
     spare_registers = 3
 
-    def accepts(self, span_weights: Array) -> bool:
-        return bool(run_peaks(span_weights, self.run).max() <= RUN_LIMIT)
-
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
+    def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         pairs = (
             code.call("llvm.x86.avx2.pmadd.ub.sw", vector(I16, 16), x, w)
             for x, w in zip(inputs, weights, strict=True)
@@ -113,68 +35,67 @@ class PairedBytes(Product):
         return code.ir.add(total, widened)
 
 
-class Halves(Product):
-    """Two 16-bit numbers a word, in portable IR."""
+class VpopcntPopcount(Popcount):
+    """AVX-512's vpopcntd."""
 
-    name = "int16"
-    cycles = 0.62
-    spare_registers = 2
+    kind = "binary popcount"
+    cycles = 0.75
+    most_words = (2**15 - 1) // 32
+    counter = I32
 
-    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return _widened(code, code.ir.bitcast(code.word(pointer, lanes), vector(I16, 2 * lanes)))
+    def _ones(self, code: Code, bits: Value) -> Value:
+        return code.overloaded("ctpop", code.ir.bitcast(bits, vector(I32, bits.type.count // 4)))
 
-    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return _widened(code, code.load(vector(I16, 2 * lanes), pointer))
-
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
-        for x, w in zip(inputs, weights, strict=True):
-            products = code.ir.mul(x, w)
-            neighbours = (code.pick(products, range(first, products.type.count, 2)) for first in (0, 1))
-            total = code.ir.add(total, code.ir.add(*neighbours))
-        return total
+    def flush(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
+        # The upper half of each count is zero.
+        return code.ir.add(total, _pmaddwd(code, code.ir.bitcast(counts, factor.type), factor))
 
 
-class WidenedBytes(Halves):
-    """A word's even bytes and then its odd ones, as 16-bit numbers. Exact for any weights."""
+class NibblePopcount(Popcount):
+    """vpshufb as a table of 16 counts. Bytes hold only four bits, so that none needs splitting."""
 
-    name = "int8 widened"
-    cycles = 1.3
-    spare_registers = 4
-    operand_registers = 2
+    kind = "binary look-up"
+    cycles = 0.8
+    bits_per_byte = 4
+    most_words = 255 // 4
+    spare_registers = 3
 
-    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        halves = code.ir.bitcast(code.word(pointer, lanes), vector(I16, 2 * lanes))
-        even, odd = (
-            code.ir.and_(halves, splat(I16, 2 * lanes, 255)),
-            code.ir.lshr(halves, splat(I16, 2 * lanes, 8)),
-        )
-        return [_widened(code, even), _widened(code, odd)]
+    def _ones(self, code: Code, bits: Value) -> Value:
+        table = bits.type([(index % 16).bit_count() for index in range(bits.type.count)])
+        return shuffle(code, table, bits)
 
-    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
-        halves, eight = code.load(vector(I16, 2 * lanes), pointer), splat(I16, 2 * lanes, 8)
-        even, odd = code.ir.ashr(code.ir.shl(halves, eight), eight), code.ir.ashr(halves, eight)
-        return [_widened(code, even), _widened(code, odd)]
-
-    def accumulate(
-        self, code: Code, total: Value, inputs: Sequence[Value], weights: Sequence[Value]
-    ) -> Value:
-        return super().accumulate(code, total, inputs[0], weights[0])
+    def flush(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
+        ones = splat(I8, counts.type.count, 1)
+        pairs = code.call(_intrinsic("pmadd.ub.sw", counts), factor.type, counts, ones)
+        return code.ir.add(total, _pmaddwd(code, pairs, factor))
 
 
-def _widened(code: Code, halves: Value) -> Value:
-    return code.ir.sext(halves, vector(I32, halves.type.count))
+def requantize(code: Code, vectors: Values) -> Value:
+    """x86's packs saturate, but work within 128 bits; one shuffle at the end puts the words in order."""
+    lanes, count = vectors[0].type.count, len(vectors)
+    pack = {8: "llvm.x86.avx2.{}", 16: "llvm.x86.avx512.{}.512"}[lanes].format
+    whole = [code.call(f"llvm.lrint.v{lanes}i32.v{lanes}f32", vector(I32, lanes), value) for value in vectors]
+    whole *= 4 // count
+    halves = [
+        code.call(pack("packssdw"), vector(I16, 2 * lanes), *whole[first : first + 2]) for first in (0, 2)
+    ]
+    words = code.ir.bitcast(code.call(pack("packuswb"), vector(I8, 4 * lanes), *halves), vector(I32, lanes))
+    in_order = code.shuffle(words, [4 * part + index for index in range(count) for part in range(lanes // 4)])
+    return code.ir.bitcast(in_order, vector(I8, count * lanes))
 
 
-def x86_shuffle(code: Code, table: Value, picks: Value) -> Value:
-    """Each byte picks from its own 128 bits of the table."""
-    return code.call(x86_name("pshuf.b", picks), picks.type, table, picks)
+def shuffle(code: Code, table: Value, indices: Value) -> Value:
+    """Each byte indices from its own 128 bits of the table."""
+    return code.call(_intrinsic("pshuf.b", indices), indices.type, table, indices)
 
 
-def x86_name(instruction: str, operand: Value) -> str:
+def _intrinsic(instruction: str, operand: Value) -> str:
     """LLVM's name for one of AVX2's instructions, at the width of its operand."""
     if operand.type.count * operand.type.element.width == 256:
         return f"llvm.x86.avx2.{instruction}"
     wide = {"pmadd.ub.sw": "pmaddubs.w", "pmadd.wd": "pmaddw.d"}.get(instruction, instruction)
     return f"llvm.x86.avx512.{wide}.512"
+
+
+def _pmaddwd(code: Code, a: Value, b: Value) -> Value:
+    return code.call(_intrinsic("pmadd.wd", a), vector(I32, a.type.count // 2), a, b)

@@ -1,4 +1,4 @@
-"""What every kernel does last, in registers: the arithmetic of its chain's ops, then rounding and storing."""
+"""What every kernel does last, in registers: the arithmetic of its group's ops, then rounding and storing."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ import numpy as np
 
 from edgesift.compiler.ir.bit_layout import BitLayout
 from edgesift.compiler.ir.builder import F32, Code, Index, Value, vector
-from edgesift.compiler.ir.expression import Formula, Step, Term
+from edgesift.compiler.ir.expression import Expression, Step, Term
+from edgesift.compiler.ir.fused_group import FusedGroup
 from edgesift.compiler.ir.layout import Constants, Layout
-from edgesift.compiler.isa.requantize import Narrowing
-from edgesift.compiler.passes.fusion import Chain
+from edgesift.compiler.isa.base import Requantize
 from edgesift.compiler.targets import Target
 from edgesift.model import AveragePool, Binarize, Conv, MaxPool, Model, Op, Tensor
 
@@ -25,9 +25,9 @@ _ARITHMETIC: dict[str, Callable[[Code, Value, Value], Value]] = {
     "divide": lambda code, a, b: code.ir.fdiv(a, b),
     "maximum": Code.maximum,
     "minimum": Code.minimum,
-    "at least": lambda code, a, b: code.ir.fcmp_ordered(">=", a, b),
-    "just one": lambda code, a, b: code.ir.xor(a, b),
-    "where": lambda code, mask, a: code.ir.select(mask, a, a.type(None)),
+    "ge": lambda code, a, b: code.ir.fcmp_ordered(">=", a, b),
+    "xor": lambda code, a, b: code.ir.xor(a, b),
+    "select": lambda code, mask, a: code.ir.select(mask, a, a.type(None)),
 }
 
 
@@ -36,7 +36,7 @@ class Epilogue:
     """Every kernel's arguments are its constants, its output and then its inputs."""
 
     lanes: int
-    narrow: Narrowing
+    requantize: Requantize
     steps: tuple[Step, ...]
     results: tuple[int, ...]
     """The step to store; for bits, one for each plane."""
@@ -67,7 +67,7 @@ class Epilogue:
             )
 
         def value(index: int, place: Place) -> Value:
-            block = 0 if self.steps[index].opcode == "number" else place[2]
+            block = 0 if self.steps[index].opcode == "scalar" else place[2]
             return compute(index, place if varies(index) else (0, 0, block))
 
         @cache
@@ -81,9 +81,9 @@ class Epilogue:
                     return layout.load_floats(
                         code, code.at(corner(step.a), layout.offset(*place[:2], place[2] * lanes)), lanes
                     )
-                case "number":
+                case "scalar":
                     return code.broadcast(F32, code.at(constants, step.a), lanes)
-                case "by channel":
+                case "per channel":
                     return code.load(
                         vector(F32, lanes), code.at(constants, (channel, 4), step.a + 4 * lanes * place[2])
                     )
@@ -126,7 +126,7 @@ class Epilogue:
             # Four vectors narrow to one of bytes in far fewer instructions than each would alone.
             count = 1 if self.output.is_float else min(4, 1 << (len(places).bit_length() - 1))
             group, places = places[:count], places[count:]
-            packed = results(group)[0] if self.output.is_float else self.narrow(code, results(group))
+            packed = results(group)[0] if self.output.is_float else self.requantize(code, results(group))
             offsets = [self.output.offset(row, column, block * lanes) for row, column, block in group]
             piece = count
             while any(
@@ -138,50 +138,52 @@ class Epilogue:
                 part = (
                     packed
                     if piece == count
-                    else code.pick(packed, range(first * lanes, (first + piece) * lanes))
+                    else code.shuffle(packed, range(first * lanes, (first + piece) * lanes))
                 )
                 code.store(part, code.at(origin, offsets[first]))
 
 
-def trace(
-    model: Model, chain: Chain, layouts: Sequence[Layout], constants: Constants, target: Target
+def trace_epilogue(
+    model: Model, group: FusedGroup, layouts: Sequence[Layout], constants: Constants, target: Target
 ) -> Epilogue:
     """`layouts` are the output's and then the inputs'."""
-    formula = Formula(constants, target.lanes)
-    inputs, last = iter(range(len(layouts))), chain.ops[-1]
+    expression = Expression(constants, target.lanes)
+    inputs, last = iter(range(len(layouts))), group.ops[-1]
     inner: dict[str, Term] = {}
-    for op in chain.ops:
+    for op in group.ops:
         sources = [model.tensors[name] for name in op.inputs]
         values = []
         for name, source in zip(op.inputs, sources, strict=True):
             if name not in inner:
-                values.append(_read(formula, op, next(inputs), source))
+                values.append(_read(expression, op, next(inputs), source))
             elif isinstance(op, MaxPool) and op.encoding.same_as(source.encoding):
                 # The kernel pooled its accumulators, and rounding twice alike is rounding once.
                 values.append(inner[name])
             else:
-                values.append(inner[name].through(source.encoding))
+                values.append(inner[name].fake_quantized(source.encoding))
         if op is last and isinstance(op, Binarize) and isinstance(layouts[0], BitLayout):
             results = values[0].bits(op.thresholds)
         else:
             value = inner[op.name] = op.apply(values, sources)
             results = [
-                value if op is not last or op.encoding.is_float else value.ready_to_narrow(op.encoding)
+                value if op is not last or op.encoding.is_float else value.before_requantize(op.encoding)
             ]
     stored = tuple(result.index for result in results)
-    return Epilogue(target.lanes, target.narrow, tuple(formula.steps), stored, layouts[0], tuple(layouts[1:]))
+    return Epilogue(
+        target.lanes, target.requantize, tuple(expression.steps), stored, layouts[0], tuple(layouts[1:])
+    )
 
 
-def _read(formula: Formula, op: Op, index: int, source: Tensor) -> Term:
+def _read(expression: Expression, op: Op, index: int, source: Tensor) -> Term:
     """What an op's `apply` gets for one of the kernel's inputs."""
     match op:
         case Conv():
-            reach = np.inf if op.is_float else float(op.reach().max())
-            return formula.term(Step("head"), -reach, reach)
+            bound = np.inf if op.is_float else float(op.accumulator_bound().max())
+            return expression.term(Step("head"), -bound, bound)
         case AveragePool():
-            reach = np.inf if source.encoding.is_float else 255
-            return formula.term(Step("head"), -reach, reach)
+            bound = np.inf if source.encoding.is_float else 255
+            return expression.term(Step("head"), -bound, bound)
         case MaxPool():
-            return formula.stored(Step("head"), source.encoding)
+            return expression.stored(Step("head"), source.encoding)
         case _:
-            return formula.stored(Step("tensor", index), source.encoding)
+            return expression.stored(Step("tensor", index), source.encoding)

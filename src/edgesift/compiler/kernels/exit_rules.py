@@ -6,14 +6,14 @@ from edgesift.model import Policy, Stage
 from edgesift.model.stage import EXP_TABLE
 
 
-class StopRules:
+class ExitRules:
     """Emits into a function whose `constants` argument points at `weights`."""
 
     def __init__(self, code: Code, constants: Value, weights: Constants, classes: int) -> None:
         self._code, self._constants, self._weights, self._classes = code, constants, weights, classes
         self._table: int | None = None
 
-    def sureness(self, stage: Stage, logits: Value) -> Value:
+    def exit_score(self, stage: Stage, logits: Value) -> Value:
         """What the stage's rule compares with its level."""
         policy = stage.asked_policy
         return self._score(stage, policy, logits) if policy else self.confidence(stage, logits)
@@ -75,4 +75,4 @@ class StopRules:
     def _add_row(self, sums: Value, value: Value, weights: Value, row: Value | int) -> Value:
         code, units = self._code, sums.type.count
         factors = code.load(sums.type, code.at(weights, (row, 4 * units)))
-        return code.ir.fadd(sums, code.ir.fmul(code.everywhere(value, units), factors))
+        return code.ir.fadd(sums, code.ir.fmul(code.splat(value, units), factors))

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 from llvmlite import ir
 
-from edgesift.compiler.ir.builder import I8, I16, I32, POINTER, Code, Value, splat, vector
+from edgesift.compiler.ir.builder import I8, I16, I32, POINTER, Code, Value, splat, type_suffix, vector
 from edgesift.compiler.ir.layout import Constants
 from edgesift.model import Model
 from edgesift.model.familiarity import Familiarity, Patches
@@ -90,7 +90,4 @@ def _bits_to_nearest(code: Code, own: Value, known: Value, count: int) -> Value:
 
 
 def _total(code: Code, lanes: Value) -> Value:
-    kind = lanes.type
-    return code.call(
-        f"llvm.vector.reduce.add.v{kind.count}{kind.element.intrinsic_name}", kind.element, lanes
-    )
+    return code.call(f"llvm.vector.reduce.add.{type_suffix(lanes.type)}", lanes.type.element, lanes)

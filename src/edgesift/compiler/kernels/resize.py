@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from edgesift.compiler.ir.builder import F32, I8, I32, Code, Index, Value, vector
+from edgesift.compiler.ir.builder import F32, I8, I32, ROUNDER, Code, Index, Value, vector
 from edgesift.compiler.ir.layout import Constants, Layout
-from edgesift.compiler.isa.requantize import ROUNDER
 from edgesift.model import Resize, Shape
 
 _LANES = 4
@@ -32,6 +31,9 @@ class ResizeKernel:
     rows: _Taps
     columns: _Taps
     share: float
+
+    kind = label = "area means"
+    workspace_bytes = 0
 
     @classmethod
     def of(cls, op: Resize, source: Shape, output: Layout, constants: Constants) -> Self:
@@ -59,7 +61,7 @@ class ResizeKernel:
             mean = code.ir.fmul(code.ir.sitofp(state["sum"], floats), floats([self.share] * _LANES))
             # The sum's lowest byte is then the nearest whole number.
             rounded = code.ir.fadd(mean, floats([float(ROUNDER)] * _LANES))
-            pixel = code.pick(code.ir.bitcast(rounded, vector(I8, 4 * _LANES)), range(0, 4 * channels, 4))
+            pixel = code.shuffle(code.ir.bitcast(rounded, vector(I8, 4 * _LANES)), range(0, 4 * channels, 4))
             code.store(pixel, self.output.address(code, code.arguments[1], row, column))
 
     def _line(self, code: Code, start: Value, weights: Value) -> Value:
@@ -69,7 +71,7 @@ class ResizeKernel:
         def add(x: Index) -> None:
             # Only the pixel's own bytes, since the caller's array may end with it.
             pixel = code.load(vector(I8, channels), code.at(start, (x, channels)))
-            values = code.ir.zext(code.pick(pixel, [lane % channels for lane in range(_LANES)]), integers)
+            values = code.ir.zext(code.shuffle(pixel, [lane % channels for lane in range(_LANES)]), integers)
             weight = code.broadcast(I32, code.at(weights, 4, (x, 4)), _LANES)
             state["sum"] = code.ir.add(state["sum"], code.ir.mul(values, weight))
 

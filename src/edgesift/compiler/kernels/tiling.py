@@ -23,7 +23,7 @@ class Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TileRange:
     """Neighbouring tiles along one axis that can share their code."""
 
     tiles: range
@@ -65,14 +65,14 @@ class Tiling:
     """In the convolution's own pixels; the axes count output pixels, after pooling."""
     pooling: tuple[int, int]
     axes: tuple[Axis, Axis, Axis]
-    stretches: tuple[tuple[Stretch, ...], tuple[Stretch, ...]]
+    ranges: tuple[tuple[TileRange, ...], tuple[TileRange, ...]]
     halo: Halo
     """The padding that is read, not skipped."""
     cycles: float
     """Estimated, for each step that a tile takes without skipping."""
 
     def live_taps(self, axis: int) -> list[range]:
-        return list(dict.fromkeys(live for stretch in self.stretches[axis] for live in stretch.live))
+        return list(dict.fromkeys(live for tile_range in self.ranges[axis] for live in tile_range.live))
 
     def border_sums(self, by_tap: Array) -> Array:
         """(outputs, rows, columns) as (kinds of border, outputs): summed over the taps that each computes."""
@@ -108,38 +108,36 @@ def choose_tiling(
             choices.append((cost * rows.count * columns.count * blocks.count, tile, (rows, columns, blocks)))
     cost, tile, axes = min(choices, key=lambda choice: choice[0])
 
-    stretches, halo, bodies = [], list(window.padding), 1
+    ranges, halo, bodies = [], list(window.padding), 1
     for axis in (0, 1):
-        chosen = (Stretch(range(axes[axis].count), (range(window.size[axis]),) * tile[axis]),)
+        chosen = (TileRange(range(axes[axis].count), (range(window.size[axis]),) * tile[axis]),)
         if skip != "never" and (halo[axis] or halo[axis + 2]):
             skipping = _skipping(window, source, axis, axes[axis], pooling[axis])
-            count = sum(len(stretch.tap_groups()) for stretch in skipping)
+            count = sum(len(tile_range.tap_groups()) for tile_range in skipping)
             if skip == "always" or (
                 _taps(skipping) <= (1 - _WORTH_SKIPPING) * _taps(chosen)
                 and bodies * count <= _MOST_LOOP_BODIES
             ):
-                stretches.append(skipping)
+                ranges.append(skipping)
                 halo[axis] = halo[axis + 2] = 0
                 bodies *= count
                 cost *= _taps(skipping) / _taps(chosen)
                 continue
-        stretches.append(chosen)
-    return Tiling(
-        tile, pooling, axes, (stretches[0], stretches[1]), (halo[0], halo[1], halo[2], halo[3]), cost
-    )
+        ranges.append(chosen)
+    return Tiling(tile, pooling, axes, (ranges[0], ranges[1]), (halo[0], halo[1], halo[2], halo[3]), cost)
 
 
-def _skipping(window: Window, source: Shape, axis: int, tiles: Axis, pool: int) -> tuple[Stretch, ...]:
+def _skipping(window: Window, source: Shape, axis: int, tiles: Axis, pool: int) -> tuple[TileRange, ...]:
     patterns = [
         tuple(window.taps_inside(axis, start * pool + pixel, source) for pixel in range(tiles.step * pool))
         for start in tiles.starts()
     ]
     groups = groupby(range(tiles.count), patterns.__getitem__)
-    return tuple(Stretch(_as_range(list(members)), live) for live, members in groups)
+    return tuple(TileRange(_as_range(list(members)), live) for live, members in groups)
 
 
-def _taps(stretches: tuple[Stretch, ...]) -> int:
-    return sum(len(stretch.tiles) * len(live) for stretch in stretches for live in stretch.live)
+def _taps(ranges: tuple[TileRange, ...]) -> int:
+    return sum(len(tile_range.tiles) * len(live) for tile_range in ranges for live in tile_range.live)
 
 
 def _as_range(neighbours: list[int]) -> range:

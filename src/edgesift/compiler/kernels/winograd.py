@@ -13,13 +13,11 @@ import numpy as np
 
 from edgesift.compiler.ir.builder import I8, I16, I32, Code, Index, Value, splat, vector
 from edgesift.compiler.ir.layout import Constants, Layout, in_blocks, padded, round_up
+from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner
 from edgesift.compiler.kernels.direct.loop_nest import pooled_floats
-from edgesift.compiler.kernels.direct.microkernels import DenseTaps
-from edgesift.compiler.kernels.epilogue import Epilogue, trace
-from edgesift.compiler.kernels.tiling import Axis, Stretch, Tile
-from edgesift.compiler.passes.fusion import Chain
-from edgesift.compiler.targets import Target
-from edgesift.model import Conv, Model
+from edgesift.compiler.kernels.direct.microkernels import GemmMicrokernel
+from edgesift.compiler.kernels.epilogue import Epilogue
+from edgesift.compiler.kernels.tiling import Axis, Tile, TileRange
 
 _PATCH, _SIDE, _POINTS = 4, 6, 36
 _WEIGHT_TRANSFORM = np.array(
@@ -31,28 +29,32 @@ _EXACT_BELOW = 2**25
 _MOST_WEIGHT_BYTES = 5 * 2**20
 
 
-class WinogradPlan:
+class WinogradPlanner(ConvPlanner):
     @staticmethod
-    def suits(model: Model, chain: Chain, op: Conv) -> bool:
+    def suits(layer: ConvLayer) -> bool:
+        op = layer.op
         return (
             not op.is_float
+            and op.areas is None
             and (op.window.size, op.stride, op.groups) == ((3, 3), (1, 1), 1)
-            and min(model.tensors[op.name].shape[:2]) >= _PATCH
-            and all(_PATCH % size == 0 for size in chain.pooling)
+            and min(layer.model.tensors[op.name].shape[:2]) >= _PATCH
+            and all(_PATCH % size == 0 for size in layer.group.pooling)
             and 8 * op.weights.size <= _MOST_WEIGHT_BYTES
-            and op.reach().max() < _EXACT_BELOW
+            and op.accumulator_bound().max() < _EXACT_BELOW
         )
 
-    def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
-        self._model, self._chain, self._op, self._target = model, chain, op, target
+    def __init__(self, layer: ConvLayer) -> None:
+        self._layer, op, target = layer, layer.op, layer.target
         self.halo = op.padding
-        shape = model.tensors[chain.output].shape
-        self._rows, self._columns = (Axis(shape[axis], _PATCH // chain.pooling[axis]) for axis in (0, 1))
+        shape = layer.model.tensors[layer.group.output].shape
+        self._rows, self._columns = (
+            Axis(shape[axis], _PATCH // layer.group.pooling[axis]) for axis in (0, 1)
+        )
         patches, vectors = self._rows.count * self._columns.count, -(-shape[2] // target.lanes)
         self._words = -(-op.weights.shape[3] // 2)
         choices = []
         for size, width in product(range(1, min(patches, 12) + 1), range(1, min(vectors, 4) + 1)):
-            if (step := DenseTaps.cycles(Tile(1, size, width), target.halves, target)) is not None:
+            if (step := GemmMicrokernel.cycles(Tile(1, size, width), target.int16_dot, target)) is not None:
                 batches, blocks = Axis(patches, size), Axis(vectors, width)
                 # Every batch reads all of the weights again, mostly from the outer caches.
                 products = _POINTS * blocks.count * (max(step, 2.5 * width) * self._words + size * width)
@@ -61,23 +63,23 @@ class WinogradPlan:
         self.cycles, self._batches, self._blocks = min(choices, key=lambda choice: choice[0])
 
     def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "WinogradKernel":
-        op, lanes = self._op, self._target.lanes
+        op, lanes = self._layer.op, self._layer.target.lanes
         channels = self._blocks.length * lanes
         both_axes = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM)
         weights = (both_axes @ op.weights.reshape(len(op.weights), 9, -1).astype(np.float32)).astype(np.int16)
         words = padded(padded(weights, 2 * self._words, axis=2), channels).view(np.uint32)
-        bias = op.bias - op.zero_point_sums(self._model.tensors[op.inputs[0]]).sum(axis=(1, 2))
+        bias = op.bias - op.zero_point_sums(self._layer.source).sum(axis=(1, 2))
         transformed = Layout((1, self._batches.step, 1), False, 4 * round_up(self._words, lanes))
         return WinogradKernel(
             padding=op.padding[:2],
-            pooling=self._chain.pooling,
+            pooling=self._layer.group.pooling,
             patches=(self._rows, self._columns),
             batches=self._batches,
             blocks=self._blocks,
-            taps=DenseTaps(
-                self._target.halves, lanes, self._blocks.step, transformed, (1, 1), 1, self._words
+            microkernel=GemmMicrokernel(
+                self._layer.target.int16_dot, lanes, self._blocks.step, transformed, (1, 1), 1, self._words
             ),
-            epilogue=trace(self._model, self._chain, layouts, constants, self._target),
+            epilogue=self._layer.epilogue(layouts, constants),
             bias=constants.add(padded(bias.astype(np.int32), channels)),
             weights=constants.add(in_blocks(words, self._blocks.starts(), self._blocks.step, lanes)),
         )
@@ -92,23 +94,27 @@ class WinogradKernel:
     patches: tuple[Axis, Axis]
     batches: Axis
     blocks: Axis
-    taps: DenseTaps
+    microkernel: GemmMicrokernel
     epilogue: Epilogue
     bias: int
     weights: int
 
+    kind = "int8 Winograd"
+
     @property
     def label(self) -> str:
-        return f"int8 Winograd, {self.batches.step} patches × {self.blocks.step * self.taps.lanes}"
+        return f"{self.kind}, {self.batches.step} patches × {self.blocks.step * self.microkernel.lanes}"
 
     @property
     def workspace_bytes(self) -> int:
-        return _POINTS * (self._point_bytes + self.batches.step * self.blocks.step * 4 * self.taps.lanes)
+        return _POINTS * (
+            self._point_bytes + self.batches.step * self.blocks.step * 4 * self.microkernel.lanes
+        )
 
     @property
     def _point_bytes(self) -> int:
         """An odd number of cache lines, so that the 36 points of a patch do not share a few cache sets."""
-        return round_up(self.taps.source.row_bytes, 64) | 64
+        return round_up(self.microkernel.source.row_bytes, 64) | 64
 
     def emit(self, code: Code) -> None:
         inputs = code.arguments[-1]
@@ -119,17 +125,17 @@ class WinogradKernel:
                 self._transform_input(
                     code,
                     self._corner(code, first, patch),
-                    code.at(inputs, (patch, self.taps.source.pixel_bytes)),
+                    code.at(inputs, (patch, self.microkernel.source.pixel_bytes)),
                 )
             with code.loop(self.blocks.count) as block:
                 self._multiply(code, block, inputs, sums)
-                channel = code.linear(self.blocks.start(code, block), self.taps.lanes)
+                channel = code.linear(self.blocks.start(code, block), self.microkernel.lanes)
                 with code.loop(self.batches.step) as patch:
                     corner = self._corner(code, first, patch)
                     with code.loop(self.blocks.step) as index:
                         own = self._sum_address(code, sums, patch, index, 0)
                         self._finish(
-                            code, corner, code.sum(channel, code.linear(index, self.taps.lanes)), own
+                            code, corner, code.sum(channel, code.linear(index, self.microkernel.lanes)), own
                         )
 
     def _corner(self, code: Code, first: Index, patch: Index) -> tuple[Index, Index]:
@@ -145,15 +151,15 @@ class WinogradKernel:
         return rows.start(code, row), columns.start(code, column)
 
     def _sum_address(self, code: Code, sums: Value, patch: Index, index: Index, point: Index) -> Value:
-        size = 4 * self.taps.lanes
+        size = 4 * self.microkernel.lanes
         return code.at(
             sums, (patch, self.blocks.step * _POINTS * size), (index, _POINTS * size), (point, size)
         )
 
     def _transform_input(self, code: Code, corner: tuple[Index, Index], target: Value) -> None:
-        source, count = self.epilogue.inputs[0], 2 * self.taps.lanes
+        source, count = self.epilogue.inputs[0], 2 * self.microkernel.lanes
         row, column = (code.linear(corner[axis], self.pooling[axis], -self.padding[axis]) for axis in (0, 1))
-        with code.loop(self.taps.source.pixel_bytes // (2 * count)) as part:
+        with code.loop(self.microkernel.source.pixel_bytes // (2 * count)) as part:
             pixels = source.address(code, code.arguments[2], row, column, code.linear(part, count))
             points = code.at(target, (part, 2 * count))
 
@@ -167,24 +173,24 @@ class WinogradKernel:
                     code.store(value, code.at(points, (_SIDE * y + x) * self._point_bytes))
 
     def _multiply(self, code: Code, block: Index, inputs: Value, sums: Value) -> None:
-        weights = code.at(code.arguments[0], self.weights, (block, _POINTS * self.taps.row_bytes))
+        weights = code.at(code.arguments[0], self.weights, (block, _POINTS * self.microkernel.row_bytes))
         places = product([0], range(self.batches.step), range(self.blocks.step))
         with code.loop(_POINTS) as point:
-            totals = dict.fromkeys(places, splat(I32, self.taps.lanes, 0))
-            every_patch = Stretch(range(1), (range(1),) * self.batches.step)
-            self.taps.add_row(
+            totals = dict.fromkeys(places, splat(I32, self.microkernel.lanes, 0))
+            every_patch = TileRange(range(1), (range(1),) * self.batches.step)
+            self.microkernel.add_row(
                 code,
                 totals,
                 every_patch,
                 code.at(inputs, (point, self._point_bytes)),
-                code.at(weights, (point, self.taps.row_bytes)),
+                code.at(weights, (point, self.microkernel.row_bytes)),
             )
             target = self._sum_address(code, sums, 0, 0, point)
             for (_, patch, index), total in totals.items():
                 code.store(total, self._sum_address(code, target, patch, index, 0))
 
     def _finish(self, code: Code, corner: tuple[Index, Index], channel: Index, sums: Value) -> None:
-        lanes = self.taps.lanes
+        lanes = self.microkernel.lanes
         kind = vector(I32, lanes)
         scaled = _both_axes(
             code,

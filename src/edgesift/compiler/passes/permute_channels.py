@@ -16,7 +16,7 @@ _PENALTY = 3
 _MOST_WORK = 2**28
 
 
-def with_alike_neurons_together(model: Model, lanes: int) -> Model:
+def permute_channels(model: Model, lanes: int) -> Model:
     ops: dict[str, Op] = {op.name: op for op in model.ops}
     for name in ops:
         layer, chain = ops[name], [name]

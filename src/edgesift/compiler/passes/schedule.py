@@ -3,42 +3,30 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from edgesift.compiler.ir.bit_layout import BitLayout
-from edgesift.compiler.ir.builder import Code
+from edgesift.compiler.ir.fused_group import FusedGroup
 from edgesift.compiler.ir.layout import ALIGNMENT, Constants, Layout, padded, round_up
-from edgesift.compiler.kernels.binary import BinaryPlan
+from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner, Kernel, LayerKernel
 from edgesift.compiler.kernels.copy import ClearKernel, HaloKernel, ImageKernel
-from edgesift.compiler.kernels.direct.planner import Plan, plan_conv
-from edgesift.compiler.kernels.pooling import sweep_kernel
+from edgesift.compiler.kernels.elementwise import elementwise_kernel
+from edgesift.compiler.kernels.epilogue import trace_epilogue
+from edgesift.compiler.kernels.pooling import pooling_kernel
 from edgesift.compiler.kernels.resize import ResizeKernel
-from edgesift.compiler.passes.fusion import Chain, fuse
+from edgesift.compiler.passes.fusion import fuse
 from edgesift.compiler.passes.memory import plan_memory
-from edgesift.compiler.passes.permute_channels import with_alike_neurons_together
+from edgesift.compiler.passes.permute_channels import permute_channels
+from edgesift.compiler.passes.select_kernel import select_planner
 from edgesift.compiler.targets import Target
-from edgesift.model import Conv, Model, Resize
+from edgesift.model import Conv, Model, Pool, Resize
 from edgesift.model.tensor import require
 
 MAX_SCRATCH_BYTES = 2**31
-
-
-class Kernel(Protocol):
-    """A hashable description of one function. Equal kernels are compiled once."""
-
-    def emit(self, code: Code) -> None: ...
-
-
-class ChainKernel(Kernel, Protocol):
-    @property
-    def label(self) -> str: ...
-
-    @property
-    def workspace_bytes(self) -> int: ...
 
 
 class Buffer(NamedTuple):
@@ -51,7 +39,7 @@ class Buffer(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Call:
     layer: str
-    """The first op of the chain that it serves."""
+    """The first op of the group that it serves."""
     kernel: Kernel
     constants: Constants
     buffers: tuple[Buffer, ...]
@@ -69,26 +57,30 @@ class Call:
 class _Work:
     stage: int
     needed_by: int
-    chain: Chain
+    group: FusedGroup
     inputs: list[Buffer]
-    plan: Plan | None
+    planner: ConvPlanner | None
 
 
 class Schedule:
     def __init__(self, model: Model, target: Target) -> None:
-        model = with_alike_neurons_together(model, target.lanes) if target.shuffle else model
+        model = permute_channels(model, target.lanes) if target.shuffle else model
         self.model, self.target = model, target
-        self.labels: dict[str, str] = {}
-        """For the op at the head of each chain, the kernel chosen."""
+        self.kernels: dict[str, LayerKernel] = {}
+        """For the op at the head of each group, the kernel chosen."""
         self.calls: list[Call] = []
         work = list(_plan_work(model, target))
-        self.cycles = {item.chain.head.name: item.plan.cycles for item in work if item.plan}
-        """For each convolution, its plan's estimate."""
+        self.cycles = {item.group.head.name: item.planner.cycles for item in work if item.planner}
+        """For each convolution, its planner's estimate."""
         self._layouts = _lay_out(model, work, target.lanes)
         for item in work:
             self._copy_pictures(item, work)
-            self._add_chain(item)
+            self._add_group(item)
         self._place_buffers()
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {name: kernel.label for name, kernel in self.kernels.items()}
 
     def addresses(self, call: Call) -> list[int]:
         """Where in scratch memory each of a call's arguments lies."""
@@ -105,57 +97,51 @@ class Schedule:
         for buffer in item.inputs:
             if model.tensors[buffer.tensor].is_picture and all(c.buffers[0] != buffer for c in self.calls):
                 needed_by = reduce(or_, (reader.needed_by for reader in work if buffer in reader.inputs))
-                layer, layout, constants = item.chain.head.name, self._layouts[buffer], Constants()
+                layer, layout, constants = item.group.head.name, self._layouts[buffer], Constants()
                 kernel: Kernel = ImageKernel(layout)
                 for op in model.ops:
                     if isinstance(op, Resize) and op.name == buffer.tensor:
-                        layer, self.labels[op.name] = op.name, "area means"
                         kernel = ResizeKernel.of(op, model.preprocessing.shape, layout, constants)
+                        layer, self.kernels[op.name] = op.name, kernel
                 self._add_writer(Call(layer, kernel, constants, (buffer,), item.stage, needed_by))
 
-    def _add_chain(self, item: _Work) -> None:
-        chain, constants = item.chain, Constants()
-        buffers = (Buffer(chain.output), *item.inputs)
+    def _add_group(self, item: _Work) -> None:
+        group, constants = item.group, Constants()
+        buffers = (Buffer(group.output), *item.inputs)
         layouts = [self._layouts[buffer] for buffer in buffers]
-        channels = chain.channels or range(layouts[0].shape[2])
+        channels = group.channels or range(layouts[0].shape[2])
         layouts[0] = replace(layouts[0], shape=(*layouts[0].shape[:2], len(channels)))
-        if item.plan:
-            kernel: ChainKernel = item.plan.kernel(layouts, constants)
-        else:
-            kernel = sweep_kernel(self.model, chain, layouts, constants, self.target)
-        self.labels[chain.head.name] = kernel.label
-        self._add_writer(
-            Call(
-                chain.head.name,
-                kernel,
-                constants,
-                buffers,
-                item.stage,
-                item.needed_by,
-                kernel.workspace_bytes,
-                channels.start,
-            )
+        head, kernel = group.head, self._kernel(item, layouts, constants)
+        self.kernels[head.name] = kernel
+        call = Call(head.name, kernel, constants, buffers, item.stage, item.needed_by)
+        self._add_writer(replace(call, workspace_bytes=kernel.workspace_bytes, first_channel=channels.start))
+
+    def _kernel(self, item: _Work, layouts: list[Layout], constants: Constants) -> LayerKernel:
+        if item.planner:
+            return item.planner.kernel(layouts, constants)
+        head, epilogue = (
+            item.group.head,
+            trace_epilogue(self.model, item.group, layouts, constants, self.target),
         )
+        if isinstance(head, Pool):
+            return pooling_kernel(head, self.model.tensors[head.inputs[0]], epilogue, constants)
+        return elementwise_kernel(epilogue)
 
     def _add_writer(self, call: Call) -> None:
         """Add a call, and another to fill what it leaves out: a halo, or the end of a word of bits."""
         buffer = call.buffers[0]
         layout = self._layouts[buffer]
+        fill = partial(Call, call.layer, buffers=(buffer,), stage=call.stage, needed_by=call.needed_by)
         if isinstance(layout, BitLayout) and layout.pitch - layout.shape[2] >= self.target.lanes:
-            self.calls.append(
-                Call(call.layer, ClearKernel(layout.size), Constants(), (buffer,), call.stage, call.needed_by)
-            )
+            self.calls.append(fill(ClearKernel(layout.size), Constants()))
         self.calls.append(call)
         if any(layout.halo) and not call.first_channel:
-            encoding = self.model.tensors[buffer.tensor].encoding
-            pixel = np.broadcast_to(buffer.centre or encoding.zero_points, layout.shape[2]).astype(
-                encoding.dtype
+            encoding, padding = self.model.tensors[buffer.tensor].encoding, Constants()
+            pixel = np.broadcast_to(buffer.centre or encoding.zero_points, layout.shape[2])
+            padding.add(
+                np.tile(padded(pixel.astype(encoding.dtype), layout.pitch), HaloKernel.pixels(layout))
             )
-            padding = Constants()
-            padding.add(np.tile(padded(pixel, layout.pitch), HaloKernel.pixels(layout)))
-            self.calls.append(
-                Call(call.layer, HaloKernel(layout), padding, (buffer,), call.stage, call.needed_by)
-            )
+            self.calls.append(fill(HaloKernel(layout), padding))
 
     def _place_buffers(self) -> None:
         lives: dict[Buffer | Call, range] = {}
@@ -184,13 +170,13 @@ def _plan_work(model: Model, target: Target) -> Iterator[_Work]:
         for op in model.ops_for([index]):
             needed_by[op.name] |= 1 << index
     for index, stage in enumerate(model.stages):
-        for chain in fuse(model, stage):
-            if needed_by[chain.output]:
-                inputs, plan = [Buffer(name) for name in chain.inputs], None
-                if isinstance(chain.head, Conv):
-                    inputs[0] = Buffer(chain.inputs[0], chain.head.centre)
-                    plan = plan_conv(model, chain, chain.head, target)
-                yield _Work(index, needed_by[chain.output], chain, inputs, plan)
+        for group in fuse(model, stage):
+            if needed_by[group.output]:
+                inputs, planner = [Buffer(name) for name in group.inputs], None
+                if isinstance(group.head, Conv):
+                    inputs[0] = Buffer(group.inputs[0], group.head.centre)
+                    planner = select_planner(ConvLayer(model, group, group.head, target))
+                yield _Work(index, needed_by[group.output], group, inputs, planner)
 
 
 def _lay_out(model: Model, work: list[_Work], lanes: int) -> dict[Buffer, Layout]:
@@ -201,14 +187,10 @@ def _lay_out(model: Model, work: list[_Work], lanes: int) -> dict[Buffer, Layout
             tensor = model.tensors[buffer.tensor]
             if tensor.is_picture:
                 layouts.setdefault(buffer, Layout(tensor.shape, False, tensor.shape[2]))
-        if isinstance(item.plan, BinaryPlan):
-            layouts[item.inputs[0]] = item.plan.source
-        elif item.plan:
-            source = layouts[item.inputs[0]]
-            top, left, bottom, right = map(max, source.halo, item.plan.halo)
-            layouts[item.inputs[0]] = replace(source, halo=(top, left, bottom, right))
-        output, tensor = Buffer(item.chain.output), model.tensors[item.chain.output]
-        channels = item.chain.channels or range(tensor.shape[2])
+        if item.planner:
+            layouts[item.inputs[0]] = item.planner.input_layout(layouts[item.inputs[0]])
+        output, tensor = Buffer(item.group.output), model.tensors[item.group.output]
+        channels = item.group.channels or range(tensor.shape[2])
         pitch = round_up(channels.start + round_up(len(channels), lanes), lanes)
         layouts[output] = Layout(tensor.shape, tensor.encoding.is_float, pitch)
     return layouts

@@ -70,11 +70,11 @@ class Conv(BaseOp):
         )
         return np.repeat(by_group, len(self.weights) // self.groups, axis=0)[:, None, None, :]
 
-    def reach(self) -> Array:
+    def accumulator_bound(self) -> Array:
         """For each output of an int8 layer, a bound on the size of its accumulator at any moment."""
         magnitudes = np.abs(self.weights, dtype=np.int16).sum(axis=(1, 2, 3), dtype=np.int64)
-        reach: Array = 255 * magnitudes + np.abs(self.bias, dtype=np.int64)
-        return reach
+        bound: Array = 255 * magnitudes + np.abs(self.bias, dtype=np.int64)
+        return bound
 
     def apply(self, values: Sequence[V], sources: Sequence[Tensor]) -> V:
         return values[0] * self.in_units(1.0 if self.weight_scales is None else self.weight_scales)
@@ -94,8 +94,8 @@ class Conv(BaseOp):
         else:
             require(not source.encoding.is_float, "int8 weights need a uint8 input")
             check_scales("weight scales", self.weight_scales, shape[:1])
-            reach = self.reach().max()
-            require(reach < 2**31, f"an accumulator could reach {reach}, past the range of int32")
+            bound = self.accumulator_bound().max()
+            require(bound < 2**31, f"an accumulator could reach {bound}, past the range of int32")
         if self.centre is not None:
             require(source.is_picture, "only a layer that reads the image may have a centre")
             require(

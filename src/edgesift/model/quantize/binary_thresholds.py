@@ -71,11 +71,14 @@ def _folded(conv: Conv, between: Sequence[Affine | Relu | MaxPool], binarize: Bi
     if (outer < 0).any():
         gain, name = outer.astype(np.float32), f"{binarize.name}.negated"
         ops.append(Affine(name=name, inputs=(ops[-1].name,), gain=gain, offset=np.zeros_like(gain)))
-    return [*ops, replace(binarize, inputs=(ops[-1].name,), thresholds=_whole(in_sums, conv.reach()))]
+    return [
+        *ops,
+        replace(binarize, inputs=(ops[-1].name,), thresholds=_whole(in_sums, conv.accumulator_bound())),
+    ]
 
 
-def _whole(thresholds: Array, reach: Array) -> Array:
-    within = thresholds.clip(-reach, reach + 1)
+def _whole(thresholds: Array, bound: Array) -> Array:
+    within = thresholds.clip(-bound, bound + 1)
     nearest = np.rint(within)
     whole: Array = np.where(
         np.abs(within - nearest) <= _FLOAT32_NOISE * np.abs(within), nearest, np.ceil(within)

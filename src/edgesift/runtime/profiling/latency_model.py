@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from edgesift.compiler.kernels.resize import ResizeKernel
 from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import EVERY_TARGET, host_target
 from edgesift.errors import EdgesiftError, first_problem
@@ -70,16 +71,16 @@ class Device(BaseModel):
 def _amounts(schedule: Schedule) -> dict[str, tuple[tuple[str, str], list[float]]]:
     """Each layer's kind and family; and its cycles, values read, steps, bytes of weights and calls."""
     found: dict[str, tuple[tuple[str, str], list[float]]] = {}
-    for layer, label in schedule.labels.items():
+    for layer, kernel in schedule.kernels.items():
         calls = [call for call in schedule.calls if call.layer == layer]
         values = steps = 0.0
         for call in calls:
             written, *read = (np.prod(schedule.model.tensors[each.tensor].shape) for each in call.buffers)
             epilogue = getattr(call.kernel, "epilogue", None)
             values += sum(read)
-            steps += written * len(epilogue.steps) if epilogue else written * (label == "area means")
+            steps += written * len(epilogue.steps) if epilogue else written * isinstance(kernel, ResizeKernel)
         constants = sum(len(call.constants.data) for call in calls)
-        kinds = label.partition(",")[0], _ANY_CONVOLUTION if layer in schedule.cycles else _ANY_OTHER
+        kinds = kernel.kind, _ANY_CONVOLUTION if layer in schedule.cycles else _ANY_OTHER
         found[layer] = kinds, [schedule.cycles.get(layer, 0), values, steps, constants, len(calls)]
     return found
 

@@ -1,18 +1,24 @@
-"""The convolution loop nest, written once. What it does with one row of taps is left to a `Taps`."""
+"""The convolution loop nest, written once. What it does with one row of taps is left to a `Microkernel`."""
 
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import product
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
+
+import numpy as np
 
 from edgesift.compiler.ir.builder import F32, Code, Index, Value, vector
+from edgesift.compiler.ir.layout import Constants, in_blocks
 from edgesift.compiler.kernels.epilogue import Epilogue, Place
-from edgesift.compiler.kernels.tiling import Stretch, Tiling
-from edgesift.model import Window
+from edgesift.compiler.kernels.tiling import TileRange, Tiling
+from edgesift.model import Array, Window
 
 
-class Taps(Protocol):
+class Microkernel(Protocol):
     """Multiplies one row of a kernel into a tile's accumulators."""
+
+    @property
+    def kind(self) -> str: ...
 
     @property
     def accumulator(self) -> Any: ...
@@ -22,17 +28,16 @@ class Taps(Protocol):
         """Packed weights for one kernel row of one block of channels."""
 
     def add_row(
-        self, code: Code, totals: dict[Place, Value], columns: Stretch, pixels: Value, weights: Value
+        self, code: Code, totals: dict[Place, Value], columns: TileRange, pixels: Value, weights: Value
     ) -> None:
         """Update `totals`. `pixels` points at what the row's first tap reads for the tile's corner."""
 
 
 @dataclass(frozen=True)
-class ConvKernel:
-    label: str
+class DirectKernel:
     window: Window
     tiling: Tiling
-    taps: Taps
+    microkernel: Microkernel
     epilogue: Epilogue
     weights: int
     biases: int
@@ -44,12 +49,48 @@ class ConvKernel:
 
     workspace_bytes = 0
 
+    @classmethod
+    def of(
+        cls,
+        window: Window,
+        tiling: Tiling,
+        microkernel: Microkernel,
+        epilogue: Epilogue,
+        constants: Constants,
+        words: Array,
+        biases: Array,
+        first_inputs: Array | None = None,
+    ) -> Self:
+        """Packs the weights, given as 32-bit words (outputs, ...), and the tables into `constants`."""
+        blocks = in_blocks(words, tiling.axes[2].starts(), tiling.tile.vectors, epilogue.lanes)
+        return cls(
+            window,
+            tiling,
+            microkernel,
+            epilogue,
+            biases=constants.add(biases),
+            bias_by_border=len(biases) > 1,
+            first_inputs=None if first_inputs is None else constants.add(first_inputs.astype(np.int32)),
+            weights=constants.add(blocks),
+            # The larger of weights and activations should pass through the cache only once.
+            channels_outermost=words.nbytes > epilogue.inputs[0].size + epilogue.output.size,
+        )
+
+    @property
+    def kind(self) -> str:
+        return self.microkernel.kind
+
+    @property
+    def label(self) -> str:
+        rows, columns, vectors = self.tiling.tile
+        return f"{self.kind}, tile {rows}×{columns}×{vectors * self.epilogue.lanes}"
+
     def emit(self, code: Code) -> None:
         blocks = self.tiling.axes[2].count
         with code.loop(blocks if self.channels_outermost else 1) as outer:
-            for rows in self.tiling.stretches[0]:
+            for rows in self.tiling.ranges[0]:
                 with code.loop(rows.tiles.stop, start=rows.tiles.start) as y:
-                    for columns in self.tiling.stretches[1]:
+                    for columns in self.tiling.ranges[1]:
                         with (
                             code.loop(1 if self.channels_outermost else blocks) as inner,
                             code.loop(columns.tiles.stop, start=columns.tiles.start) as x,
@@ -57,7 +98,9 @@ class ConvKernel:
                             block = outer if self.channels_outermost else inner
                             self._tile(code, rows, columns, (y, x, block))
 
-    def _tile(self, code: Code, rows: Stretch, columns: Stretch, indices: tuple[Index, Index, Index]) -> None:
+    def _tile(
+        self, code: Code, rows: TileRange, columns: TileRange, indices: tuple[Index, Index, Index]
+    ) -> None:
         constants, _, source, *_ = code.arguments
         tiling, window, layout = self.tiling, self.window, self.epilogue.inputs[0]
         row, column, first_vector = (
@@ -67,25 +110,21 @@ class ConvKernel:
         first_input = 0
         if self.first_inputs is not None:
             first_input = code.entry(code.at(constants, self.first_inputs), indices[2])
-        corner = layout.address(
-            code,
-            source,
-            code.linear(row, tiling.pooling[0] * window.stride[0], -window.padding[0]),
-            code.linear(column, tiling.pooling[1] * window.stride[1], -window.padding[1]),
-            first_input,
-        )
-        weights = code.at(constants, self.weights, (indices[2], window.size[0] * self.taps.row_bytes))
+        corner = layout.window_corner(code, source, window, tiling.pooling, row, column, first_input)
+        weights = code.at(constants, self.weights, (indices[2], window.size[0] * self.microkernel.row_bytes))
 
         totals = self._biases(code, rows, columns, channel)
         for taps, live_rows in rows.tap_groups():
             live = {place: total for place, total in totals.items() if place[0] in live_rows}
             with code.loop(taps.stop, live, taps.start) as tap:
                 pixels = code.at(corner, (tap, layout.row_bytes))
-                self.taps.add_row(code, live, columns, pixels, code.at(weights, (tap, self.taps.row_bytes)))
+                self.microkernel.add_row(
+                    code, live, columns, pixels, code.at(weights, (tap, self.microkernel.row_bytes))
+                )
             totals.update(live)
         self.epilogue.emit(code, row, column, channel, pooled_floats(code, totals, tiling.pooling))
 
-    def _biases(self, code: Code, rows: Stretch, columns: Stretch, channel: Index) -> dict[Place, Value]:
+    def _biases(self, code: Code, rows: TileRange, columns: TileRange, channel: Index) -> dict[Place, Value]:
         lanes, tiling = self.epilogue.lanes, self.tiling
         row_kinds, column_kinds = tiling.live_taps(0), tiling.live_taps(1)
         table = code.at(code.arguments[0], self.biases, (channel, 4))
@@ -93,7 +132,7 @@ class ConvKernel:
         @cache
         def bias(kind: int, block: int) -> Value:
             address = code.at(table, 4 * lanes * (kind * tiling.axes[2].length + block))
-            return code.load(vector(self.taps.accumulator, lanes), address)
+            return code.load(vector(self.microkernel.accumulator, lanes), address)
 
         def kind(row: int, column: int) -> int:
             return row_kinds.index(rows.live[row]) * len(column_kinds) + column_kinds.index(

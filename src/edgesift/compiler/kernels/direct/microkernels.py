@@ -6,9 +6,9 @@ from typing import Any
 
 from edgesift.compiler.ir.builder import F32, Code, Value, vector
 from edgesift.compiler.ir.layout import Layout
-from edgesift.compiler.isa.x86 import Product
+from edgesift.compiler.isa.base import DotProduct
 from edgesift.compiler.kernels.epilogue import Place
-from edgesift.compiler.kernels.tiling import Stretch, Tile
+from edgesift.compiler.kernels.tiling import Tile, TileRange
 from edgesift.compiler.targets import Target
 
 _CYCLES_A_STEP = 0.5
@@ -16,10 +16,10 @@ _CYCLES_A_STEP = 0.5
 
 
 @dataclass(frozen=True)
-class DenseTaps:
+class GemmMicrokernel:
     """Every output meets every input word. Weights are (spans, words, vectors, lanes) of 32 bits."""
 
-    product: Product
+    product: DotProduct
     lanes: int
     vectors: int
     source: Layout
@@ -29,7 +29,7 @@ class DenseTaps:
     words: int
 
     @staticmethod
-    def cycles(tile: Tile, product: Product, target: Target) -> float | None:
+    def cycles(tile: Tile, product: DotProduct, target: Target) -> float | None:
         pixels = tile.rows * tile.columns
         if product.registers(pixels, tile.vectors) > target.registers:
             return None
@@ -41,6 +41,10 @@ class DenseTaps:
             product.latency,
         )
         return busiest + 0.15 * tile.vectors + 0.1 * pixels + 0.01 * tile.rows + _CYCLES_A_STEP / product.run
+
+    @property
+    def kind(self) -> str:
+        return self.product.kind
 
     @property
     def accumulator(self) -> Any:
@@ -55,7 +59,7 @@ class DenseTaps:
         return 4 * self.lanes * self.vectors
 
     def add_row(
-        self, code: Code, totals: dict[Place, Value], columns: Stretch, pixels: Value, weights: Value
+        self, code: Code, totals: dict[Place, Value], columns: TileRange, pixels: Value, weights: Value
     ) -> None:
         for taps, live_columns in columns.tap_groups():
             live = {place: total for place, total in totals.items() if place[1] in live_columns}
@@ -72,7 +76,7 @@ class DenseTaps:
     def _add_span(
         self, code: Code, totals: dict[Place, Value], pixels: Value, weights: Value, words: int
     ) -> None:
-        for first, size in code.pieces(words, self.product.run, totals):
+        for first, size in code.chunks(words, self.product.run, totals):
             self._add_run(
                 code, totals, code.at(pixels, (first, 4)), code.at(weights, (first, self._step_bytes)), size
             )
@@ -101,7 +105,7 @@ class DenseTaps:
 
 
 @dataclass(frozen=True)
-class DepthwiseTaps:
+class DepthwiseMicrokernel:
     """Each lane meets its own input channel. Weights are floats (taps, vectors, lanes).
 
     int8 layers multiply in float32 too, which is exact while the sums stay below 2^24.
@@ -113,6 +117,7 @@ class DepthwiseTaps:
     stride: tuple[int, int]
     width: int
 
+    kind = "depthwise"
     accumulator = F32
     EXACT_BELOW = 2**24
 
@@ -130,7 +135,7 @@ class DepthwiseTaps:
         return self.width * self.vectors * self.lanes * 4
 
     def add_row(
-        self, code: Code, totals: dict[Place, Value], columns: Stretch, pixels: Value, weights: Value
+        self, code: Code, totals: dict[Place, Value], columns: TileRange, pixels: Value, weights: Value
     ) -> None:
         @cache
         def value(row: int, column: int, block: int) -> Value:

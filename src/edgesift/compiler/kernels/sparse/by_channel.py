@@ -8,61 +8,66 @@ import numpy as np
 
 from edgesift.compiler.ir.builder import F32, I32, Code, vector
 from edgesift.compiler.ir.layout import Constants, Layout, padded, round_up
+from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner
 from edgesift.compiler.kernels.direct.loop_nest import pooled_floats
-from edgesift.compiler.kernels.epilogue import Epilogue, trace
-from edgesift.compiler.kernels.sparse.gather import NOWHERE, OneByOne, Shuffled, Steps
-from edgesift.compiler.passes.fusion import Chain
-from edgesift.compiler.targets import Target
-from edgesift.model import Conv, Model, Window
+from edgesift.compiler.kernels.epilogue import Epilogue
+from edgesift.compiler.kernels.sparse.gather import NO_OFFSET, ScalarGather, ShuffleGather, Steps
+from edgesift.model import Window
 from edgesift.model.saturation import WORD_BYTES
 
 _CYCLES_A_BLOCK = 4
 
 
-class SparsePlan:
-    def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
-        self._model, self._chain, self._op, self._target = model, chain, op, target
-        self._source, self.halo = model.tensors[op.inputs[0]], op.padding
-        self._fetch: OneByOne | Shuffled = OneByOne(target.lanes, op.is_float)
-        if target.shuffle and not op.is_float:
-            way = target.word_product
-            self._fetch = Shuffled(target.lanes, way, target.shuffle, way.cycles + target.shuffle_cycles)
-        channels = self._source.shape[2]
-        pitch = channels if self._source.is_picture else round_up(channels, target.lanes)
-        counts, _ = self._steps(Layout(self._source.shape, op.is_float, pitch, self.halo))
-        rows, columns, _ = model.tensors[op.name].shape
-        self.cycles = rows * columns * float((counts * self._fetch.cycles + _CYCLES_A_BLOCK).sum())
+class ByChannelPlanner(ConvPlanner):
+    @staticmethod
+    def suits(layer: ConvLayer) -> bool:
+        return layer.op.is_sparse and layer.op.groups == 1 and layer.op.areas is None
 
-    def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "SparseKernel":
-        op = self._op
+    def __init__(self, layer: ConvLayer) -> None:
+        self._layer, op, target = layer, layer.op, layer.target
+        source, self.halo = layer.source, op.padding
+        self._gather: ScalarGather | ShuffleGather = ScalarGather(target.lanes, op.is_float)
+        if target.shuffle and not op.is_float:
+            way = target.one_word_dot
+            self._gather = ShuffleGather(
+                target.lanes, way, target.shuffle, way.cycles + target.shuffle_cycles
+            )
+        channels = source.shape[2]
+        pitch = channels if source.is_picture else round_up(channels, target.lanes)
+        counts, _ = self._steps(Layout(source.shape, op.is_float, pitch, self.halo))
+        rows, columns, _ = layer.model.tensors[op.name].shape
+        self.cycles = rows * columns * float((counts * self._gather.cycles + _CYCLES_A_BLOCK).sum())
+
+    def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "ByChannelKernel":
+        op = self._layer.op
         counts, tables = self._steps(layouts[1])
-        bias = op.bias - op.zero_point_sums(self._source, self._fetch.input_offset).sum(axis=(1, 2))
-        return SparseKernel(
-            self._fetch,
+        bias = op.bias - op.zero_point_sums(self._layer.source, self._gather.input_offset).sum(axis=(1, 2))
+        return ByChannelKernel(
+            self._gather,
             op.window,
-            self._chain.pooling,
-            trace(self._model, self._chain, layouts, constants, self._target),
-            biases=constants.add(padded(bias.astype(op.bias.dtype), len(counts) * self._target.lanes)),
+            self._layer.group.pooling,
+            self._layer.epilogue(layouts, constants),
+            biases=constants.add(padded(bias.astype(op.bias.dtype), len(counts) * self._layer.target.lanes)),
             bounds=constants.add(np.cumsum([0, *counts], dtype=np.int32)),
             tables=tuple((constants.add(table), table[0].nbytes) for table in tables),
         )
 
     def _steps(self, source: Layout) -> Steps:
-        weights, lanes = self._op.weights, self._target.lanes
+        weights, lanes = self._layer.op.weights, self._layer.target.lanes
         output, row, column, channel = places = weights.nonzero()
         rank = np.arange(len(output)) - np.searchsorted(output, output)
         shape = round_up(len(weights), lanes), rank.max(initial=0) + 1 + WORD_BYTES
-        offsets, values = np.full(shape, NOWHERE, np.int32), np.zeros(shape, np.float32)
+        offsets, values = np.full(shape, NO_OFFSET, np.int32), np.zeros(shape, np.float32)
         offsets[output, rank] = (
             row * source.row_bytes + column * source.pixel_bytes + channel * source.value_bytes
         )
         values[output, rank] = weights[places]
-        return self._fetch.steps(*(each.reshape(-1, lanes, shape[1]) for each in (offsets, values)))
+        return self._gather.steps(*(each.reshape(-1, lanes, shape[1]) for each in (offsets, values)))
 
 
 @dataclass(frozen=True)
-class SparseKernel:
-    fetch: OneByOne | Shuffled
+class ByChannelKernel:
+    gather: ScalarGather | ShuffleGather
     window: Window
     pooling: tuple[int, int]
     epilogue: Epilogue
@@ -75,19 +80,20 @@ class SparseKernel:
     workspace_bytes = 0
 
     @property
+    def kind(self) -> str:
+        return f"sparse {self.gather.kind}"
+
+    @property
     def label(self) -> str:
-        return f"sparse {self.fetch.name}, {self.epilogue.lanes} outputs"
+        return f"{self.kind}, {self.epilogue.lanes} outputs"
 
     def emit(self, code: Code) -> None:
         constants, _, pixels, *_ = code.arguments
         window, source, lanes = self.window, self.epilogue.inputs[0], self.epilogue.lanes
         rows, columns, channels = self.epilogue.output.shape
         with code.loop(rows) as row, code.loop(columns) as column, code.loop(-(-channels // lanes)) as block:
-            top, left = (
-                code.linear(index, self.pooling[axis] * window.stride[axis], -window.padding[axis])
-                for axis, index in enumerate((row, column))
-            )
-            corner, channel = source.address(code, pixels, top, left), code.linear(block, lanes)
+            corner = source.window_corner(code, pixels, window, self.pooling, row, column)
+            channel = code.linear(block, lanes)
             bias = code.load(
                 vector(F32 if source.is_float else I32, lanes), code.at(constants, self.biases, (channel, 4))
             )
@@ -97,5 +103,5 @@ class SparseKernel:
                 entries = [code.at(constants, table, (step, size)) for table, size in self.tables]
                 for (y, x, _), total in totals.items():
                     pixel = code.at(corner, source.offset(y * window.stride[0], x * window.stride[1]))
-                    totals[y, x, 0] = self.fetch.add(code, total, pixel, entries)
+                    totals[y, x, 0] = self.gather.add(code, total, pixel, entries)
             self.epilogue.emit(code, row, column, channel, pooled_floats(code, totals, self.pooling))

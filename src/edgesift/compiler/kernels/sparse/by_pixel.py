@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from edgesift.compiler.ir.builder import I8, I32, Code, Index, Value, splat, vector
 from edgesift.compiler.ir.layout import Layout
-from edgesift.compiler.isa.x86 import Product
+from edgesift.compiler.isa.base import DotProduct
 from edgesift.compiler.kernels.direct.loop_nest import pooled_floats
 from edgesift.compiler.kernels.epilogue import Epilogue
 from edgesift.compiler.kernels.tiling import Axis
@@ -20,10 +20,10 @@ GROUP_FIELDS = _FIRST_STEP, _LAST_STEP, _START, _MASK = range(4)
 
 
 @dataclass(frozen=True)
-class PlanesKernel:
+class ByPixelKernel:
     """A tile is some rows of one vector. Steps come in groups: all of an output's, or those of one mask."""
 
-    product: Product
+    product: DotProduct
     padding: tuple[int, int, int, int]
     pooling: tuple[int, int]
     axes: tuple[Axis, Axis]
@@ -38,8 +38,12 @@ class PlanesKernel:
     """Of the biases, of the first group of each tile's each output, and of the masks: a byte a lane."""
 
     @property
+    def kind(self) -> str:
+        return f"sparse {self.product.kind}"
+
+    @property
     def label(self) -> str:
-        return f"sparse {self.product.name}, tile {self._tile_rows}×{self.epilogue.lanes} pixels"
+        return f"{self.kind}, tile {self._tile_rows}×{self.epilogue.lanes} pixels"
 
     @property
     def workspace_bytes(self) -> int:

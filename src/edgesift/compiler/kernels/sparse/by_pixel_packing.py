@@ -7,12 +7,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgesift.compiler.ir.layout import Constants, Layout, padded, round_up
-from edgesift.compiler.kernels.epilogue import trace
-from edgesift.compiler.kernels.sparse.by_pixel import PlanesKernel
+from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner
+from edgesift.compiler.kernels.sparse.by_pixel import ByPixelKernel
 from edgesift.compiler.kernels.tiling import Axis
-from edgesift.compiler.passes.fusion import Chain
-from edgesift.compiler.targets import Target
-from edgesift.model import Array, Conv, Model
+from edgesift.model import Array
 
 _SPARE_REGISTERS = 4
 # Estimated cycles: the least for a vector in a step, whose load may cross a cache line; the step's own
@@ -25,16 +23,21 @@ class _Choice(NamedTuple):
     rows: Axis
 
 
-class PlanesPlan:
-    def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
-        self._model, self._chain, self._op, self._target = model, chain, op, target
-        self._product = target.floats if op.is_float else target.halves
+class ByPixelPlanner(ConvPlanner):
+    @staticmethod
+    def suits(layer: ConvLayer) -> bool:
+        op = layer.op
+        return op.is_sparse and (op.groups, op.stride) == (1, (1, 1)) and not layer.model.is_dense(op)
+
+    def __init__(self, layer: ConvLayer) -> None:
+        self._layer, op, target = layer, layer.op, layer.target
+        self._product = target.float_dot if op.is_float else target.int16_dot
         self.halo = top, left, bottom, right = op.padding
-        lanes, (height, width, inputs) = target.lanes, model.tensors[op.inputs[0]].shape
-        rows, columns, outputs = model.tensors[chain.output].shape
+        lanes, (height, width, inputs) = target.lanes, layer.source.shape
+        rows, columns, outputs = layer.model.tensors[layer.group.output].shape
         self._outputs = round_up(outputs, lanes)
-        self._columns = Axis(columns, min(columns, lanes // chain.pooling[1]))
-        reach = self._columns.starts()[-1] * chain.pooling[1] + lanes + op.window.size[1] - 1
+        self._columns = Axis(columns, min(columns, lanes // layer.group.pooling[1]))
+        reach = self._columns.starts()[-1] * layer.group.pooling[1] + lanes + op.window.size[1] - 1
         self._planes = (
             inputs if inputs < lanes else round_up(inputs, lanes),
             top + height + bottom,
@@ -46,20 +49,20 @@ class PlanesPlan:
         for column in () if op.is_float else range(1, op.window.size[1]):
             self._begins[..., column] &= ~self._begins[..., column - 1]
         # Only a group's sums need registers; the totals of several groups can wait in memory.
-        most = (target.registers - _SPARE_REGISTERS) // chain.pooling[0]
+        most = (target.registers - _SPARE_REGISTERS) // layer.group.pooling[0]
         choices = (self._choice(Axis(rows, step)) for step in range(1, min(rows, most) + 1))
         self.cycles, self._rows = min(choices, key=lambda choice: choice.cycles)
 
     def _choice(self, rows: Axis) -> _Choice:
         lanes, tiles, vectors = (
-            self._target.lanes,
+            self._layer.target.lanes,
             rows.count * self._columns.count,
-            rows.step * self._chain.pooling[0],
+            rows.step * self._layer.group.pooling[0],
         )
         by_pair = self._begins.sum(axis=(2, 3))
         steps, groups = tiles * by_pair.sum(), tiles * self._outputs
-        if self._op.areas is not None:
-            masks = self._masks(self._op.areas, rows)
+        if self._layer.op.areas is not None:
+            masks = self._masks(self._layer.op.areas, rows)
             live, whole = masks.any(axis=(3, 4)), masks.all(axis=(3, 4))
             steps, groups = (live * by_pair).sum(), groups + live.sum() - whole.sum()
         turns = tiles * rows.step * self._outputs + np.prod(self._planes) / lanes
@@ -69,7 +72,7 @@ class PlanesPlan:
 
     def _masks(self, areas: Array, rows: Axis) -> Array:
         """(tiles, outputs, inputs, a tile's rows, lanes)."""
-        (down, across), lanes = self._chain.pooling, self._target.lanes
+        (down, across), lanes = self._layer.group.pooling, self._layer.target.lanes
         maps = padded(areas.transpose(0, 3, 1, 2), self._outputs) & self._begins.any(
             axis=(2, 3), keepdims=True
         )
@@ -80,9 +83,9 @@ class PlanesPlan:
             [views[:, :, y * down, x * across] for y in rows.starts() for x in self._columns.starts()]
         )
 
-    def kernel(self, layouts: Sequence[Layout], constants: Constants) -> PlanesKernel:
-        op, counts = self._op, self._begins.sum(axis=(2, 3))
-        zero_points = op.zero_points(self._model.tensors[op.inputs[0]])
+    def kernel(self, layouts: Sequence[Layout], constants: Constants) -> ByPixelKernel:
+        op, counts = self._layer.op, self._begins.sum(axis=(2, 3))
+        zero_points = op.zero_points(self._layer.source)
         offsets = (-self._weights.sum(axis=(2, 3)) * zero_points).astype(op.bias.dtype)
         bias, masked = padded(op.bias, self._outputs), None
         # The pairs of maps in running order: each one's list (a tile's output), output, input and mask.
@@ -112,13 +115,13 @@ class PlanesPlan:
         first_steps = np.where(sizes > 0, sizes.cumsum() - sizes, len(steps))
         starts = np.add.reduceat(offsets[outputs, inputs], firsts, dtype=offsets.dtype).view(np.int32)
         groups = np.column_stack([first_steps, first_steps + np.maximum(sizes, 1), starts, masks[firsts]])
-        return PlanesKernel(
+        return ByPixelKernel(
             self._product,
             op.padding,
-            self._chain.pooling,
+            self._layer.group.pooling,
             (self._rows, self._columns),
             self._planes,
-            trace(self._model, self._chain, layouts, constants, self._target),
+            self._layer.epilogue(layouts, constants),
             steps=constants.add(padded(steps, len(steps) + 1)),
             groups=constants.add(groups.astype(np.int32)),
             masked=masked,
@@ -128,6 +131,6 @@ class PlanesPlan:
         output, plane, row, column = self._begins.nonzero()
         weights = padded(self._weights, self._weights.shape[3] + 1, axis=3)
         taps = weights[output[:, None], plane[:, None], row[:, None], column[:, None] + np.arange(2)]
-        words = taps[:, :1].copy() if self._op.is_float else taps.astype(np.int16)
+        words = taps[:, :1].copy() if self._layer.op.is_float else taps.astype(np.int16)
         places = 4 * ((plane * self._planes[1] + row) * self._planes[2] + column)
         return np.column_stack([places, words.view(np.int32)]).astype(np.int32)

@@ -11,29 +11,30 @@ import numpy as np
 
 from edgesift.compiler.ir.builder import F32, I8, I16, I32, Code, Index, Value, vector
 from edgesift.compiler.ir.layout import Constants, Layout
+from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner
 from edgesift.compiler.kernels.direct.loop_nest import pooled_floats
-from edgesift.compiler.kernels.epilogue import Epilogue, Place, trace
-from edgesift.compiler.passes.fusion import Chain
-from edgesift.compiler.targets import Target
-from edgesift.model import Conv, Model, Window, costs
+from edgesift.compiler.kernels.epilogue import Epilogue, Place
+from edgesift.model import Window, costs
 
 _CYCLES_A_PRODUCT = 5.0
 
 
-class ListedPlan:
+class CsrPlanner(ConvPlanner):
+    is_required = True
+
     @staticmethod
-    def suits(op: Conv) -> bool:
+    def suits(layer: ConvLayer) -> bool:
         """Wherever the list is the smaller form."""
+        op = layer.op
         listed_bytes = int(np.count_nonzero(op.weights)) * (2 + op.weights.itemsize)
         return op.areas is not None or (op.groups == 1 and listed_bytes < op.weights.nbytes)
 
-    def __init__(self, model: Model, chain: Chain, op: Conv, target: Target) -> None:
-        self._model, self._chain, self._op, self._target = model, chain, op, target
-        self.halo = op.padding
-        self.cycles = _CYCLES_A_PRODUCT * costs.macs(model, [op])
+    def __init__(self, layer: ConvLayer) -> None:
+        self._layer, self.halo = layer, layer.op.padding
+        self.cycles = _CYCLES_A_PRODUCT * costs.macs(layer.model, [layer.op])
 
-    def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "ListedKernel":
-        op, source = self._op, layouts[1]
+    def kernel(self, layouts: Sequence[Layout], constants: Constants) -> "CsrKernel":
+        op, source = self._layer.op, layouts[1]
         weights = op.weights.transpose(0, 3, 1, 2)
         listed = weights != 0
         # A loop runs at least once, so an output without weights lists a zero.
@@ -42,17 +43,17 @@ class ListedPlan:
         offsets = row * source.row_bytes + column * source.pixel_bytes + channel * source.value_bytes
         keys = output * weights.shape[1] + channel * (op.areas is not None)
         firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-        zeros = weights[listed] * op.zero_points(self._model.tensors[op.inputs[0]])[channel]
+        zeros = weights[listed] * op.zero_points(self._layer.source)[channel]
         masks = None
         if op.areas is not None:
             bits = op.areas[output[firsts], :, :, channel[firsts]].reshape(len(firsts), -1)
             packed = np.packbits(bits, axis=1, bitorder="little")
             masks = constants.add(packed), packed.shape[1], op.areas.shape[2]
         is_near = bool(offsets.max() < 2**15)
-        return ListedKernel(
+        return CsrKernel(
             op.window,
-            self._chain.pooling,
-            trace(self._model, self._chain, layouts, constants, self._target),
+            self._layer.group.pooling,
+            self._layer.epilogue(layouts, constants),
             biases=constants.add(op.bias),
             first_groups=constants.add(np.searchsorted(output[firsts], range(len(weights) + 1)).astype("i4")),
             first_weights=constants.add(np.append(firsts, len(offsets)).astype(np.int32)),
@@ -65,7 +66,7 @@ class ListedPlan:
 
 
 @dataclass(frozen=True)
-class ListedKernel:
+class CsrKernel:
     """Its numbers are offsets of tables."""
 
     window: Window
@@ -83,19 +84,15 @@ class ListedKernel:
     offsets: int
     weights: int
 
-    label = "sparse list"
+    kind = label = "sparse list"
     workspace_bytes = 0
 
     def emit(self, code: Code) -> None:
         constants, _, pixels, *_ = code.arguments
-        window, source = self.window, self.epilogue.inputs[0]
+        source = self.epilogue.inputs[0]
         rows, columns, channels = self.epilogue.output.shape
         with code.loop(rows) as row, code.loop(columns) as column, code.loop(channels) as output:
-            top, left = (
-                code.linear(index, self.pooling[axis] * window.stride[axis], -window.padding[axis])
-                for axis, index in enumerate((row, column))
-            )
-            corner = source.address(code, pixels, top, left)
+            corner = source.window_corner(code, pixels, self.window, self.pooling, row, column)
             totals = self._starting_at(code, self.biases, output)
             first, last = (code.entry(code.at(constants, self.first_groups), output, field=k) for k in (0, 1))
             with code.loop(last, totals, first) as group:

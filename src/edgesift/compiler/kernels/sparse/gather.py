@@ -1,28 +1,26 @@
 """Steps of a sparse layer in which each lane, one output, fetches the inputs of its own next weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from edgesift.compiler.ir.builder import F32, I8, I32, Code, Value, splat, vector
-from edgesift.compiler.isa.x86 import Product
+from edgesift.compiler.isa.base import ByteShuffle, DotProduct
 from edgesift.model import Array
 from edgesift.model.saturation import RUN_LIMIT, WORD_BYTES
 
 _SEGMENT = 16
-NOWHERE = 2**31 - 1 - _SEGMENT
+NO_OFFSET = 2**31 - 1 - _SEGMENT
 """The offset that fills a lane's list after its last weight."""
 
-Shuffle: TypeAlias = Callable[[Code, Value, Value], Value]
-"""From a table of bytes and a byte of 0 to 15 for each place, the bytes picked."""
 Steps: TypeAlias = tuple[Array, tuple[Array, ...]]
 """How many steps each block of outputs takes, one at least; and tables with a row for each step."""
 
 
 @dataclass(frozen=True)
-class OneByOne:
+class ScalarGather:
     """A weight a lane, and a load for each."""
 
     lanes: int
@@ -31,7 +29,7 @@ class OneByOne:
     input_offset = 0
 
     @property
-    def name(self) -> str:
+    def kind(self) -> str:
         return "float" if self.is_float else "int8"
 
     @property
@@ -40,9 +38,9 @@ class OneByOne:
 
     def steps(self, offsets: Array, weights: Array) -> Steps:
         """From each lane's offsets, rising, and weights: (blocks, lanes, longest list + 4)."""
-        counts = np.maximum((offsets != NOWHERE).sum(axis=2).max(axis=1), 1)
+        counts = np.maximum((offsets != NO_OFFSET).sum(axis=2).max(axis=1), 1)
         taken = np.arange(offsets.shape[2]) < counts[:, None]
-        places = np.where(offsets == NOWHERE, 0, offsets).astype(np.int32)
+        places = np.where(offsets == NO_OFFSET, 0, offsets).astype(np.int32)
         factors = weights.astype(np.float32 if self.is_float else np.int32)
         return counts, tuple(table.transpose(0, 2, 1)[taken] for table in (places, factors))
 
@@ -58,15 +56,15 @@ class OneByOne:
 
 
 @dataclass(frozen=True)
-class Shuffled:
+class ShuffleGather:
     """Up to four weights a lane, whose inputs one byte shuffle picks from 16 neighbours."""
 
     lanes: int
-    product: Product
-    shuffle: Shuffle
+    product: DotProduct
+    shuffle: ByteShuffle
     cycles: float
 
-    name = "int8 shuffled"
+    kind = "int8 shuffled"
 
     @property
     def input_offset(self) -> int:
@@ -81,7 +79,7 @@ class Shuffled:
                 np.take_along_axis(each, done + np.arange(WORD_BYTES), 2) for each in (offsets, weights)
             )
             start = places.min(axis=(1, 2), keepdims=True)
-            unfinished = start != NOWHERE
+            unfinished = start != NO_OFFSET
             if steps and not unfinished.any():
                 break
             factors = factors * (places < start + _SEGMENT)
@@ -105,7 +103,7 @@ class Shuffled:
 
     def add(self, code: Code, total: Value, pixel: Value, rows: Sequence[Value]) -> Value:
         segment = code.load(vector(I8, _SEGMENT), code.at(pixel, (code.entry(rows[0], 0), 1)))
-        everywhere = code.pick(segment, [index % _SEGMENT for index in range(WORD_BYTES * self.lanes)])
+        everywhere = code.shuffle(segment, [index % _SEGMENT for index in range(WORD_BYTES * self.lanes)])
         picks, weights = (code.load(everywhere.type, row) for row in rows[1:])
         inputs = self.shuffle(code, everywhere, picks)
         if self.input_offset:

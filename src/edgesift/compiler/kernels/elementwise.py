@@ -1,0 +1,44 @@
+"""The kernel for elementwise ops that were not fused into a convolution: a loop around the epilogue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from edgesift.compiler.ir.builder import Code, Index, Value
+from edgesift.compiler.ir.layout import round_up
+from edgesift.compiler.kernels.epilogue import Epilogue
+from edgesift.compiler.kernels.tiling import Axis
+
+
+@dataclass(frozen=True)
+class ElementwiseKernel:
+    columns: Axis
+    blocks: Axis
+    epilogue: Epilogue
+
+    kind = label = "elementwise"
+    workspace_bytes = 0
+
+    def emit(self, code: Code) -> None:
+        rows = self.epilogue.output.shape[0]
+        with (
+            code.loop(rows) as row,
+            code.loop(self.columns.count) as x,
+            code.loop(self.blocks.count) as block,
+        ):
+            column = self.columns.start(code, x)
+            channel = code.linear(self.blocks.start(code, block), self.epilogue.lanes)
+            places = list(product([0], range(self.columns.step), range(self.blocks.step)))
+            heads = self._heads(code, row, column, channel)
+            self.epilogue.emit(code, row, column, channel, dict(zip(places, heads, strict=True)))
+
+    def _heads(self, code: Code, row: Index, column: Index, channel: Index) -> Sequence[Value]:
+        """What the epilogue starts from. Here it loads all of its inputs itself."""
+        return [None] * self.columns.step * self.blocks.step
+
+
+def elementwise_kernel(epilogue: Epilogue) -> ElementwiseKernel:
+    _, columns, channels = epilogue.output.shape
+    vectors = -(-channels // epilogue.lanes)
+    step = min((4, 2, 1), key=lambda step: round_up(vectors, step) + (vectors < step) * 4)
+    return ElementwiseKernel(Axis(columns, min(columns, 8 // step)), Axis(vectors, step), epilogue)
