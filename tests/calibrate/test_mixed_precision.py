@@ -3,7 +3,7 @@ from edgesift.calibrate.mixed_precision import (
     Fidelity,
     precision_of,
     quantizer_for,
-    sparing_sensitive_layers,
+    search_mixed_precision,
     with_precision,
 )
 from edgesift.model import Conv
@@ -37,6 +37,4 @@ def test_auto_is_int8_where_that_loses_nothing():
 def test_layers_that_there_is_no_time_to_try_stay_in_float():
     model, _ = with_a_sensitive_layer()
     splits = self_labelled(model)
-    assert (
-        sparing_sensitive_layers(quantizer_for(model, splits), Fidelity(model, splits), deadline=0) is model
-    )
+    assert search_mixed_precision(quantizer_for(model, splits), Fidelity(model, splits), deadline=0) is model

@@ -1,4 +1,4 @@
-"""Precision, temperatures, and stop rules with a statistical bound on what they lose."""
+"""Post-training calibration: precision, temperature scaling, exit thresholds and conformal recall scores."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from edgesift.runtime import load
 
 __all__ = ["Goal", "Precision", "calibrate", "finish"]
 
-_USUAL = Goal()
+_DEFAULT_GOAL = Goal()
 
 
 def finish(
@@ -31,7 +31,7 @@ def finish(
     path: Path,
     tune: Tuner | None = None,
     seconds: float = math.inf,
-    goal: Goal = _USUAL,
+    goal: Goal = _DEFAULT_GOAL,
     fit_policies: PolicyFitter | None = None,
     parents: Sequence[Model] = (),
 ) -> None:
@@ -45,12 +45,12 @@ def calibrate(
     model: Model,
     validation: LabelledImages,
     calibration: LabelledImages,
-    goal: Goal = _USUAL,
+    goal: Goal = _DEFAULT_GOAL,
     fit_policies: PolicyFitter | None = None,
 ) -> Model:
-    """Make every choice on `validation`, and set the levels that keep a promise on `calibration`.
+    """Make every choice on `validation`, and set the thresholds that bound the risk on `calibration`.
 
-    `edgesift.learn.fit_policies` gives the model policies, which it asks if the goal says so.
+    `edgesift.learn.fit_policies` gives the model policies, which it uses if the goal says so.
     """
     if goal.stop == "policy" and fit_policies is None:
         raise EdgesiftError("stopping by policy needs fit_policies, such as edgesift.learn.fit_policies")

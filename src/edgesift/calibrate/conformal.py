@@ -1,4 +1,7 @@
-"""The scores from which a gateway keeps a recall. model/conformal/scores.py says what they promise."""
+"""Calibration scores for split conformal prediction, from which a gateway sets its recall thresholds.
+
+model/conformal/scores.py states the guarantee.
+"""
 
 import math
 
@@ -16,11 +19,11 @@ from edgesift.model.conformal.scores import (
 
 _RIVALS, _ALL_RIVALS_UP_TO = 4, 16
 _LEEWAYS = (math.inf, 6, 4, 3, 2, 1.5, 1)
-"""Without end, an exit never drops a frame and so is not asked."""
+"""Margins in nats. With an infinite one, an exit never drops a frame and so is not run."""
 _RECALLS_TRIED = (0.9, 0.93, 0.95, 0.97, 0.99)
 _CLASSES_TRIED = 32
-_PRICE_OF_WORK = 0.05
-"""The link is dearer than the CPU: a fifth of the work is worth a hundredth more frames."""
+_WORK_WEIGHT = 0.05
+"""Bandwidth costs more than CPU time: saving 20% of the work is worth forwarding 1% more frames."""
 
 
 def scores_for(
@@ -35,13 +38,8 @@ def scores_for(
     leeways = _choose_leeways(model, validation_logits, validation_labels)
     exits = np.flatnonzero(np.isfinite(leeways))
     order = np.argsort(calibration_labels, kind="stable")
-    odds, rivals, steps = zip(
-        *(
-            _describe(_tempered(model, calibration_logits, index)[order], calibration_labels[order])
-            for index in exits.tolist()
-        ),
-        strict=True,
-    )
+    logits, labels = calibration_logits[:, order], calibration_labels[order]
+    odds, rivals, steps = zip(*(_describe(_tempered(model, logits, k), labels) for k in exits), strict=True)
     return Scores(
         exits=exits.astype(np.int32),
         leeways=leeways[exits].astype(np.float32),
@@ -72,7 +70,7 @@ def _describe(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
 
 
 def _choose_leeways(model: Model, logits: Array, labels: Array) -> Array:
-    """The leeways, found one exit at a time, that cost a subscriber to one class least in frames and work."""
+    """Coordinate descent on the frames forwarded and the work done for a subscriber to one class."""
     leeways = np.array([math.inf] * (len(model.stages) - 1) + [0])
     if len(leeways) == 1 or not len(labels):
         return leeways
@@ -87,7 +85,7 @@ def _choose_leeways(model: Model, logits: Array, labels: Array) -> Array:
     def cost(index: int, leeway: float) -> float:
         trial = np.where(np.arange(len(leeways)) == index, leeway, leeways)
         new_frames, new_work = _frames_and_work(model, odds, own, answered, trial)
-        return float(np.mean(new_frames / frames)) + _PRICE_OF_WORK * new_work / work
+        return float(np.mean(new_frames / frames)) + _WORK_WEIGHT * new_work / work
 
     for index in 2 * list(range(len(leeways) - 1)):
         leeways[index] = _LEEWAYS[np.argmin([cost(index, leeway) for leeway in _LEEWAYS])]

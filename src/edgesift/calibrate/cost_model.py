@@ -1,4 +1,4 @@
-"""What stages cost, in the unit that the goal counts in."""
+"""The cost model: what each stage costs, in MACs or in microseconds."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class BudgetError(EdgesiftError):
 @dataclass(frozen=True)
 class Prices:
     by_op: dict[str, float]
-    of_a_mac: float
+    per_mac: float
     unit: str
 
     @classmethod
@@ -39,12 +39,12 @@ class Prices:
         return cls(times, sum(times.values()) / max(1, costs.work(model, model.ops)), "µs")
 
     def spent(self, model: Model, exits: Sequence[int], policy_macs: int = 0) -> Array:
-        """What an image has cost by each of these exits, if all are asked, and a policy after each."""
-        policies: Array = np.minimum(np.arange(len(exits)) + 1, len(exits) - 1) * policy_macs * self.of_a_mac
+        """The cumulative cost at each of these exits, if all are run, with a policy after each."""
+        policies: Array = np.minimum(np.arange(len(exits)) + 1, len(exits) - 1) * policy_macs * self.per_mac
         return costs.spent_by_exit(model, exits, self.by_op) + policies
 
     def alone(self, model: Model) -> Array:
-        """What each stage costs when no other is asked."""
+        """What each stage costs when no other is run."""
         return np.concatenate([self.spent(model, [index]) for index in range(len(model.stages))])
 
     def check_budget(self, model: Model, goal: Goal) -> None:

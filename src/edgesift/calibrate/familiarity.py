@@ -8,15 +8,15 @@ from edgesift.images import LabelledImages, Splits
 from edgesift.model import Array, Model
 from edgesift.model.familiarity import HASH_GRID, HASH_WORDS, Familiarity, bits_to_nearest, describe
 
-_MOST_IMAGES, _IMAGES_AT_ONCE = 2000, 128
+_MAX_IMAGES, _IMAGES_AT_ONCE = 2000, 128
 _COARSE_GRID = 4
 _TAIL, _MARGIN = 0.002, 1.4
 """A range leaves this share of the images out at each end, and is then widened by this factor."""
 _HASHES = 128
-_LEAST_SIDE_TO_HASH = 64
+_MIN_SIDE_TO_HASH = 64
 _UNRELATED_BITS = 8 * HASH_WORDS
 _FIXED_CAMERA = 0.45
-"""The median likeness, from 0 to 1, of held-out frames to known ones. Unrelated photos have about 0.25."""
+"""The median similarity, from 0 to 1, of held-out frames to known ones. Unrelated photos have about 0.25."""
 _OTHER_VIEWS = 0.02
 
 
@@ -25,9 +25,8 @@ def with_familiarity(model: Model, splits: Splits) -> Model:
     if side < 4 or not len(splits.train):
         return replace(model, familiar=None)
     held_out = [part for part in (splits.validation, splits.calibration) if len(part)]
-    hashes, most_bits = (
-        _views(splits.train, held_out) if held_out and side >= _LEAST_SIDE_TO_HASH else (None, 0)
-    )
+    can_hash = held_out and side >= _MIN_SIDE_TO_HASH
+    hashes, most_bits = _views(splits.train, held_out) if can_hash else (None, 0)
     grid = min(_COARSE_GRID, side // 2) if hashes is None else HASH_GRID
     statistics, _ = _described([splits.train, *held_out], grid)
     low, high = np.quantile(statistics, [_TAIL, 1 - _TAIL], axis=0)
@@ -45,18 +44,18 @@ def _views(train: LabelledImages, held_out: list[LabelledImages]) -> tuple[Array
     is_repeat = np.ones(len(mixed), bool)
     is_repeat[np.unique(mixed.visits, return_index=True)[1]] = False
     _, known = _described([mixed.subset(np.argsort(is_repeat, kind="stable")[:_HASHES])], HASH_GRID)
-    likeness = 1 - bits_to_nearest(_described(held_out, HASH_GRID)[1], known) / _UNRELATED_BITS
-    if np.median(likeness) < _FIXED_CAMERA:
+    similarity = 1 - bits_to_nearest(_described(held_out, HASH_GRID)[1], known) / _UNRELATED_BITS
+    if np.median(similarity) < _FIXED_CAMERA:
         return None, 0
-    # A steady scene must be free to change with the season.
-    least = min(np.quantile(likeness, _OTHER_VIEWS), np.median(likeness) / 2)
+    # Leave room for seasonal change in a scene that has been steady.
+    least = min(np.quantile(similarity, _OTHER_VIEWS), np.median(similarity) / 2)
     return known, int((1 - least) * _UNRELATED_BITS)
 
 
 def _described(parts: list[LabelledImages], grid: int) -> tuple[Array, Array]:
     described = (
         describe(images.pixels(slice(start, start + _IMAGES_AT_ONCE)), grid)
-        for images in (part.spread(_MOST_IMAGES) for part in parts)
+        for images in (part.spread(_MAX_IMAGES) for part in parts)
         for start in range(0, len(images), _IMAGES_AT_ONCE)
     )
     statistics, hashes = map(np.concatenate, zip(*described, strict=True))

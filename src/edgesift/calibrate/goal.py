@@ -1,4 +1,4 @@
-"""What the user asks of `--speed auto`."""
+"""The objective by which the exits and thresholds of `--speed auto` are chosen."""
 
 from typing import Annotated, Literal, Self
 
@@ -6,14 +6,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Goal(BaseModel):
-    """By default, the least work that keeps a promise. One of the last three keys takes its place."""
+    """By default, the least cost within `max_loss`. One of the last three keys takes its place."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     max_loss: Annotated[float, Field(gt=0, le=0.5)] = 0.01
     """The share of all images that may lose a right answer by stopping early."""
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
-    """The chance that the promise holds."""
+    """The probability that the bound holds."""
     stop: Literal["threshold", "policy"] = "threshold"
     average: bool = True
     """Whether a cascade member may average its logits with those of the members before it."""
@@ -28,7 +28,7 @@ class Goal(BaseModel):
     """On validation images."""
 
     @model_validator(mode="after")
-    def _one_aim(self) -> Self:
+    def _one_objective(self) -> Self:
         if "auto" not in (self.budget, self.cost_weight):
             raise ValueError("give a budget or a cost_weight, not both: the budget sets the weight")
         if self.min_accuracy != "auto" and not self.budget == self.cost_weight == "auto":
@@ -36,5 +36,5 @@ class Goal(BaseModel):
         return self
 
     @property
-    def is_promise(self) -> bool:
+    def bounds_loss(self) -> bool:
         return self.budget == self.cost_weight == self.min_accuracy == "auto"

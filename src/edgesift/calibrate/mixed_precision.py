@@ -1,4 +1,4 @@
-"""Chooses between int8 and float, layer by layer, on validation data."""
+"""Mixed-precision search: int8 or float for each layer, chosen on validation data."""
 
 import math
 import time
@@ -12,6 +12,7 @@ from edgesift.calibrate.temperature import fit_temperature
 from edgesift.images import Splits
 from edgesift.model import Array, Binarize, Conv, Model
 from edgesift.model.quantize import Quantizer
+from edgesift.model.softmax import softmax
 from edgesift.runtime import load
 from edgesift.runtime.evaluation import labels_for
 
@@ -21,25 +22,25 @@ Tuner: TypeAlias = Callable[[Model], Model]
 IMAGES_FOR_RANGES = 256
 ALLOWED_LOSS = 0.005
 _LOSS_WORTH_TUNING = 0.01
-_FEWEST_JUDGING, _MOST_JUDGING = 256, 1000
-_MOST_TRIALS = 32
+_MIN_IMAGES, _MAX_IMAGES = 256, 1000
+_MAX_TRIALS = 32
 
 
 class Fidelity:
     """Estimates how much accuracy another form of a float model would lose, at its last exit.
 
     Counting right answers on a few hundred images is noisier than the loss to be measured. So each changed
-    answer is charged the float model's own calibrated odds that the change is for the worse.
+    answer counts its expected regret under the float model's calibrated probabilities.
     """
 
     def __init__(self, model: Model, splits: Splits) -> None:
-        validation, classifier = splits.validation.spread(_MOST_JUDGING), load(model)
-        extra = splits.train.spread(max(0, _FEWEST_JUDGING - len(validation)))
+        validation, classifier = splits.validation.spread(_MAX_IMAGES), load(model)
+        extra = splits.train.spread(max(0, _MIN_IMAGES - len(validation)))
         self._pixels = np.concatenate([images.pixels(slice(None)) for images in (validation, extra)])
         logits = classifier.run(self._pixels, "slow").logits
         temperature = fit_temperature(logits[: len(validation)], labels_for(classifier, validation))
-        odds = np.exp((logits - logits.max(axis=1, keepdims=True)) / temperature)
-        self._regrets: Array = (1 - odds) / odds.sum(axis=1, keepdims=True)
+        probabilities = softmax(logits, temperature)
+        self._regrets: Array = probabilities.max(axis=1, keepdims=True) - probabilities
 
     def loss(self, model: Model) -> float:
         """With one standard error added, so that a lucky sample does not pass a poor model."""
@@ -59,38 +60,38 @@ def with_precision(
         return model
     quantizer = quantizer_for(model, splits)
     int8 = quantizer.quantize()
-    # A binary network answers the least change with other signs, which would read as a loss that it is not.
+    # Any rounding flips some of a binary network's signs, which the estimate would mistake for a loss.
     if (precision == "int8" and tune is None) or any(isinstance(op, Binarize) for op in model.ops):
         return int8
-    fidelity = Fidelity(model, splits)
-    loss, deadline = fidelity.loss(int8), time.monotonic() + seconds
+    estimator = Fidelity(model, splits)
+    loss, deadline = estimator.loss(int8), time.monotonic() + seconds
     if tune and loss > _LOSS_WORTH_TUNING:
         tuned = tune(int8)
-        loss, int8 = min((loss, int8), (fidelity.loss(tuned), tuned), key=lambda choice: choice[0])
+        loss, int8 = min((loss, int8), (estimator.loss(tuned), tuned), key=lambda choice: choice[0])
     if precision == "int8" or loss <= ALLOWED_LOSS:
         return int8
-    return sparing_sensitive_layers(quantizer, fidelity, deadline)
+    return search_mixed_precision(quantizer, estimator, deadline)
 
 
 def quantizer_for(model: Model, splits: Splits) -> Quantizer:
     return Quantizer(model, splits.train.spread(IMAGES_FOR_RANGES).pixels(slice(None)))
 
 
-def sparing_sensitive_layers(quantizer: Quantizer, fidelity: Fidelity, deadline: float = math.inf) -> Model:
-    """From float, move runs of layers to int8 while the loss stays allowed. A run that fails is halved.
+def search_mixed_precision(quantizer: Quantizer, estimator: Fidelity, deadline: float = math.inf) -> Model:
+    """Greedy bisection: move runs of layers to int8 while the loss is allowed, and halve a run that fails.
 
     Whatever is untried at `deadline`, a `time.monotonic()`, stays in float.
     """
     best = quantizer.model
     layers = [op.name for op in best.ops if isinstance(op, Conv)]
     in_float, runs = set(layers), deque(_halves(layers))
-    for _ in range(_MOST_TRIALS):
+    for _ in range(_MAX_TRIALS):
         if not runs or time.monotonic() > deadline:
             break
         run = runs.popleft()
         trial = quantizer.quantize(in_float - set(run))
         # Half, because the best of many trials looks better on these images than it is.
-        if fidelity.loss(trial) <= ALLOWED_LOSS / 2:
+        if estimator.loss(trial) <= ALLOWED_LOSS / 2:
             best, in_float = trial, in_float - set(run)
         else:
             runs.extend(_halves(run))

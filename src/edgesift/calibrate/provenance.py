@@ -1,4 +1,4 @@
-"""Keeping track of which images shaped a model, when it is built from other models."""
+"""Data provenance: which images shaped a model and its parents, so that none leaks into a held-out set."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What each stage of a model says of some labelled images."""
+"""Each stage's logits on a set of labelled images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,7 +42,7 @@ class Answers:
         lost: Array = correct[-1] & ~correct
         return lost
 
-    def verdicts(self, model: Model) -> tuple[Array, Array]:
+    def final_predictions(self, model: Model) -> tuple[Array, Array]:
         """The last stage's answers, and its confidence in them."""
         return self.logits[-1].argmax(axis=-1), model.stages[-1].confidence(self.logits[-1])
 
@@ -51,11 +51,8 @@ class Answers:
 
     def policy_scores(self, model: Model) -> Array:
         """Zero for a stage that has no policy."""
-        return np.stack(
-            [
-                stage.policy.score(stage.probabilities(row))
-                if stage.policy
-                else np.zeros(len(row), row.dtype)
-                for stage, row in zip(model.stages, self.logits, strict=True)
-            ]
-        )
+        scores = np.zeros(self.logits.shape[:2], np.float32)
+        for index, stage in enumerate(model.stages):
+            if stage.policy:
+                scores[index] = stage.policy.score(stage.probabilities(self.logits[index]))
+        return scores

@@ -1,4 +1,4 @@
-"""Temperature scaling: the one divisor of the logits that makes confidences match accuracy."""
+"""Temperature scaling (Guo and others, 2017): one divisor of the logits fits confidence to accuracy."""
 
 from dataclasses import replace
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from edgesift.calibrate.stage_logits import Answers
 from edgesift.model import Array, Model
+from edgesift.model.softmax import softmax
 
-_COLDEST, _HOTTEST = 0.05, 20.0
+_MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.05, 20.0
 
 
 def with_temperatures(model: Model, answers: Answers) -> Model:
@@ -23,19 +24,16 @@ def fit_temperature(logits: Array, labels: Array) -> float:
     if not len(labels):
         return 1.0
     logits = logits - logits.max(axis=1, keepdims=True)
-    # Platt's targets: a few images that are all right must not buy certainty.
-    doubt = 1 / (len(labels) + 2)
+    # Platt's smoothed targets, or a few images that are all right would drive the temperature to 0.
+    epsilon = 1 / (len(labels) + 2)
     right = logits[np.arange(len(labels)), labels]
-    target = np.mean((1 - doubt) * right + doubt * (logits.sum(axis=1) - right) / (logits.shape[1] - 1))
-    # The loss is least where the expected logit equals the target's, and that expectation falls with heat.
-    low, high = _COLDEST, _HOTTEST
+    target = np.mean((1 - epsilon) * right + epsilon * (logits.sum(axis=1) - right) / (logits.shape[1] - 1))
+    # Bisection: the loss is least where the expected logit, which falls with temperature, is the target's.
+    low, high = _MIN_TEMPERATURE, _MAX_TEMPERATURE
     while high / low > 1.001:
         middle = (low * high) ** 0.5
-        odds = np.exp(logits / middle)
-        if np.mean((odds * logits).sum(axis=1) / odds.sum(axis=1)) > target:
-            low = middle
-        else:
-            high = middle
+        expected = np.mean((softmax(logits, middle) * logits).sum(axis=1))
+        low, high = (middle, high) if expected > target else (low, middle)
     return float(high)
 
 

@@ -20,26 +20,26 @@ def test_the_losses_allowed_are_the_most_that_prove_the_promise(images, max_loss
     assert loss_bound(allowed, images, confidence) <= max_loss < loss_bound(allowed + 1, images, confidence)
 
 
-@pytest.mark.parametrize(("images", "rung"), [(0, None), (298, None), (299, 1)])
-def test_the_usual_promise_needs_299_images(images, rung):
+@pytest.mark.parametrize(("images", "index"), [(0, None), (298, None), (299, 1)])
+def test_the_usual_promise_needs_299_images(images, index):
     assert images_needed(Goal()) == 299
-    assert boldest_safe_rung(np.zeros((2, images), bool), Goal()) == rung
+    assert boldest_safe_rung(np.zeros((2, images), bool), Goal()) == index
 
 
-def test_a_rung_after_one_that_failed_is_not_taken():
+def test_a_setting_after_one_that_failed_is_not_taken():
     lost = np.arange(1000) < np.array([0, 2, 50, 0])[:, None]
     assert boldest_safe_rung(lost, Goal()) == 1
 
 
 @pytest.mark.parametrize(("max_loss", "confidence", "most_broken"), [(0.01, 0.95, 18), (0.05, 0.8, 54)])
-def test_the_promise_holds_without_being_timid(max_loss, confidence, most_broken):
+def test_the_promise_holds_and_is_not_far_too_strict(max_loss, confidence, most_broken):
     """Confidence c is uniform and right with chance c, so a threshold t loses (1 − t)² / 2 of the images."""
-    random, ladder, losses = np.random.default_rng(0), threshold_ladder(np.ones(1)), []
+    random, grid, losses = np.random.default_rng(0), threshold_ladder(np.ones(1)), []
     for _ in range(200):
-        sure = random.random((1, 1500))
-        lost = np.vstack([random.random((1, 1500)) > sure, np.zeros((1, 1500), bool)])
+        scores = random.random((1, 1500))
+        lost = np.vstack([random.random((1, 1500)) > scores, np.zeros((1, 1500), bool)])
         goal = Goal(max_loss=max_loss, confidence=confidence)
-        rung = boldest_safe_rung(where_stopped(lost, first_stops(sure, ladder)), goal)
-        losses.append((1 - ladder[rung, 0]) ** 2 / 2)
+        index = boldest_safe_rung(where_stopped(lost, first_stops(scores, grid)), goal)
+        losses.append((1 - grid[index, 0]) ** 2 / 2)
     assert np.sum(np.array(losses) > max_loss) <= most_broken
     assert np.median(losses) > 0.4 * max_loss

@@ -68,7 +68,7 @@ def test_a_member_that_a_cheaper_one_beats_is_removed():
     assert model.exits("auto") == (0, 1)
 
 
-def test_a_dearest_member_that_is_plainly_worse_is_removed():
+def test_a_costliest_member_that_is_plainly_worse_is_removed():
     model = calibrated(splits=evidence_splits((2.0, 3.5, 0.5))).model
     assert [stage.ops[0].name for stage in model.stages] == ["member0.scale", "member1.scale"]
 
@@ -95,7 +95,7 @@ def test_no_speed_is_a_bad_one_however_few_the_images(skills, kept, images):
     assert [stage.logits for stage in model.stages] == [f"row {row}" for row in kept]
 
 
-def test_no_average_makes_a_stage_dearer_than_the_last():
+def test_no_average_makes_a_stage_costlier_than_the_last():
     model = cascade((0.02, 0.04, 0.05))
     answers = Answers.of(edgesift.load(model), evidence((1, 1, 1), 6000))
     answers.logits[2] = answers.logits.sum(axis=0)  # It knows all that the others do, and needs no average.

@@ -1,4 +1,4 @@
-"""Letting a cascade's members average their logits with those of the members that have run already."""
+"""Logit ensembling: a cascade's member averages its logits with those of the members that ran before it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,35 +16,33 @@ _SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8)
 
 
 def with_averaging(model: Model, early: Sequence[int], validation: Answers, goal: Goal) -> Model:
-    """Each asked stage takes the share of an earlier member's logits that best fits the validation labels.
+    """Each selected stage mixes in the share of an earlier member's logits that best fits validation.
 
-    An average costs its members' work, so none is kept that would make a stage dearer than the last.
+    An average costs its members' work, so none is kept that would make a stage costlier than the last.
     """
     alone: list[int] = []
     while True:
         averaged = _averaged(model, early, alone, validation, goal)
         spent = [work(averaged, averaged.ops_for([k])) for k in range(len(model.stages))]
-        if not (dearer := [k for k in early if spent[k] > spent[-1] and k not in alone]):
+        if not (costlier := [k for k in early if spent[k] > spent[-1] and k not in alone]):
             return averaged
-        alone += dearer
+        alone += costlier
 
 
 def _averaged(
     model: Model, early: Sequence[int], alone: Sequence[int], validation: Answers, goal: Goal
 ) -> Model:
     stages, logits, network = list(model.stages), validation.logits.copy(), networks(model)
-    asked = [*early, len(stages) - 1] if goal.average else []
-    for index in asked:
-        earlier = next((k for k in reversed(asked) if k < index and network[k] != network[index]), None)
+    selected = [*early, len(stages) - 1] if goal.average else []
+    for index in selected:
+        earlier = next((k for k in reversed(selected) if k < index and network[k] != network[index]), None)
         if earlier is None or index in alone:
             continue
-        stage, pair = stages[index], (index, earlier)
-        tempered = [logits[k] / stages[k].temperature for k in pair]
+        stage = stages[index]
+        tempered = [logits[k] / stages[k].temperature for k in (index, earlier)]
         _, share, temperature = min(_fit(tempered, share, validation.labels) for share in _SHARES)
         if share:
-            own, other = (
-                part / stages[k].temperature for part, k in zip((1 - share, share), pair, strict=True)
-            )
+            own, other = (1 - share) / stage.temperature, share / stages[earlier].temperature
             inputs = stage.logits, stages[earlier].logits
             blend = Blend(name=f"{stage.logits}.average", inputs=inputs, weights=(own, other))
             stages[index] = replace(stage, ops=(*stage.ops, blend), temperature=temperature)

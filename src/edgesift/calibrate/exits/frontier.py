@@ -1,4 +1,4 @@
-"""Accuracy against cost on images: for thresholds, for learned policies, and for each stage alone."""
+"""Accuracy against cost, for a Pareto comparison of thresholds, learned policies and single stages."""
 
 import math
 from collections.abc import Iterator
@@ -8,12 +8,7 @@ import numpy as np
 
 from edgesift.calibrate.cost_model import Prices
 from edgesift.calibrate.exits.ensembling import after_averaging
-from edgesift.calibrate.exits.threshold_grid import (
-    first_stops,
-    policy_ladder,
-    threshold_ladder,
-    where_stopped,
-)
+from edgesift.calibrate.exits.threshold_grid import first_stops, policy_grid, threshold_ladder, where_stopped
 from edgesift.calibrate.stage_logits import Answers
 from edgesift.images import LabelledImages
 from edgesift.model import Array, Blend, Model, Threshold
@@ -34,40 +29,40 @@ class Curve:
 @dataclass(frozen=True, eq=False)
 class Frontier:
     alone: Curve
-    """Each stage, in the model's order, with no other asked and no averaging."""
+    """Each stage, in the model's order, with no other run and no averaging."""
     thresholds: Curve
     policy: Curve | None
 
 
 def frontier(classifier: Classifier, images: LabelledImages) -> Frontier:
-    """For a model of several stages. The curves go through those that auto asks, or else through all."""
+    """For a model of several stages. The curves go through those that auto runs, or else through all."""
     model, separate = classifier.model, bare(classifier.model)
     if any(isinstance(op, Blend) for op in model.ops):
         classifier = load(separate, classifier.target)
     alone, correct, confidences, scores = (
         np.hstack(parts) for parts in zip(*_outcomes(model, classifier, images), strict=True)
     )
-    prices = Prices.in_macs(model)
+    cost_model = Prices.in_macs(model)
     rows = list(model.exits("auto") if len(model.exits("auto")) > 1 else range(len(model.stages)))
     early = [model.stages[index] for index in rows[:-1]]
 
-    def curve(sureness: Array, ladder: Array, policy_macs: int = 0) -> Curve:
-        spent, costs, accuracies = prices.spent(model, rows, policy_macs), [], []
-        for rung in ladder:
-            stops = first_stops(sureness, rung[None])
+    def curve(exit_scores: Array, grid: Array, policy_macs: int = 0) -> Curve:
+        spent, costs, accuracies = cost_model.spent(model, rows, policy_macs), [], []
+        for levels in grid:
+            stops = first_stops(exit_scores, levels[None])
             costs.append(spent[stops].mean())
             accuracies.append(where_stopped(correct[rows], stops).mean())
         distinct, first = np.unique(costs, return_index=True)
         return Curve(distinct, np.array(accuracies)[first])
 
     # In the model's own proportions, so that auto lies on the curve.
-    leniency = np.array([1 - each.stop.level if isinstance(each.stop, Threshold) else 1 for each in early])
+    weights = np.array([1 - each.stop.level if isinstance(each.stop, Threshold) else 1 for each in early])
     policies = [stage.policy for stage in early if stage.policy]
     by_policy = scores[rows[:-1]]
     return Frontier(
-        Curve(prices.alone(separate), alone.mean(axis=1)),
-        curve(confidences[rows[:-1]], threshold_ladder(leniency)),
-        curve(by_policy, policy_ladder(by_policy), policies[0].macs) if len(policies) == len(early) else None,
+        Curve(cost_model.alone(separate), alone.mean(axis=1)),
+        curve(confidences[rows[:-1]], threshold_ladder(weights)),
+        curve(by_policy, policy_grid(by_policy), policies[0].macs) if len(policies) == len(early) else None,
     )
 
 

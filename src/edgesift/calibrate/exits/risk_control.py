@@ -1,16 +1,17 @@
-"""Learn-then-Test (Angelopoulos and others, 2021): how boldly to stop, with a bound on what that loses."""
+"""Risk control by Learn-then-Test (Angelopoulos and others, 2021), with exact binomial tests."""
 
 import math
+from itertools import accumulate
 
 from edgesift.calibrate.goal import Goal
 from edgesift.model import Array
 
 
 def boldest_safe_rung(lost: Array, goal: Goal) -> int | None:
-    """The last of an unbroken run of rungs, from the most careful, that each pass the test.
+    """Fixed-sequence testing: the index of the last setting, from the strictest, before the first failure.
 
-    `lost` is (rungs, images): where stopping early gave a wrong answer and the last stage a right one. None
-    means that these images can vouch for no rung.
+    `lost` is (settings, images): where stopping early gave a wrong answer and the last stage a right one.
+    None means that even the first fails.
     """
     failed = lost.sum(axis=1) > losses_allowed(lost.shape[1], goal)
     passed = int(failed.argmax()) if failed.any() else len(failed)
@@ -18,12 +19,9 @@ def boldest_safe_rung(lost: Array, goal: Goal) -> int | None:
 
 
 def losses_allowed(images: int, goal: Goal) -> int:
-    """The most losses among so many images that still prove the promise; −1 if even none would not."""
-    losses, chance = -1, _binomial(0, images, goal.max_loss)
-    while chance <= 1 - goal.confidence:
-        losses += 1
-        chance += _binomial(losses + 1, images, goal.max_loss)
-    return losses
+    """The most losses among so many images that still pass the test; −1 if even none would not."""
+    cdf = accumulate(_binomial(losses, images, goal.max_loss) for losses in range(images + 1))
+    return next(losses for losses, chance in enumerate(cdf) if chance > 1 - goal.confidence) - 1
 
 
 def images_needed(goal: Goal) -> int:
@@ -31,7 +29,7 @@ def images_needed(goal: Goal) -> int:
 
 
 def loss_bound(losses: int, images: int, confidence: float) -> float:
-    """The least `max_loss` that these losses would prove (Clopper and Pearson)."""
+    """The Clopper-Pearson upper bound: the least `max_loss` at which these losses pass the test."""
     low, high = losses / max(1, images), 1.0
     while high - low > 1e-6:
         middle = (low + high) / 2

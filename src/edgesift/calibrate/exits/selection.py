@@ -1,4 +1,4 @@
-"""Choices made on validation images: which stages `--speed auto` asks, and how they share its boldness."""
+"""Selects exits and their thresholds on validation data."""
 
 import math
 from collections.abc import Iterable
@@ -16,20 +16,20 @@ from edgesift.calibrate.stage_logits import Answers
 from edgesift.model import Array, Model
 from edgesift.model.cascade import bare
 
-LEAST_SAVING = 0.05
+MIN_SAVING = 0.05
 """Less could turn into a loss on other images."""
-_LEANINGS = (0, 0.5, 1)
-"""How far a stage's tolerance of doubt follows the cost of the next stage, as a power of that cost."""
+_COST_EXPONENTS = (0, 0.5, 1)
+"""A stage's 1 − threshold is proportional to the next stage's cost to this power."""
 _FACTORS = (1.0, 1 / 3, 2 / 3, 3 / 2, 3.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """The rung that best serves the goal on validation images."""
+    """A grid of thresholds, and its row that best serves the goal on validation images."""
 
     early: list[int]
-    ladder: Array
-    rung: int
+    grid: Array
+    setting: int
     mean_cost: float
     drawback: tuple[float, ...]
     """Of two choices, the one with the lower is better."""
@@ -41,42 +41,40 @@ class Chooser:
         model: Model,
         validation: Answers,
         goal: Goal,
-        prices: Prices,
-        testers: int,
-        verdicts: tuple[Array, Array] | None = None,
+        cost_model: Prices,
+        n_calibration: int,
+        reference: tuple[Array, Array] | None = None,
     ) -> None:
-        """`testers` is the number of calibration images, on which a promise will have to be proved.
+        """`n_calibration` is the number of calibration images, on which the bound will be tested.
 
-        Losses count against `verdicts`, by default those of the model's own last stage.
+        Losses count against the `reference` predictions, by default those of the model's last stage.
         """
-        self._model, self._goal, self._prices = model, goal, prices
+        self._model, self._goal, self._cost_model = model, goal, cost_model
         self._last = len(model.stages) - 1
         self._confidences, self._correct = validation.confidences(model), validation.correct
-        best, sure = verdicts or validation.verdicts(model)
-        # The chance that another answer is a loss. Its mean is steadier than a count of a few losses.
-        self._lost = (validation.logits.argmax(axis=-1) != best) * sure
-        self._tolerated = losses_allowed(testers, goal) / max(1, testers)
-        self._alone = prices.alone(bare(model))
+        best, confidence = reference or validation.final_predictions(model)
+        # The chance that another answer is a loss. Its mean varies less than a count of losses.
+        self._lost = (validation.logits.argmax(axis=-1) != best) * confidence
+        self._tolerated = losses_allowed(n_calibration, goal) / max(1, n_calibration)
+        self._alone = cost_model.alone(bare(model))
 
     def thresholds(self, early: list[int]) -> Choice:
-        spent = self._prices.spent(self._model, [*early, self._last])
-        sureness = self._confidences[early]
+        spent = self._cost_model.spent(self._model, [*early, self._last])
+        scores = self._confidences[early]
 
-        def best_of(leniencies: Iterable[Array]) -> tuple[Choice, Array]:
-            tried = (
-                (self.on_ladder(early, sureness, threshold_ladder(own), spent), own) for own in leniencies
-            )
+        def best_of(candidates: Iterable[Array]) -> tuple[Choice, Array]:
+            tried = ((self.on_grid(early, scores, threshold_ladder(own), spent), own) for own in candidates)
             return min(tried, key=lambda pair: pair[0].drawback)
 
-        choice, leniency = best_of(np.maximum(np.diff(spent), 1e-9) ** power for power in _LEANINGS)
-        # A leaning sets the one ratio between two stages. More stages need one each.
+        choice, weights = best_of(np.maximum(np.diff(spent), 1e-9) ** power for power in _COST_EXPONENTS)
+        # An exponent is enough for two stages. With more, refine each weight by coordinate descent.
         for stage in reversed(range(len(early) if len(early) > 2 else 0)):
-            is_it = np.arange(len(early)) == stage
-            choice, leniency = best_of(leniency * factor**is_it for factor in _FACTORS)
+            is_this = np.arange(len(early)) == stage
+            choice, weights = best_of(weights * factor**is_this for factor in _FACTORS)
         return choice
 
-    def on_ladder(self, early: list[int], sureness: Array, ladder: Array, spent: Array) -> Choice:
-        goal, rows, stops = self._goal, [*early, self._last], first_stops(sureness, ladder)
+    def on_grid(self, early: list[int], scores: Array, grid: Array, spent: Array) -> Choice:
+        goal, rows, stops = self._goal, [*early, self._last], first_stops(scores, grid)
         costs, lost = spent[stops], where_stopped(self._lost[rows], stops).mean(axis=1)
         means = costs.mean(axis=1)
         if goal.budget != "auto":
@@ -91,28 +89,29 @@ class Chooser:
             keys = np.maximum(goal.min_accuracy - accuracies - 1e-9, 0), means
         else:
             keys = np.where(np.maximum.accumulate(lost) <= self._tolerated, means, np.inf), lost
-        rung = int(np.lexsort(keys[::-1])[0])
-        return Choice(early, ladder, rung, float(means[rung]), tuple(float(key[rung]) for key in keys))
+        best = int(np.lexsort(keys[::-1])[0])
+        return Choice(early, grid, best, float(means[best]), tuple(float(key[best]) for key in keys))
 
 
-def worth_asking(model: Model, validation: Answers, goal: Goal, prices: Prices, testers: int) -> list[int]:
-    """The early stages to ask. One costs its work even when it does not answer, so some are better skipped.
+def select_exits(
+    model: Model, validation: Answers, goal: Goal, cost_model: Prices, n_calibration: int
+) -> list[int]:
+    """Backward elimination of early stages, since each costs its work even when it does not answer.
 
     A skipped member also leaves the average, so every choice is held to the answers of all members together.
     """
-    everyone = list(range(len(model.stages) - 1))
-    whole = with_averaging(model, everyone, validation, goal)
-    verdicts = after_averaging(whole, validation).verdicts(whole)
+    all_early = list(range(len(model.stages) - 1))
+    whole = with_averaging(model, all_early, validation, goal)
+    reference = after_averaging(whole, validation).final_predictions(whole)
 
-    def asking(early: list[int]) -> Choice:
+    def choice_for(early: list[int]) -> Choice:
         fewer = with_averaging(model, early, validation, goal)
-        return Chooser(fewer, after_averaging(fewer, validation), goal, prices, testers, verdicts).thresholds(
-            early
-        )
+        answers = after_averaging(fewer, validation)
+        return Chooser(fewer, answers, goal, cost_model, n_calibration, reference).thresholds(early)
 
-    best = asking(everyone)
+    best = choice_for(all_early)
     while best.early:
-        choices = [asking([k for k in best.early if k != skipped]) for skipped in best.early]
+        choices = [choice_for([k for k in best.early if k != skipped]) for skipped in best.early]
         better = min([*choices, best], key=lambda choice: choice.drawback)
         if better is best:
             break
