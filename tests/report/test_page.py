@@ -55,7 +55,7 @@ def test_the_matrix_has_labels_down_and_answers_across(known):
     assert text(known.all("confusion", "li")[0]) == "dog taken for cat 2 images"
 
 
-def test_mistakes_come_surest_first_with_the_pixels_that_the_model_saw(known):
+def test_mistakes_come_most_confident_first_with_the_pixels_that_the_model_saw(known):
     assert [text(caption) for caption in known.all("mistakes", "figcaption")] == [
         "label dog said fox 96.5% sure",
         "label dog said cat 90.9% sure",

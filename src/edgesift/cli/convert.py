@@ -1,6 +1,5 @@
 """edgesift convert"""
 
-import csv
 import re
 from dataclasses import asdict
 from fractions import Fraction
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from edgesift.cli.options import AsJson, OutputModel
+from edgesift.cli.options import AsJson, OutputModel, split_names
 from edgesift.cli.output import complain, print_json, print_table, printable, tell
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
@@ -62,10 +61,11 @@ def command(
     from edgesift.exchange.onnx_in.network import weight_files
     from edgesift.images import open_data
     from edgesift.images.data_files import data_files
+    from edgesift.images.readers.index import class_name
 
     check_writable(output, network, *weight_files(network), *data_files(data))
     labelled = open_data(data)
-    names = labelled.classes if classes is None else _names(classes)
+    names = labelled.classes if classes is None else [class_name(name) for name in split_names(classes)]
     imported = partial(from_onnx, network, names, means, stds, sides, fit)
     model = imported(bool(bgr))
     as_bgr = imported(True) if bgr is None and model.preprocessing.channels == 3 else None
@@ -96,14 +96,6 @@ def _sides(text: str | None) -> tuple[int, int] | None:
             f"--size takes a side such as 224, or a width and height such as 320x240, not {text!r}"
         )
     return int(found[2] or found[1]), int(found[1])
-
-
-def _names(text: str) -> list[str]:
-    """Separated by commas or lines, with CSV's quotes around a name that holds a comma."""
-    from edgesift.images.readers.index import class_name
-
-    rows = csv.reader(text.splitlines(), skipinitialspace=True)
-    return [class_name(name) for row in rows for name in row if name.strip()]
 
 
 def _summary(converted: "Converted", output: Path) -> dict[str, object]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES, _COSTS_COMPARED = 3, 8
 _IMAGES_TO_TIME, _SECONDS_TO_TIME = 8, 0.05
+_EXIT_ROW = "{exit} {images:,} {share:.1%} {accuracy:.1%} {macs:,} {latency_us:,.1f}"
 
 
 def command(
@@ -159,17 +160,9 @@ def _describe(facts: dict[str, Any], interval: str) -> None:
         [(name, f"{row['images']:,}", f"{row['accuracy']:.1%}") for name, row in facts["classes"].items()],
     )
     print()
-    formats = {
-        "exit": "",
-        "images": ",",
-        "share": ".1%",
-        "accuracy": ".1%",
-        "macs": ",",
-        "latency_us": ",.1f",
-    }
     print_table(
         ("exit", "images", "share", "accuracy", "MACs", "µs"),
-        [[format(row[key], spec) for key, spec in formats.items()] for row in facts["exits"]],
+        [_EXIT_ROW.format_map(row).split() for row in facts["exits"]],
     )
     print()
     for kind in ("easy", "hard"):
@@ -196,7 +189,7 @@ def _describe_forwarding(facts: dict[str, Any]) -> None:
 
 
 def _compare(curves: dict[str, list[dict[str, float]]]) -> None:
-    """Each way's accuracy at its dearest point within a cost."""
+    """Each curve's accuracy at its costliest point within a budget."""
     costs = [point["mean_macs"] for points in curves.values() for point in points]
     low, high = max(1, min(costs)), max(costs)
     steps = {round(low * (high / low) ** (step / _COSTS_COMPARED)) for step in range(1, _COSTS_COMPARED)}

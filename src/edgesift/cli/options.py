@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import csv
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -27,3 +28,9 @@ SpeedOption = Annotated[
     Literal["auto", "fast", "medium", "slow"],
     typer.Option(help="The exit that answers; auto stops at the first that is sure enough."),
 ]
+
+
+def split_names(text: str) -> list[str]:
+    """Separated by commas or lines, with CSV's quotes around a name that holds a comma."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]

@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and complaints go to standard error."""
+"""Results go to standard output; progress and errors go to standard error."""
 
 import json
 import sys

@@ -1,10 +1,10 @@
 """The flags by which `receive` and `eval` say which frames are wanted."""
 
-import csv
 from typing import Annotated, Any
 
 import typer
 
+from edgesift.cli.options import split_names
 from edgesift.errors import EdgesiftError
 
 Want = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The classes wanted.")]
@@ -50,11 +50,7 @@ def rule_fields(
 
 
 def _class_names(lists: list[str] | None) -> list[str] | None:
-    """Read as CSV, so that a name with a comma can be given in double quotes."""
-    if not lists:
-        return None
-    rows = csv.reader((line for text in lists for line in text.splitlines()), skipinitialspace=True)
-    names = [name.strip() for row in rows for name in row if name.strip()]
-    if not names:
+    names = [name for text in lists or () for name in split_names(text)]
+    if lists and not names:
         raise EdgesiftError("--want, --except and --hold-back need at least one class")
-    return names
+    return names or None

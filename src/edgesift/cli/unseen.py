@@ -1,4 +1,4 @@
-"""The images on which `eval`, `report` and `bench` judge a model."""
+"""The images on which `eval`, `report` and `bench` evaluate a model."""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -110,7 +110,7 @@ def open_data(path: str | os.PathLike[str]) -> LabelledData:
 
 
 def _check_spelling(classes: tuple[str, ...]) -> None:
-    """Cat and cat are a slip that would split a class in two. A and a may well be two letters."""
+    """Cat and cat are a typo that would split a class in two. A and a may well be two classes."""
     first: dict[str, str] = {}
     for name in classes:
         if len(name) > 1 and (other := first.setdefault(name.lower(), name)) != name:

@@ -12,8 +12,7 @@ from edgesift.images.readers.walk import files_under, is_image
 def data_files(data: Path) -> list[str]:
     """A folder's images and files of records, or a CSV file and the images that it lists."""
     if data.is_dir():
-        found = files_under(str(data), lambda entry: is_record_file(entry.name) or is_image(entry))
-        return list(found)
+        return list(files_under(str(data), lambda entry: is_record_file(entry.name) or is_image(entry)))
     with suppress(DataError, OSError):  # `open_data` says what is wrong with it.
         return [str(data), *(example.name for example in read_table(data).examples)]
     return [str(data)]

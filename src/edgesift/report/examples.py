@@ -1,4 +1,4 @@
-"""Images to look at: the surest mistakes, and the easy and hard ones."""
+"""Images to look at: the most confident mistakes, and the easy and hard ones."""
 
 import base64
 import io
@@ -31,35 +31,24 @@ class Example:
     """A data URL."""
 
 
-@dataclass(frozen=True, eq=False)
-class Examples:
-    classes: Sequence[str]
-    images: LabelledImages
-    evaluation: Evaluation
+def examples(classes: Sequence[str], images: LabelledImages, evaluation: Evaluation) -> list[list[Example]]:
+    """The most confident mistakes, the easiest images and the hardest."""
 
-    def surest_mistakes(self) -> list[Example]:
-        wrong = np.flatnonzero(~self.evaluation.correct)
-        return self._shown(
-            wrong[np.argsort(-self.evaluation.confidences[wrong], kind="stable")[:MISTAKES_SHOWN]]
+    def example(index: int) -> Example:
+        return Example(
+            # Without its folders, since pages get passed around.
+            PurePath(images.name(index)).name,
+            classes[evaluation.labels[index]],
+            classes[evaluation.answers[index]],
+            float(evaluation.confidences[index]),
+            int(evaluation.exits[index]),
+            thumbnail(images.pixels([index])[0]),
         )
 
-    def easy_and_hard(self) -> tuple[list[Example], list[Example]]:
-        easy, hard = easiest_and_hardest(self.evaluation, _EASY_OR_HARD_SHOWN)
-        return self._shown(easy), self._shown(hard)
-
-    def _shown(self, chosen: Array) -> list[Example]:
-        return [
-            Example(
-                # Without its folders, since pages get passed around.
-                PurePath(self.images.name(index)).name,
-                self.classes[self.evaluation.labels[index]],
-                self.classes[self.evaluation.answers[index]],
-                float(self.evaluation.confidences[index]),
-                int(self.evaluation.exits[index]),
-                thumbnail(self.images.pixels([index])[0]),
-            )
-            for index in chosen
-        ]
+    wrong = np.flatnonzero(~evaluation.correct)
+    mistakes = wrong[np.argsort(-evaluation.confidences[wrong], kind="stable")[:MISTAKES_SHOWN]]
+    groups = mistakes, *easiest_and_hardest(evaluation, _EASY_OR_HARD_SHOWN)
+    return [list(map(example, chosen)) for chosen in groups]
 
 
 def thumbnail(pixels: Array) -> str:

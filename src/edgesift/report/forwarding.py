@@ -1,4 +1,4 @@
-"""For each class, what the gateway's rule would forward to a subscriber who wants only that class."""
+"""For each class, what the gateway's conformal rule would forward to a subscriber to that class alone."""
 
 import math
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ class Curve:
 
 
 def forwarding_curves(classifier: Classifier, images: LabelledImages, evaluation: Evaluation) -> list[Curve]:
-    """Of the classes that have images, lowest top-1 recall first. None, if the model can keep no recall."""
+    """Of the classes that have images, lowest top-1 recall first. Empty for a model without scores."""
     model, top1 = classifier.model, evaluation.accuracy_by(evaluation.labels)
     if model.scores is None:
         return []

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import jinja2
 import numpy as np
 
 from edgesift.calibrate.exits.frontier import frontier
@@ -10,12 +9,12 @@ from edgesift.charts import templates_of
 from edgesift.images import LabelledImages
 from edgesift.model import costs
 from edgesift.model.conformal.thresholds import DEFAULT_RECALL
-from edgesift.report import wording
 from edgesift.report.confusion import confusion
-from edgesift.report.examples import Examples
+from edgesift.report.examples import examples
 from edgesift.report.forwarding import CLASSES_DRAWN, forwarding_curves
 from edgesift.report.pruning import kept_pixels
 from edgesift.report.speed import measure_layers, measure_settings
+from edgesift.report.wording import counted, duration, percent, without_folders
 from edgesift.runtime import Classifier, evaluate
 from edgesift.runtime.accuracy import Accuracy
 
@@ -37,43 +36,30 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
     model = classifier.model
     evaluation = evaluate(classifier, images)
     class_sizes = np.bincount(evaluation.labels, minlength=len(model.classes))
-    examples = Examples(model.classes, images, evaluation)
-    easy, hard = examples.easy_and_hard()
-    page = (
-        _templates()
-        .get_template("page.html")
-        .render(
-            origin=origin,
-            model=model,
-            target=classifier.target,
-            parameters=costs.parameters(model.ops),
-            accuracy=Accuracy.of(evaluation.correct, images.visits),
-            largest_class=(model.classes[class_sizes.argmax()], class_sizes.max() / len(images)),
-            untested=[model.classes[label] for label in np.flatnonzero(class_sizes == 0)],
-            confusion=confusion(model.classes, evaluation),
-            mistakes=examples.surest_mistakes(),
-            easy=easy,
-            hard=hard,
-            frontier=frontier(classifier, images) if len(model.stages) > 1 else None,
-            kept_pixels=kept_pixels(model),
-            mean_macs=evaluation.mean_macs,
-            curves=forwarding_curves(classifier, images, evaluation),
-            settings=measure_settings(classifier, images, evaluation),
-            layers=measure_layers(classifier, images),
-        )
+    mistakes, easy, hard = examples(model.classes, images, evaluation)
+    templates = templates_of(__package__)
+    templates.filters.update(number="{:,}".format, percent=percent, duration=duration, counted=counted)
+    templates.filters.update(without_folders=without_folders)
+    page = templates.get_template("page.html").render(
+        origin=origin,
+        model=model,
+        target=classifier.target,
+        parameters=costs.parameters(model.ops),
+        accuracy=Accuracy.of(evaluation.correct, images.visits),
+        largest_class=(model.classes[class_sizes.argmax()], class_sizes.max() / len(images)),
+        untested=[model.classes[label] for label in np.flatnonzero(class_sizes == 0)],
+        confusion=confusion(model.classes, evaluation),
+        mistakes=mistakes,
+        easy=easy,
+        hard=hard,
+        frontier=frontier(classifier, images) if len(model.stages) > 1 else None,
+        kept_pixels=kept_pixels(model),
+        mean_macs=evaluation.mean_macs,
+        curves=forwarding_curves(classifier, images, evaluation),
+        settings=measure_settings(classifier, images, evaluation),
+        layers=measure_layers(classifier, images),
+        wanted_recall=DEFAULT_RECALL,
+        classes_drawn=CLASSES_DRAWN,
     )
     # A file name that is not UTF-8 holds lone surrogates.
     return page.encode(errors="replace")
-
-
-def _templates() -> jinja2.Environment:
-    templates = templates_of(__package__)
-    templates.globals.update(wanted_recall=DEFAULT_RECALL, classes_drawn=CLASSES_DRAWN)
-    templates.filters.update(
-        number="{:,}".format,
-        percent=wording.percent,
-        duration=wording.duration,
-        counted=wording.counted,
-        without_folders=wording.without_folders,
-    )
-    return templates

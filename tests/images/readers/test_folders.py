@@ -9,7 +9,7 @@ from edgesift.images import image_files, open_data
 from tests.images.samples import SMALL, encode, fill, save, scene
 
 
-def test_walking_finds_images_by_name_or_content_and_no_litter(tmp_path):
+def test_walking_finds_images_by_name_or_content_and_no_system_files(tmp_path):
     wanted = [save(tmp_path / name, scene(0)) for name in ("a/deep/1.JPG", "a/no_suffix", "b.dat")]
     for name in ("._b.jpg", ".thumbnails/1.png", "__MACOSX/1.png", "@eaDir/1.png", "Thumbs.db"):
         save(tmp_path / name, scene(0))

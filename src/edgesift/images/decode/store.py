@@ -24,33 +24,27 @@ def decode_all(sources: list[str | Pixels], settings: Preprocessing, progress: P
     fingerprints: list[Pixels] = []
     failures: dict[int, str] = {}
 
-    def batches() -> Iterator[Pixels]:
+    def images() -> Iterator[Pixels]:
         done = 0
         for batch in decoded:
             thumbnails.append(batch.thumbnails)
             fingerprints.append(batch.fingerprints)
             failures.update({done + position: reason for position, reason in batch.failures.items()})
             done += len(batch.pixels)
-            yield batch.pixels
             if progress:
                 progress(done, len(sources))
+            yield from batch.pixels
 
     shape = (len(sources), *settings.shape)
-    store = _in_memory if math.prod(shape) <= MAX_BYTES_IN_MEMORY else _on_disk
     with closing(decode_in_order(sources, settings)) as decoded:
-        pixels = store(batches(), shape)
+        if math.prod(shape) <= MAX_BYTES_IN_MEMORY:
+            pixels = np.fromiter(images(), (np.uint8, settings.shape), len(sources))
+        else:
+            pixels = _on_disk(images(), shape)
     return Decoded(pixels, np.concatenate(thumbnails), np.concatenate(fingerprints), failures)
 
 
-def _in_memory(batches: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
-    pixels, done = np.empty(shape, np.uint8), 0
-    for batch in batches:
-        pixels[done : done + len(batch)] = batch
-        done += len(batch)
-    return pixels
-
-
-def _on_disk(batches: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
+def _on_disk(images: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
     """The file has no name, so it is never stale, nobody else can open it, and it ends with the process.
 
     It is written with plain writes, since a full disk under a mapping would kill the process.
@@ -62,8 +56,7 @@ def _on_disk(batches: Iterator[Pixels], shape: tuple[int, ...]) -> Pixels:
         if (free := shutil.disk_usage(folder).free) < needed:
             raise DataError(f"{problem}, which has {free / 1e9:.1f} GB free: {advice}")
         with tempfile.TemporaryFile(dir=folder) as file:
-            for batch in batches:
-                file.write(batch.data)
+            file.writelines(image.data for image in images)
             file.flush()
             return np.asarray(np.memmap(file, np.uint8, "r", shape=shape))
     except OSError as error:

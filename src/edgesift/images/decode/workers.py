@@ -8,12 +8,11 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
-from queue import SimpleQueue
 from typing import TypeAlias
 
 from edgesift.errors import DataError
@@ -38,17 +37,17 @@ def decode_in_order(sources: list[str | Pixels], settings: Preprocessing) -> Gen
     fitting = _MAX_BATCH_BYTES // (settings.height * settings.width * settings.channels)
     size = max(1, min(_MAX_BATCH, fitting, len(sources) // (32 * workers)))
     with ExitStack() as stack:
-        decoder: Decoder = decode_batch
         if workers > 1 and len(sources) >= _FILES_FOR_PROCESSES:
-            idle: SimpleQueue[Decoder] = SimpleQueue()
-            for _ in range(workers):
-                idle.put(stack.enter_context(_process()))
-            decoder = partial(_on_idle_process, idle)
-        threads = ThreadPoolExecutor(workers)
+            decoders = [stack.enter_context(_process()) for _ in range(workers)]
+        else:
+            decoders = [decode_batch] * workers
+        # Each thread takes one decoder for itself.
+        own = threading.local()
+        threads = ThreadPoolExecutor(workers, initializer=lambda: setattr(own, "decode", decoders.pop()))
         stack.callback(threads.shutdown, cancel_futures=True)
         pending: deque[Future[Decoded]] = deque()
         for start in range(0, len(sources), size):
-            pending.append(threads.submit(decoder, sources[start : start + size], settings))
+            pending.append(threads.submit(lambda at: own.decode(sources[at : at + size], settings), start))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
@@ -57,16 +56,6 @@ def decode_in_order(sources: list[str | Pixels], settings: Preprocessing) -> Gen
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _on_idle_process(
-    idle: SimpleQueue[Decoder], sources: list[str | Pixels], settings: Preprocessing
-) -> Decoded:
-    decoder = idle.get()
-    try:
-        return decoder(sources, settings)
-    finally:
-        idle.put(decoder)
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            # A quote that never closes swallows the rows after it without any complaint from the reader.
+            # A quote that never closes takes in the rows after it, and the reader raises no error.
             if any(delimiter in cell.partition("\n")[2] and _names_image(cell) for cell in cells):
                 raise csv.Error("a quotation mark is not closed")
             if any(cells):
@@ -84,8 +84,8 @@ def _names_image(text: str) -> bool:
 
 
 def _find_layout(text: str) -> _Layout | None:
-    """The delimiter is the one under which a header appears. Two bare columns are a path and a label."""
-    bare = None
+    """The delimiter is the one under which a header appears. Without one, two columns are path and label."""
+    headerless = None
     for delimiter in _DELIMITERS:
         with suppress(csv.Error):
             for position, (line, row) in enumerate(islice(_rows(text, delimiter), _TITLE_ROWS)):
@@ -93,8 +93,8 @@ def _find_layout(text: str) -> _Layout | None:
                 if "path" in columns and "label" in columns:
                     return _Layout(delimiter, columns, row, line + 1)
                 if position == 0 and len(row) == 2 and has_image_suffix(row[0]):
-                    bare = _Layout(delimiter, {"path": 0, "label": 1}, ["", ""], line)
-    return bare
+                    headerless = _Layout(delimiter, {"path": 0, "label": 1}, ["", ""], line)
+    return headerless
 
 
 def _named_columns(row: list[str]) -> dict[str, int]:

@@ -8,7 +8,7 @@ from edgesift.errors import DataError
 from edgesift.images.decode.formats import SIGNATURE_BYTES, format_of, has_image_suffix, has_video_suffix
 from edgesift.images.decode.pixels import shown
 
-_LITTER = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "lost+found", "thumbs.db"}
+_SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "lost+found", "thumbs.db"}
 
 
 def image_files(paths: Iterable[Path]) -> Iterator[Path]:
@@ -62,7 +62,9 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
     """A folder's content by name, without hidden files and what operating systems leave behind."""
     try:
         with os.scandir(folder) as found:
-            kept = [entry for entry in found if entry.name[0] != "." and entry.name.lower() not in _LITTER]
+            kept = [
+                entry for entry in found if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_FILES
+            ]
     except OSError as error:
         raise DataError(f"cannot read {shown(folder)}: {error.strerror}") from None
     return sorted(kept, key=lambda entry: entry.name)

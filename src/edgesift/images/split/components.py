@@ -1,7 +1,6 @@
-"""Connected components, for tying images into groups."""
+"""Connected components by a vectorised union-find, to group images."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,14 +20,8 @@ def join(groups: Integers, first: Integers, second: Integers) -> Integers:
     return groups
 
 
-def first_equal(keys: NDArray[Any]) -> Integers:
-    """For each item, the first one with the same key."""
-    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    return first[kinds]
-
-
 def first_with_key(keys: Iterable[Hashable]) -> Integers:
-    """`first_equal`, for keys that fit no array."""
+    """For each item, the first one with the same key."""
     firsts: dict[Hashable, int] = {}
     return np.array([firsts.setdefault(key, at) for at, key in enumerate(keys)], np.int64)
 

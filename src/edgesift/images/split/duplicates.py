@@ -1,9 +1,9 @@
 """Finding near-duplicates, such as a camera's burst or a photo saved twice, in about linear time.
 
 No fixed distance tells a burst from the rest: all of a fixed camera's photos are closer than two frames
-of a hand-held burst. So images are linked at a ladder of distances, and an image's group is the loosest
-cluster around it that is small and stands apart, gaining no member on the next rungs. Crowds that thin
-out gradually, like handwritten ones or an unchanging scene, have no such cluster.
+of a hand-held burst. So this is single-linkage clustering at a geometric series of radii: an image's group
+is the largest cluster around it that is small and gains no member over the next few steps. Dense regions
+that thin out gradually, as handwritten digits or an unchanging scene do, have no such cluster.
 """
 
 import math
@@ -18,10 +18,10 @@ from edgesift.images.types import Integers, Pixels
 Floats = NDArray[np.float32]
 
 # Distances are between thumbnails scaled to a length of about 1, where unrelated photos are near 1.4.
-_LOOSEST = 0.3
-_RUNG = 1.1
-_RUNGS = 48
-# The rungs by which a cluster must stand apart.
+_MAX_RADIUS = 0.3
+_RADIUS_STEP = 1.1
+_STEPS = 48
+# The steps by which a cluster must stand apart.
 _CLEAR_GAP, _LIKELY_GAP = 4, 2
 _FLAT_CONTRAST = 8.0  # In grey levels. Keeps the noise of a blank frame from being scaled up.
 _BURST_LIMITS = 10, 100  # Between these, a burst may be a third of its class.
@@ -36,23 +36,23 @@ def near_duplicates(thumbnails: Pixels, labels: Integers) -> tuple[Integers, Int
     first, second, distances = _links(thumbnails)
     limits = np.clip(np.bincount(labels)[labels] // 3, *_BURST_LIMITS)
     groups = dict.fromkeys((_CLEAR_GAP, _LIKELY_GAP), np.arange(count))
-    ladder: deque[tuple[Integers, Integers, NDArray[np.bool_]]] = deque(maxlen=_CLEAR_GAP + 1)
-    clusters, reached = np.arange(count), -1.0
-    for rung in range(-_RUNGS, _CLEAR_GAP + 1):
-        reach = _LOOSEST * _RUNG**rung
-        new = (reached < distances) & (distances <= reach)
-        clusters, reached = join(clusters, first[new], second[new]), reach
+    recent: deque[tuple[Integers, Integers, NDArray[np.bool_]]] = deque(maxlen=_CLEAR_GAP + 1)
+    clusters, previous = np.arange(count), -1.0
+    for step in range(-_STEPS, _CLEAR_GAP + 1):
+        radius = _MAX_RADIUS * _RADIUS_STEP**step
+        new = (previous < distances) & (distances <= radius)
+        clusters, previous = join(clusters, first[new], second[new]), radius
         sizes = np.bincount(clusters)[clusters]
-        ladder.append((clusters, sizes, shared(clusters, sizes <= limits)))
+        recent.append((clusters, sizes, shared(clusters, sizes <= limits)))
         for gap in groups:
-            if gap < len(ladder) and rung <= gap:
-                tighter, tighter_sizes, small = ladder[-1 - gap]
+            if gap < len(recent) and step <= gap:
+                tighter, tighter_sizes, small = recent[-1 - gap]
                 groups[gap] = np.where(small & (tighter_sizes == sizes), tighter, groups[gap])
     return groups[_CLEAR_GAP], groups[_LIKELY_GAP]
 
 
 def _links(thumbnails: Pixels) -> tuple[Integers, Integers, Floats]:
-    """Pairs of close images and their distances: the spanning trees of the leaves of a random forest."""
+    """Pairs of close images and their distances: spanning trees in the leaves of random-projection trees."""
     random = np.random.RandomState(0)  # The one generator whose stream NumPy promises to keep.
     depth = max(0, math.ceil(math.log2(len(thumbnails) / _LEAF)))
     found = []
@@ -60,7 +60,7 @@ def _links(thumbnails: Pixels) -> tuple[Integers, Integers, Floats]:
         leaves = _leaves(thumbnails, random.randn(thumbnails.shape[1], depth).astype(np.float32))
         for some in np.array_split(leaves, math.ceil(leaves.size / _IMAGES_AT_ONCE)):
             parents, distances = _spanning_trees(_normalised(thumbnails[some]))
-            near = distances <= _LOOSEST * _RUNG**_CLEAR_GAP
+            near = distances <= _MAX_RADIUS * _RADIUS_STEP**_CLEAR_GAP
             found.append((some[near], np.take_along_axis(some, parents, 1)[near], distances[near]))
     first, second, distances = map(np.concatenate, zip(*found, strict=True))
     return first, second, distances

@@ -1,4 +1,4 @@
-"""Choosing which training images to hold out: the same share of each class, and whole groups only."""
+"""A stratified group split: holds out the same share of each class, in whole groups only."""
 
 import hashlib
 from collections import Counter
@@ -12,7 +12,7 @@ from edgesift.images.types import Integers
 SHARE = 0.1
 USUAL_VALIDATION = 1500
 MOST_CALIBRATION, MOST_TEST = 1500, 2000
-# A recall of 0.95 can be promised for a class only from 19 calibration images on.
+# A recall of 0.95 can be guaranteed for a class only from 19 calibration images on.
 CALIBRATION_IMAGES, CALIBRATION_FROM = 19, 80
 _RARE_CLASS_IMAGES = 5
 _TRAINING_SHARE = 0.4
@@ -48,7 +48,7 @@ def hold_out(
             if part == Part.CALIBRATION:
                 enough = np.minimum(CALIBRATION_IMAGES, counts // 2)
                 least = np.where(totals >= CALIBRATION_FROM, enough, least)
-            wanted = np.maximum(_fair_share(counts, most[part]), least)
+            wanted = np.maximum(_stratified_counts(counts, most[part]), least)
             held = np.bincount(labels[parts == part], minlength=len(totals))
             is_short = 2 * held < wanted
             # A group that is far too large costs training more than it gives, unless no other will do.
@@ -63,7 +63,7 @@ def hold_out(
     return parts
 
 
-def _fair_share(counts: Integers, most: int) -> Integers:
+def _stratified_counts(counts: Integers, most: int) -> Integers:
     share = min(SHARE, most / max(1, counts.sum()))
     rare = np.minimum(counts * SHARE, _RARE_CLASS_IMAGES)
     wanted: Integers = np.rint(np.maximum(counts * share, rare)).astype(np.int64)
@@ -91,7 +91,7 @@ class _Pool:
         self._reserve: list[int] = np.ceil(counts * _TRAINING_SHARE).astype(int).tolist()
 
     def take(self, wanted: Integers, least: Integers, most_at_once: Integers) -> list[int]:
-        """Groups with about `wanted` images of each class, and `least` unless training would starve."""
+        """Groups with about `wanted` images of each class, and `least` if training can spare them."""
         short, slack = wanted.tolist(), (wanted - least).tolist()
         taken = []
         # First the groups that fit, in order. Then the smallest that overshoot, if that comes closer.

@@ -55,8 +55,8 @@ def neighbours_by_number(
     ):
         return Neighbours(first[:0], second[:0], follows[:0], follows[:0])
 
-    strangers = np.random.RandomState(0).choice(images, (2, _MOST_PAIRS_TESTED))
-    alike = np.quantile(_distances(thumbnails, *strangers), _ALIKE_SHARE)
+    random_pairs = np.random.RandomState(0).choice(images, (2, _MOST_PAIRS_TESTED))
+    alike = np.quantile(_distances(thumbnails, *random_pairs), _ALIKE_SHARE)
     stretch, bridged = np.cumsum(np.append(0, ~follows)), np.zeros(len(follows), bool)
     for step in range(1, min(2 * _FRAMES_COMPARED, len(images))):
         near = (_distances(thumbnails, images[:-step], images[step:]) <= alike) & (
@@ -92,7 +92,7 @@ def _labels_repeat(first: Integers, second: Integers, labels: Integers) -> bool:
 
 
 def _distances(thumbnails: Pixels, first: Integers, second: Integers) -> NDArray[np.float32]:
-    """The median change of the logarithm, which sees the light and overlooks a subject."""
+    """The median change of the logarithm, which follows the lighting and ignores a small subject."""
     logarithms = np.log(np.arange(256, dtype=np.float32) + 8)
     parts = np.array_split(np.arange(len(first)), 1 + len(first) // 2**14)
     changes = (np.abs(logarithms[thumbnails[first[at]]] - logarithms[thumbnails[second[at]]]) for at in parts)

@@ -1,8 +1,7 @@
-"""From an index to decoded images: the four splits, or the images to evaluate on."""
+"""From an index to decoded images: four splits with no leakage between them, or the images to evaluate on."""
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,22 +11,12 @@ from edgesift.images.decode.pixels import shown
 from edgesift.images.decode.store import decode_all
 from edgesift.images.labelled import LabelledImages, Splits, as_numbers
 from edgesift.images.readers.index import Index, Part
-from edgesift.images.split.components import first_equal, first_with_key, join, shared
+from edgesift.images.split.components import first_with_key, join, shared
 from edgesift.images.split.duplicates import near_duplicates
 from edgesift.images.split.holdout import hold_out
-from edgesift.images.split.visits import find_visits
+from edgesift.images.split.visits import Visits, find_visits
 from edgesift.images.types import Integers, Progress
 from edgesift.preprocessing import Preprocessing
-
-
-class _Levels(NamedTuple):
-    """For each image, the first of its group: see `Visits`. `bursts` go by likeness alone."""
-
-    days: Integers
-    visits: Integers
-    pieces: Integers
-    bursts: Integers
-    evidence: tuple[str, ...]
 
 
 class DecodedSet:
@@ -54,11 +43,11 @@ class DecodedSet:
 
     def for_evaluation(self) -> LabelledImages:
         rows = self._rows
-        _, _, levels = self._groups()
+        *_, levels = self._groups()
         return self._with_visits(levels.visits).subset(rows)
 
     def split(self, seed: int, most_validation: int) -> Splits:
-        given, clear, levels = self._groups()
+        given, clear, bursts, levels = self._groups()
         parts = self._parts[self._rows]
 
         def tied_to(part: Part) -> NDArray[np.bool_]:
@@ -70,7 +59,7 @@ class DecodedSet:
         leaks = (parts != Part.TEST) & tied_to(Part.TEST)
         self._leave_out(leaks, "a copy or near-duplicate of a test image, or in the same group as one")
         labels, keys, parts = self._all.labels[self._rows], self._keys[self._rows], parts[~leaks]
-        days, visits, pieces, bursts = (level[~leaks] for level in levels[:4])
+        days, visits, pieces, bursts = (level[~leaks] for level in (*levels[:3], bursts))
         trained = np.unique(labels[parts == Part.TRAIN])
         if len(trained) < 2:
             found = f"only {self._all.classes[trained[0]]!r} has" if len(trained) else "no class has"
@@ -101,29 +90,28 @@ class DecodedSet:
         train, validation, calibration, test = (images.subset(held == part) for part in Part)
         return Splits(train, validation, calibration, test, self.skipped, method)
 
-    def _groups(self) -> tuple[Integers, Integers, _Levels]:
-        """The data's own groups, the clear near-duplicates, and all levels of groups. It sorts the rows."""
+    def _groups(self) -> tuple[Integers, Integers, Integers, Visits]:
+        """The data's own groups, the clear near-duplicates, the bursts and the visits. It sorts the rows."""
         # In order of content, so that the order of the files changes nothing.
         rows = self._rows = self._rows[np.argsort(self._keys[self._rows], kind="stable")]
         examples = [self._examples[row] for row in rows.tolist()]
         thumbnails, labels = self._thumbnails[rows], self._all.labels[rows]
+        items = np.arange(len(rows))
         named = first_with_key(example.group or at for at, example in enumerate(examples))
-        given = join(first_equal(self._keys[rows]), np.arange(len(rows)), named)
+        given = join(first_with_key(self._keys[rows].tolist()), items, named)
         clear, likely = near_duplicates(thumbnails, labels)
         bursts = _merged(given, clear, likely)
-        # Whoever names every image's group knows better than its files do.
+        # Groups that the user gave for every image override what the files suggest.
         found = None if all(each.group for each in examples) else find_visits(examples, thumbnails, labels)
         if found is None:
-            return given, clear, _Levels(bursts, bursts, bursts, bursts, ())
+            return given, clear, bursts, Visits(bursts, bursts, bursts, ())
         # A fixed camera's frames of different days can be near-duplicates, which must not chain the days.
-        everyone = np.arange(len(rows))
         is_alone = np.bincount(found.visits)[found.visits] == 1
         ties = np.where(is_alone, bursts, given)
         days, visits, pieces = (
-            join(join(level, everyone, given), everyone, ties)
-            for level in (found.days, found.visits, found.pieces)
+            join(join(level, items, given), items, ties) for level in (found.days, found.visits, found.pieces)
         )
-        return given, clear, _Levels(days, visits, pieces, bursts, found.evidence)
+        return given, clear, bursts, Visits(days, visits, pieces, found.evidence)
 
     def _with_visits(self, visits: Integers) -> LabelledImages:
         by_row = np.zeros(len(self._all), np.int64)
@@ -132,11 +120,11 @@ class DecodedSet:
 
     def _leave_out_contradictions(self) -> None:
         """One of a photo's two labels is wrong, and nothing says which. A given test set stays whole."""
-        open_to_doubt = self._parts[self._rows] != Part.TEST
-        rows = self._rows[open_to_doubt]
-        copies, labels = first_equal(self._keys[rows]), self._all.labels[rows]
+        outside_test = self._parts[self._rows] != Part.TEST
+        rows = self._rows[outside_test]
+        copies, labels = first_with_key(self._keys[rows].tolist()), self._all.labels[rows]
         contradicted = np.zeros(len(self._rows), bool)
-        contradicted[open_to_doubt] = shared(copies, labels != labels[copies])
+        contradicted[outside_test] = shared(copies, labels != labels[copies])
         self._leave_out(contradicted, "the same image also has another label")
         if len(self._rows) == 0:
             raise DataError(f"every image has two labels, such as {shown(self._examples[rows[0]].name)}")
@@ -149,7 +137,7 @@ class DecodedSet:
 
 
 def _merged(given: Integers, *near: Integers) -> Integers:
-    """Adds each level of near-duplicates, except where chance likenesses would chain large groups."""
+    """Adds each level of near-duplicates, except where chance similarities would chain large groups."""
     groups = given
     for level in near:
         joined = join(groups, np.arange(len(level)), level)

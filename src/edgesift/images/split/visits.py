@@ -1,15 +1,15 @@
 """Finding which of a camera's frames belong together, from capture times, running numbers and folders.
 
 Frames of one visit are not independent, and those of one day share their light. A split that divides
-them tests a model on frames that it all but knows.
+them leaks training frames into the test.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,12 +28,11 @@ _MOST_IN_A_SECOND = 20
 """More frames with one time have only a date, or a clock that is stuck."""
 _EXIF_SAMPLE = 200
 _LARGEST_FOLDER = 1 / 3
-"""Of a class. A folder that holds more is a way of filing, and no visit."""
+"""Of a class. A folder that holds more is not one visit."""
 _PIECES = 20
 
 
-@dataclass(frozen=True)
-class Visits:
+class Visits(NamedTuple):
     """For each image, the first image of its group, from the largest groups to the smallest."""
 
     days: Integers
