@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from edgesift.gateway import Client, serving
-from edgesift.gateway.pipeline.familiarity import Familiarity
+from edgesift.gateway.pipeline.drift import Familiarity
 from edgesift.gateway.pipeline.matching import Decision, Router
 from edgesift.gateway.pipeline.thumbnails import detail_of, is_same_picture
 from tests.gateway.support import classifier, connected, encoded, grey, in_loop

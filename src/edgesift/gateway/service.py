@@ -22,7 +22,7 @@ from edgesift.gateway.store.damage import DamagedFrameError
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import Outbox, Stored
-from edgesift.gateway.store.registry import Registry
+from edgesift.gateway.store.subscriptions import Registry
 from edgesift.gateway.subscriptions import Subscriptions
 from edgesift.gateway.tokens import Tokens
 from edgesift.gateway.util.thread_pool import Workers, run_here

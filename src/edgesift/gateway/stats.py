@@ -7,7 +7,7 @@ from prometheus_client import Histogram
 
 from edgesift.gateway.api.limits import SENDERS_SHOWN
 from edgesift.gateway.api.schemas import Receipt
-from edgesift.gateway.pipeline.familiarity import Familiarity
+from edgesift.gateway.pipeline.drift import Familiarity
 from edgesift.gateway.pipeline.types import Frame
 from edgesift.gateway.store.damage import Damage
 from edgesift.gateway.store.outbox import Stored

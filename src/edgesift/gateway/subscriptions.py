@@ -16,7 +16,7 @@ from edgesift.gateway.settings import Terms
 from edgesift.gateway.stats import Activity
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import Backlog, Outbox
-from edgesift.gateway.store.registry import Registry
+from edgesift.gateway.store.subscriptions import Registry
 from edgesift.runtime import Classifier
 
 RETIRED = "it has left the config file, so it gets no new frames: collect those that wait, or delete it"

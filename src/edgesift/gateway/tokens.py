@@ -7,7 +7,7 @@ from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_TOKENS
 from edgesift.gateway.api.schemas import Holder, NewToken, Role, check_name
 from edgesift.gateway.store.group_commit import Committer
-from edgesift.gateway.store.registry import Registry
+from edgesift.gateway.store.subscriptions import Registry
 
 LOCAL_ADMIN = Holder(name="", role="admin")
 

@@ -15,8 +15,8 @@ from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.disk import space_of
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import PIECE_BYTES, Outbox
-from edgesift.gateway.store.registry import Registry
 from edgesift.gateway.store.schema import MIGRATIONS
+from edgesift.gateway.store.subscriptions import Registry
 from edgesift.runtime import Prediction
 from tests.gateway.support import connected, drain, in_loop, padded, picture
 

@@ -1,6 +1,6 @@
 """Pushing frames to subscribers. A protocol is a class of settings and a module with its courier."""
 
-from edgesift.gateway.deliveries.settings import Destination, MqttDestination, WebhookDestination
+from edgesift.gateway.api.destinations import Destination, MqttDestination, WebhookDestination
 from edgesift.gateway.sources.base import Courier
 
 

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 from urllib.parse import quote
 from weakref import WeakValueDictionary
 
+from edgesift.gateway.api.destinations import TOPIC_FIELDS, MqttDestination
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES
 from edgesift.gateway.api.schemas import Delivery
-from edgesift.gateway.deliveries.settings import TOPIC_FIELDS, MqttDestination
 from edgesift.gateway.net.mqtt import PACKET_TOO_LARGE, BrokerError, Connection
 from edgesift.gateway.sources.base import DeliveryError, DoubtfulError, TooLargeError
 from edgesift.gateway.util.byte_semaphore import Room

@@ -11,8 +11,8 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
+from edgesift.gateway.api.destinations import WebhookDestination
 from edgesift.gateway.api.schemas import Delivery
-from edgesift.gateway.deliveries.settings import WebhookDestination
 from edgesift.gateway.net.remote import cause
 from edgesift.gateway.sources.base import DeliveryError, DoubtfulError, RefusedError, TooLargeError
 from edgesift.images.decode.formats import media_type
