@@ -39,7 +39,7 @@ class Bench:
     async def gateway(self, subscriptions, state="state", **settings):
         """Each subscription wants every frame."""
         everything = {"classes": self._classifier.classes, "speed": "fast"}
-        settings["subscriptions"] = {name: everything | terms for name, terms in subscriptions.items()}
+        settings["subscriptions"] = {name: everything | fields for name, fields in subscriptions.items()}
         async with (
             serving(self._classifier, "[::1]:0", self.folder / state, **settings) as gateway,
             Client(gateway.url, gateway.token) as client,

@@ -27,8 +27,7 @@ from benchmarks.gateway import accounts
 from benchmarks.gateway.harness import in_private_namespaces, shell, state_folder
 from edgesift.cli.output import print_table
 from edgesift.gateway import Client, UnavailableError, serving
-from edgesift.gateway.daemon import new_loop
-from edgesift.gateway.util.signals import run_until_stopped
+from edgesift.gateway.daemon import new_loop, run_until_stopped
 
 ADDRESS, BROKER_PORT = "[::1]:8600", 1883
 

@@ -25,6 +25,7 @@ class Broker:
     def __init__(self, folder, *settings):
         if not MOSQUITTO:
             pytest.skip("mosquitto is not installed")
+        self.folder = folder
         self.port, guarded_port = free_port(), free_port()
         self.url, self.guarded_url = f"mqtt://[::1]:{self.port}", f"mqtts://[::1]:{guarded_port}"
         self._config, self._ports = folder / "mosquitto.conf", (self.port, guarded_port)

@@ -23,8 +23,8 @@ def served(shared_gateway):
     """A running `serve` with no subscriptions and only the admin's token."""
     for subscription in shared_gateway.call("GET", "/v1/subscriptions").json["subscriptions"]:
         shared_gateway.call("DELETE", f"/v1/subscriptions/{subscription['name']}")
-    for holder in shared_gateway.call("GET", "/v1/tokens").json["tokens"]:
-        shared_gateway.call("DELETE", f"/v1/tokens/{holder['name']}")
+    for principal in shared_gateway.call("GET", "/v1/tokens").json["tokens"]:
+        shared_gateway.call("DELETE", f"/v1/tokens/{principal['name']}")
     return shared_gateway
 
 

@@ -17,9 +17,10 @@ from pydantic import TypeAdapter
 
 from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.schemas import Delivery, Receipt
-from edgesift.gateway.sources import SourceSettings, make_source
-from edgesift.gateway.sources.base import Origin
+from edgesift.gateway.pipeline.inputs import Origin, Picture
+from edgesift.gateway.sources import make_source
 from edgesift.gateway.sources.retrying import keep_running
+from edgesift.gateway.sources.settings import SourceSettings
 from edgesift.gateway.store.outbox import PIECE_BYTES
 from edgesift.images.decode.formats import format_of
 
@@ -72,7 +73,7 @@ class Taken:
 
 
 class Recorder:
-    """An Intake that keeps all that it is given, repeats included."""
+    """An Ingest that keeps all that it is given, repeats included."""
 
     has_subscriptions = True
 
@@ -94,6 +95,7 @@ class Recorder:
         return "\n".join(problem for _, problem in self.statuses if problem)
 
     async def accept(self, image, origin):
+        image = image.encode() if isinstance(image, Picture) else image
         assert origin.name is None or (origin.name.isprintable() and len(origin.name) <= 200)
         if self.is_full:
             self.refusals += 1
@@ -105,9 +107,6 @@ class Recorder:
         await asyncio.sleep(self.delay)
         return Receipt(id="a-1", label="cat", confidence=1, exit=0, forwarded_to=[])
 
-    async def accept_picture(self, picture, encode, origin):
-        await self.accept(encode(), origin)
-
     def skipped(self, count=1):
         self.skips += count
 
@@ -116,13 +115,13 @@ class Recorder:
 
 
 @asynccontextmanager
-async def running(intake=None, state=None, **table):
+async def running(ingest=None, state=None, **table):
     """Run the source that a `[[sources]]` table describes."""
-    intake = intake or Recorder()
+    ingest = ingest or Recorder()
     source = make_source(TypeAdapter(SourceSettings).validate_python({"name": "yard"} | table), state)
-    task = asyncio.create_task(keep_running(source, intake))
+    task = asyncio.create_task(keep_running(source, ingest))
     try:
-        yield intake
+        yield ingest
     finally:
         task.cancel()
         with suppress(asyncio.CancelledError):
@@ -135,9 +134,9 @@ def delivery(**fields):
     return Delivery.model_validate(usual | {"received": moment, "captured": moment} | fields)
 
 
-async def push(courier, frame, subscription, image):
+async def push(transport, frame, subscription, image):
     async def pieces():
         for start in range(0, len(image), PIECE_BYTES):
             yield image[start : start + PIECE_BYTES]
 
-    await courier.send(frame.model_copy(update={"size": len(image)}), subscription, pieces())
+    await transport.send(frame.model_copy(update={"size": len(image)}), subscription, pieces())

@@ -101,13 +101,13 @@ def test_a_camera_reaches_a_folder_over_tls(model_file, tmp_path):
         source = f'[[sources]]\nname = "yard"\nkind = "camera"\nurl = "{camera.url("rtsp")}"\nfps = 5\n'
         config.write_text(f'{source}[subscriptions.all]\nclasses = ["cat", "dog", "fox"]\nreduce_to = 32\n')
         with Served(model_file, state, "[::1]:0", "--config", config, *tls) as served:
-            terms = ["--name=all", "--want=fox,dog,cat", "--reduce-to=32", f"--into={inbox}", "--once"]
+            fields = ["--name=all", "--want=fox,dog,cat", "--reduce-to=32", f"--into={inbox}", "--once"]
             receive = [
                 "receive",
                 served.url,
                 f"--token-file={state / 'token'}",
                 f"--ca-file={tls[1]}",
-                *terms,
+                *fields,
             ]
             eventually(lambda: run(receive) or any(inbox.iterdir()))
             served.process.terminate()
@@ -155,7 +155,7 @@ async def test_the_model_is_replaced_under_load_unless_a_promise_would_break(tmp
         sending = asyncio.gather(camera(), camera())
         for model, cause in (
             (tiny_model(("owl", "dog", "fox")), "no class 'cat'"),
-            (tiny_model(images=8), "11 more"),
+            (tiny_model(images=0), "no calibration scores"),
         ):
             save_model(model, path)
             with pytest.raises(GatewayError, match=f"old model stays.*'s' cannot be served.*{cause}"):

@@ -111,7 +111,8 @@ asyncio.run(main(pathlib.Path({str(tmp_path)!r})))
 
 @in_loop
 async def test_a_link_that_keeps_dropping_loses_and_doubles_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(upload, "PAUSES_SECONDS", (0,) * 20)
+    monkeypatch.setattr(upload, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(upload, "RETRIES", 20)
     replies = 0
 
     async def relay(source, sink, is_from_gateway):
@@ -143,5 +144,5 @@ async def test_a_link_that_keeps_dropping_loses_and_doubles_nothing(tmp_path, mo
         assert len({receipt.id async for _, receipt in upload.send_files(client, paths, "porch")}) == len(
             images
         )
-        await Receiver(client, "s", inbox, on_saved=lambda *_: None, on_trouble=lambda _: None).run(once=True)
+        await Receiver(client, "s", inbox, on_saved=lambda *_: None, on_problem=lambda _: None).run(once=True)
     assert sorted(path.read_bytes() for path in inbox.iterdir()) == sorted(images)

@@ -9,7 +9,7 @@ import pytest
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway import Client, GatewayError, serving
-from tests.gateway.support import CLASSES, classifier, connected, drain, in_loop, padded, picture
+from tests.gateway.support import CLASSES, classifier, connected, drain, grey, in_loop, padded, picture
 
 SPEEDS = ("fast", "medium", "slow")
 LARGE_CAT = padded(20_000)
@@ -194,3 +194,15 @@ async def test_a_class_matches_however_its_accents_are_stored(tmp_path):
     async with connected(tmp_path, classifier((stored, "dog", "fox"))) as client:
         await client.subscribe("s", [unicodedata.normalize("NFC", stored)])
         assert (await client.send(picture())).forwarded_to == ["s"]
+
+
+@in_loop
+async def test_a_frame_that_is_held_back_is_counted_unless_it_was_unwanted_anyway(tmp_path):
+    async with connected(tmp_path) as client:
+        status = await client.subscribe("s", hold_back=["cat"], hold_back_recall=0.9)
+        assert (status.excepted, status.hold_back, status.hold_back_recall) == (("cat",), ("cat",), 0.9)
+        # A cat, a dog that might be a cat, and a dog.
+        assert [(await client.send(grey(level))).forwarded_to for level in (0, 68, 128)] == [[], [], ["s"]]
+        assert (await client.subscription("s")).skipped == {"held_back": 1}
+        async with client._session.get(client._url / "metrics") as metrics:
+            assert 'skipped_total{reason="held_back",subscription="s"} 1' in await metrics.text()

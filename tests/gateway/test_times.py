@@ -34,7 +34,7 @@ CARDS = {
 }
 
 
-async def all_judged(client, count):
+async def all_classified(client, count):
     async def is_done():
         return (await get(client, "v1/status"))[1]["totals"]["frames_accepted"] == count
 
@@ -56,7 +56,7 @@ async def test_a_quiet_time_goes_by_the_best_time_and_only_if_it_can_be_trusted(
         # Twice, as after a broken upload.
         async for _ in send_files(client, [] if is_watched else 2 * paths, "card"):
             pass
-        await all_judged(client, len(paths) * (2 - is_watched))
+        await all_classified(client, len(paths) * (2 - is_watched))
         frames = await client.frames("s")
     assert len(frames) == expected and frames[0].original_path == ("0.jpg" if is_watched else str(paths[0]))
 
@@ -102,20 +102,20 @@ async def test_a_brokers_backlog_is_not_thinned_but_live_messages_are(tmp_path):
             await soon(is_connected)
         broker.publish("t", *[CAT] * 30)
         async with connected(tmp_path / "state", **settings) as client:
-            await all_judged(client, 30)
+            await all_classified(client, 30)
             assert (await client.subscription("s")).backlog == 30
             await asyncio.sleep(0.2)
             for _ in range(5):
                 await asyncio.to_thread(broker.publish, "t", CAT)
-            await all_judged(client, 35)
+            await all_classified(client, 35)
             await status_when(client, "s", lambda status: status.skipped.get("quiet", 0) >= 3)
 
 
-@pytest.mark.parametrize("terms", [{"quiet_seconds": 60}, {"skip_unchanged": True}])
+@pytest.mark.parametrize("fields", [{"quiet_seconds": 60}, {"skip_unchanged": True}])
 @in_loop
-async def test_closed_open_closed_all_arrive(tmp_path, terms):
+async def test_closed_open_closed_all_arrive(tmp_path, fields):
     async with connected(tmp_path) as client:
-        await client.subscribe("gate", ["cat", "fox"], **terms)
+        await client.subscribe("gate", ["cat", "fox"], **fields)
         for label in "cat", "cat", "fox", "fox", "cat", "cat":
             await client.send(picture(label))
         assert [frame.label for frame in await client.frames("gate")] == ["cat", "fox", "cat"]

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from edgesift.gateway import Client, serving
-from edgesift.gateway.pipeline.drift import Familiarity
+from edgesift.gateway.pipeline.drift import DriftMonitor
 from edgesift.gateway.pipeline.matching import Decision, Router
 from edgesift.gateway.pipeline.thumbnails import detail_of, is_same_picture
 from tests.gateway.support import classifier, connected, encoded, grey, in_loop
@@ -64,17 +64,17 @@ def test_a_small_dim_animal_anywhere_in_a_still_night_is_another_picture():
 
 def test_a_camera_turns_and_returns_once_and_stray_frames_turn_none(caplog):
     caplog.set_level(logging.INFO)
-    familiarity, chance = Familiarity(), np.random.default_rng(0)
+    drift, chance = DriftMonitor(), np.random.default_rng(0)
     for is_stray in chance.random(20_000) < 0.02:
-        familiarity.observe("yard", bool(is_stray))
+        drift.observe("yard", bool(is_stray))
     assert not caplog.messages
     for is_unfamiliar in [True] * 10 + [True, False] * 50:
-        familiarity.observe("porch", is_unfamiliar)
-        familiarity.observe("yard", False)
-    assert familiarity.turned == {"porch"} and len(caplog.messages) == 1
+        drift.observe("porch", is_unfamiliar)
+        drift.observe("yard", False)
+    assert drift.turned == {"porch"} and len(caplog.messages) == 1
     for _ in range(20):
-        familiarity.observe("porch", False)
-    assert not familiarity.turned and caplog.messages[1:] == ["source porch is familiar again"]
+        drift.observe("porch", False)
+    assert not drift.turned and caplog.messages[1:] == ["source porch is familiar again"]
 
 
 @in_loop

@@ -1,12 +1,14 @@
-"""The gateway's process: its event loop, log, open files and memory."""
+"""The gateway's process: its event loop, signals, log, open files and memory."""
 
 import asyncio
 import ctypes
 import gc
 import logging
+import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from edgesift.gateway.api.limits import MAX_CONNECTIONS, MIB
 
@@ -19,6 +21,28 @@ def new_loop() -> asyncio.AbstractEventLoop:
     import uvloop
 
     return uvloop.new_event_loop()
+
+
+def run_until_stopped(
+    work: Coroutine[Any, Any, None], new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None
+) -> None:
+    """Run `work` to its end, or cancel it at the first signal and let it clean up."""
+
+    async def main() -> None:
+        task = asyncio.create_task(work)
+        for name in ("SIGINT", "SIGTERM"):
+            on_signal(name, lambda: task.cancelling() or task.cancel())
+        with suppress(asyncio.CancelledError):
+            await task
+
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(main())
+
+
+def on_signal(name: str, call: Callable[[], object]) -> None:
+    # Only the main thread, and not on Windows, can take signals this way.
+    with suppress(AttributeError, RuntimeError, ValueError):
+        asyncio.get_running_loop().add_signal_handler(getattr(signal, name), call)
 
 
 @contextmanager

@@ -1,34 +1,35 @@
-"""The gateway without its protocols: frames in, frames out. Use it from one event loop."""
+"""The application service: the gateway without its protocols. Use it from one event loop."""
 
 import asyncio
 import itertools
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, closing
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MIB
-from edgesift.gateway.api.schemas import Delivery, Holder, Receipt
-from edgesift.gateway.pipeline.classify import is_quick, judge
+from edgesift.gateway.api.schemas import Delivery, Principal, Receipt
+from edgesift.gateway.pipeline.classify import Arrival, classify_frame
+from edgesift.gateway.pipeline.decoding import read_header
 from edgesift.gateway.pipeline.history import History
-from edgesift.gateway.pipeline.types import Frame, Picture, Subscription
-from edgesift.gateway.settings import Settings
-from edgesift.gateway.sources.base import Origin, Region
-from edgesift.gateway.state_dir import DATABASE, ensure_token
-from edgesift.gateway.stats import Activity, SourceActivity
+from edgesift.gateway.pipeline.inputs import Origin, Picture, Region
+from edgesift.gateway.pipeline.types import Subscription
+from edgesift.gateway.served_model import ServedModel
+from edgesift.gateway.stats import SourceStats, Stats
 from edgesift.gateway.store.damage import DamagedFrameError
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import Outbox, Stored
-from edgesift.gateway.store.subscriptions import Registry
+from edgesift.gateway.store.subscriptions import SubscriptionTable
+from edgesift.gateway.store.tokens import TokenTable
 from edgesift.gateway.subscriptions import Subscriptions
 from edgesift.gateway.tokens import Tokens
-from edgesift.gateway.util.thread_pool import Workers, run_here
+from edgesift.gateway.util.thread_pool import Workers, run_inline
 from edgesift.runtime import Classifier
 
-MAX_WORKERS = 8
+INLINE_BYTES, INLINE_PIXELS, INLINE_MODEL_US = 16_384, 96 * 96, 500
+"""Within all three, a frame costs less on the event loop than threads would lose to the GIL."""
 _NOT_STORED = Stored()
 
 
@@ -36,19 +37,20 @@ class Gateway:
     def __init__(
         self,
         classifier: Classifier,
-        settings: Settings,
         database: Database,
         committer: Committer,
         workers: Workers,
+        local_token: str,
+        quota: int | None,
+        regions: Mapping[str, Region | None],
     ) -> None:
-        quota = max(1, round(settings.outbox_megabytes * 10**6)) if settings.outbox_megabytes else None
-        outbox, registry = Outbox(database, quota), Registry(database)
-        self.transfers = outbox.transfers
-        self.activity = Activity()
-        self.tokens = Tokens(registry, committer, ensure_token(settings.state))
-        self.subscriptions = Subscriptions(classifier, registry, outbox, committer, self.activity)
-        self._regions: dict[str, Region | None] = {source.name: source.region for source in settings.sources}
-        self._outbox, self._committer, self._workers = outbox, committer, workers
+        outbox = Outbox(database, quota)
+        self.transfers, self.stats, self.model = outbox.transfers, Stats(), ServedModel(classifier)
+        self.tokens = Tokens(TokenTable(database), committer, local_token)
+        self.subscriptions = Subscriptions(
+            self.model, SubscriptionTable(database), outbox, committer, self.stats
+        )
+        self._outbox, self._committer, self._workers, self._regions = outbox, committer, workers, regions
         # A random prefix keeps ids apart without a write, even if the state is wiped or restored.
         prefix = secrets.token_hex(8)
         self._ids = (f"{prefix}-{number:010}" for number in itertools.count(1))
@@ -58,15 +60,16 @@ class Gateway:
         database.after_repair, committer.on_damage = self._store_again, self._count_damage
         self._count_damage()
 
-    async def accept(self, image: bytes | Picture, source: SourceActivity, origin: Origin) -> Receipt:
+    async def accept(self, image: bytes | Picture, source: SourceStats, origin: Origin) -> Receipt:
         """Classify a frame. If anyone wants it, it is on the disk when this returns."""
-        started, now = time.perf_counter(), time.time()
-        name = origin.name or source.name
-        frame = Frame(next(self._ids), name, now, now, path=origin.path)
+        started, name = time.perf_counter(), origin.name or source.name
+        header = read_header(image) if isinstance(image, bytes) and len(image) <= INLINE_BYTES else None
+        is_small = header and header.width * header.height <= INLINE_PIXELS
+        is_quick = is_small and self.model.planner.exit_us[-1] <= INLINE_MODEL_US
+        run = run_inline if is_quick else self._workers.run
+        arrival = Arrival(image, origin, name, next(self._ids), time.time(), header)
         region = self._regions.get(name) or self._regions.get(source.name)
-        job = partial(judge, self.subscriptions.router, frame, image, region, origin)
-        run = run_here if is_quick(image, self.subscriptions.planner) else self._workers.run
-        pixels, decision = await run(job)
+        frame, pixels, decision = await run(partial(classify_frame, self.model.router, arrival, region))
         self._history.observe(frame, decision.matches)
         stored = _NOT_STORED
         if decision.matches:
@@ -84,21 +87,21 @@ class Gateway:
             forwarded_to=stored.forwarded_to,
             missed_by=stored.missed_by,
         )
-        source.familiarity.observe(name, seen.unfamiliar)
-        self.activity.count(source, frame, stored)
-        self.activity.recent.append((name, frame.captured, receipt, pixels))
-        self.activity.seconds.observe(time.perf_counter() - started)
+        source.drift.observe(name, seen.unfamiliar)
+        self.stats.count(source, frame, stored, decision.held_back)
+        self.stats.recent.append((name, frame.captured, receipt, pixels))
+        self.stats.seconds.observe(time.perf_counter() - started)
         return receipt
 
     async def waiting(
-        self, name: str, caller: Holder, limit: int, wait: float, with_set_aside: bool = True
+        self, name: str, caller: Principal, limit: int, wait: float, with_set_aside: bool = True
     ) -> list[Delivery]:
         """The oldest frames not yet acknowledged. With none, wait up to `wait` seconds for one."""
         deadline = asyncio.get_running_loop().time() + wait
         while True:
             subscription = self.subscriptions.find(name, caller)
             # Taken before the query, so that a frame stored in between is not slept through.
-            news = self.subscriptions.news(subscription)
+            frame_event = self.subscriptions.frame_event(subscription)
             frames = await self._committer.run(self._outbox.oldest, subscription, limit, with_set_aside)
             if not frames:
                 self.transfers.emptied(subscription.key)
@@ -106,11 +109,11 @@ class Gateway:
                 return frames
             try:
                 async with asyncio.timeout_at(deadline):
-                    await news.wait()
+                    await frame_event.wait()
             except TimeoutError:
                 return []
 
-    async def piece(self, frame_id: str, start: int, caller: Holder) -> tuple[bytes, int]:
+    async def piece(self, frame_id: str, start: int, caller: Principal) -> tuple[bytes, int]:
         """A frame's next bytes from `start` (0, or where the last piece ended), and its whole size."""
         owner = None if caller.role == "admin" else caller.name
         try:
@@ -118,7 +121,7 @@ class Gateway:
                 return found
         except DamagedFrameError:
             if damage := await self._committer.run(self._outbox.discard, frame_id):
-                self.activity.count_damage(damage)
+                self.stats.count_damage(damage)
                 raise GatewayError(damage.description, 404) from None
         raise GatewayError(f"no frame {frame_id[:80]!r} is waiting for you", 404)
 
@@ -140,11 +143,11 @@ class Gateway:
     async def health(self) -> tuple[str, str | None]:
         """One word for anyone, and why frames are refused if they are."""
         shares = self._outbox.shares
-        if shares.shortages and not self._committer.trouble.problem:
+        if shares.shortages and not self._committer.health.problem:
             await self._committer.run(shares.review)
-        if problem := self._committer.trouble.problem:
+        if problem := self._committer.health.problem:
             return "failing", problem
-        if problem := shares.trouble.problem:
+        if problem := shares.health.problem:
             return "full", problem
         return "degraded" if shares.shortages else "ok", None
 
@@ -158,19 +161,4 @@ class Gateway:
 
     def _count_damage(self) -> None:
         while self._database.damage:
-            self.activity.count_damage(self._database.damage.pop(0))
-
-
-@asynccontextmanager
-async def open_gateway(classifier: Classifier, settings: Settings) -> AsyncIterator[Gateway]:
-    # At least two, so that one large photo does not hold up every other frame.
-    threads = min(max(classifier.threads, 2), MAX_WORKERS)
-    with (
-        closing(Database(settings.state.absolute() / DATABASE)) as database,
-        closing(Workers(threads)) as workers,
-    ):
-        async with aclosing(Committer(database)) as committer:
-            gateway = Gateway(classifier, settings, database, committer, workers)
-            await gateway.tokens.start()
-            await gateway.subscriptions.start(settings.subscriptions)
-            yield gateway
+            self.stats.count_damage(self._database.damage.pop(0))

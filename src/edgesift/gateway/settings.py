@@ -8,29 +8,14 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, field_validator
 
 from edgesift.errors import EdgesiftError
+from edgesift.gateway.api.destinations import SubscriptionSpec
 from edgesift.gateway.api.limits import MAX_SUBSCRIPTIONS
-from edgesift.gateway.api.schemas import Number, Rule, check_name, problem_in
-from edgesift.gateway.deliveries import Destination
+from edgesift.gateway.api.schemas import Number, check_name, problem_in
 from edgesift.gateway.net.addresses import DEFAULT_LISTEN
 from edgesift.gateway.net.remote import ConfigPath
-from edgesift.gateway.sources import SourceSettings
 from edgesift.gateway.sources.base import CommonSourceSettings
+from edgesift.gateway.sources.settings import SourceSettings
 from edgesift.gateway.state_dir import default_state
-
-
-class Terms(Rule):
-    """A whole subscription, as a request or the config file gives it."""
-
-    deliver: Destination | None = None
-    owner: str | None = None
-
-    @field_validator("owner")
-    @classmethod
-    def _check_owner(cls, owner: str) -> str:
-        return check_name(owner, "token")
-
-    def as_rule(self) -> Rule:
-        return Rule.model_validate(self.model_dump(exclude={"deliver", "owner"}))
 
 
 class SenderSettings(CommonSourceSettings):
@@ -49,7 +34,7 @@ class Settings(BaseModel):
     tls_key: ConfigPath | None = None
     outbox_megabytes: Annotated[Number, Field(le=10**12)] | None = None
     sources: list[Annotated[SenderSettings | SourceSettings, Field(discriminator="kind")]] = []
-    subscriptions: dict[str, Terms] = Field(default={}, max_length=MAX_SUBSCRIPTIONS)
+    subscriptions: dict[str, SubscriptionSpec] = Field(default={}, max_length=MAX_SUBSCRIPTIONS)
 
     @field_validator("sources")
     @classmethod
@@ -64,7 +49,7 @@ class Settings(BaseModel):
     def _check_subscriptions(cls, subscriptions: object) -> object:
         if not isinstance(subscriptions, dict):
             raise ValueError("begin each one with [subscriptions.NAME]")
-        return {check_name(name): terms for name, terms in subscriptions.items()}
+        return {check_name(name): spec for name, spec in subscriptions.items()}
 
 
 def read_settings(path: Path) -> Settings:

@@ -2,16 +2,17 @@
 
 import re
 import secrets
+import socket
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from edgesift.errors import EdgesiftError
 from edgesift.files import replacing, sync_folder
-from edgesift.gateway.net.addresses import local_urls, parse_url
 
-DATABASE, TOKEN, ADDRESS = "outbox.sqlite", "token", "address"
+DATABASE, TOKEN, ADDRESS, HOST = "outbox.sqlite", "token", "address", "host"
 
 
 def default_state() -> Path:
@@ -22,9 +23,8 @@ def make_private_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise EdgesiftError(f"the state folder {folder} is a file")
     make_folder(folder, 0o700)
-    if all(
-        entry.name.startswith((DATABASE, TOKEN, ADDRESS, "folders", "damaged")) for entry in folder.iterdir()
-    ):
+    ours = DATABASE, TOKEN, ADDRESS, HOST, "folders", "damaged"
+    if all(entry.name.startswith(ours) for entry in folder.iterdir()):
         folder.chmod(0o700)
     elif folder.stat().st_mode & stat.S_IWOTH:
         # A folder that holds other things, such as /tmp, is not ours to close.
@@ -53,8 +53,18 @@ def ensure_token(folder: Path) -> str:
 
 def record_address(folder: Path, url: str) -> None:
     # No write when nothing changed, so that a gateway can start, and be drained, on a full disk.
-    if _recorded_address(folder) != url:
+    if recorded_address(folder) != url:
         _write(folder / ADDRESS, url)
+
+
+def first_host_name(folder: Path) -> str:
+    """The host's name when it was first asked for. A container gets a new one each time it is made."""
+    if (path := folder / HOST).exists():
+        return path.read_text("utf-8", "replace").strip()
+    # A gateway must start, and be drained, on a full disk.
+    with suppress(OSError, EdgesiftError):
+        _write(path, socket.gethostname())
+    return socket.gethostname()
 
 
 def read_token(path: Path) -> str:
@@ -65,28 +75,7 @@ def read_token(path: Path) -> str:
     return token
 
 
-def find_gateway(url: str, token_file: Path | None) -> tuple[str, str]:
-    """The URL to call and the token to show there. The local token goes only to its recorded address."""
-    asked = parse_url(url)
-    if token_file:
-        return str(asked), read_token(token_file)
-    folder = default_state()
-    recorded = _recorded_address(folder)
-    if not recorded:
-        raise EdgesiftError(
-            f"no gateway has run from {folder}: give --token-file, the 'token' in its state folder"
-        )
-    for local in local_urls(recorded):
-        # "localhost" names two addresses, and someone else may be listening on the other.
-        is_localhost = asked.host == "localhost" and local.host in ("::1", "127.0.0.1")
-        if (asked.scheme, asked.port) == (local.scheme, local.port) and (
-            is_localhost or asked.host == local.host
-        ):
-            return str(asked.with_host(local.host or "")), read_token(folder / TOKEN)
-    raise EdgesiftError(f"the local token is for {recorded}, not {asked}: give --token-file")
-
-
-def _recorded_address(folder: Path) -> str | None:
+def recorded_address(folder: Path) -> str | None:
     path = folder / ADDRESS
     return path.read_text(errors="replace").strip() if path.exists() else None
 

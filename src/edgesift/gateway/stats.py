@@ -7,11 +7,11 @@ from prometheus_client import Histogram
 
 from edgesift.gateway.api.limits import SENDERS_SHOWN
 from edgesift.gateway.api.schemas import Receipt
-from edgesift.gateway.pipeline.drift import Familiarity
-from edgesift.gateway.pipeline.types import Frame
+from edgesift.gateway.pipeline.drift import DriftMonitor
+from edgesift.gateway.pipeline.types import Frame, Subscription
 from edgesift.gateway.store.damage import Damage
 from edgesift.gateway.store.outbox import Stored
-from edgesift.gateway.util.logs import Trouble, log
+from edgesift.gateway.util.logs import ProblemState, log
 from edgesift.model import Array
 
 RECENT_FRAMES = 12
@@ -19,7 +19,7 @@ SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
 
 
 @dataclass
-class SourceActivity(Trouble):
+class SourceStats(ProblemState):
     name: str
     kind: str
     connected: bool | None = None
@@ -29,11 +29,11 @@ class SourceActivity(Trouble):
     bad: int = 0
     last_frame: float | None = None
     last_size: int = 0
-    familiarity: Familiarity = field(default_factory=Familiarity)
+    drift: DriftMonitor = field(default_factory=DriftMonitor)
 
 
 @dataclass
-class SubscriptionActivity(Trouble):
+class SubscriptionStats(ProblemState):
     forwarded: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
 
@@ -47,39 +47,39 @@ class Totals:
     bytes_saved: int = 0
 
 
-class Activity:
+class Stats:
     def __init__(self) -> None:
         self.totals = Totals()
         self.refusals: Counter[int] = Counter()
         self.seconds = Histogram(
             "edgesift_frame_seconds", "From a frame's last byte to its reply.", buckets=SECONDS, registry=None
         )
-        self.subscriptions: dict[int, SubscriptionActivity] = defaultdict(SubscriptionActivity)
+        self.subscriptions: dict[int, SubscriptionStats] = defaultdict(SubscriptionStats)
         self.recent: deque[tuple[str, float, Receipt, Array]] = deque(maxlen=RECENT_FRAMES)
         """The source, the capture time, the receipt and the model's input."""
         self.damage: str | None = None
         """The last that was found in the outbox."""
-        self._configured: dict[str, SourceActivity] = {}
-        self._senders: dict[str, SourceActivity] = {}
+        self._configured: dict[str, SourceStats] = {}
+        self._senders: dict[str, SourceStats] = {}
 
     @property
-    def sources(self) -> list[SourceActivity]:
+    def sources(self) -> list[SourceStats]:
         return sorted((self._senders | self._configured).values(), key=lambda source: source.name)
 
-    def add_source(self, name: str, kind: str) -> SourceActivity:
-        return self._configured.setdefault(name, SourceActivity(name, kind))
+    def add_source(self, name: str, kind: str) -> SourceStats:
+        return self._configured.setdefault(name, SourceStats(name, kind))
 
-    def sender(self, name: str) -> SourceActivity:
+    def sender(self, name: str) -> SourceStats:
         """Senders can name sources without end, so only the latest are kept."""
         if name in self._configured:
             return self._configured[name]
-        source = self._senders.pop(name) if name in self._senders else SourceActivity(name, "http")
+        source = self._senders.pop(name) if name in self._senders else SourceStats(name, "http")
         self._senders[name] = source
         if len(self._senders) > SENDERS_SHOWN:
             del self._senders[next(iter(self._senders))]
         return source
 
-    def count(self, source: SourceActivity, frame: Frame, stored: Stored) -> None:
+    def count(self, source: SourceStats, frame: Frame, stored: Stored, held_back: list[Subscription]) -> None:
         source.frames += 1
         source.last_frame = frame.received
         # A camera's unwanted frame is never encoded, so its last wanted one stands in for it.
@@ -94,6 +94,8 @@ class Activity:
             self.subscriptions[subscription.key].forwarded += 1
         for key, reason in stored.skipped:
             self.subscriptions[key].skipped[reason] += 1
+        for subscription in held_back:
+            self.subscriptions[subscription.key].skipped["held_back"] += 1
 
     def count_damage(self, damage: Damage) -> None:
         log.warning("%s", damage.description)

@@ -1,4 +1,4 @@
-"""The subscriptions and the model, which change together so that every subscription can always be served."""
+"""Making, changing, deleting and describing subscriptions."""
 
 import asyncio
 from collections import defaultdict
@@ -6,60 +6,40 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from edgesift.errors import EdgesiftError
+from edgesift.gateway.api.destinations import SubscriptionSpec
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_SUBSCRIPTIONS
-from edgesift.gateway.api.schemas import Holder, SubscriptionStatus, check_name
-from edgesift.gateway.pipeline.matching import Router
-from edgesift.gateway.pipeline.rules import Plan, Planner
+from edgesift.gateway.api.schemas import Principal, SubscriptionStatus, check_name
+from edgesift.gateway.pipeline.rules import CompiledRule
 from edgesift.gateway.pipeline.types import Subscription
-from edgesift.gateway.settings import Terms
-from edgesift.gateway.stats import Activity
+from edgesift.gateway.served_model import ServedModel, compile_rules
+from edgesift.gateway.stats import Stats
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import Backlog, Outbox
-from edgesift.gateway.store.subscriptions import Registry
-from edgesift.runtime import Classifier
+from edgesift.gateway.store.subscriptions import SubscriptionTable
 
 RETIRED = "it has left the config file, so it gets no new frames: collect those that wait, or delete it"
 
 
 class Subscriptions:
     def __init__(
-        self,
-        classifier: Classifier,
-        registry: Registry,
-        outbox: Outbox,
-        committer: Committer,
-        activity: Activity,
+        self, model: ServedModel, table: SubscriptionTable, outbox: Outbox, committer: Committer, stats: Stats
     ) -> None:
-        self.planner = Planner(classifier)
-        self.router = Router(classifier, [])
         self.on_change: Callable[[], None] = lambda: None
-        self._registry, self._committer, self._activity = registry, committer, activity
-        self._outbox = outbox
+        self._model, self._table, self._outbox = model, table, outbox
+        self._committer, self._stats = committer, stats
         self._all: dict[str, Subscription] = {}
-        self._plans: dict[str, Plan] = {}
-        """A retired subscription has none."""
-        self._changing = asyncio.Lock()
-        self._news: dict[int, asyncio.Event] = defaultdict(asyncio.Event)
+        """With the retired ones, for which the model has no rule."""
+        self._frame_events: dict[int, asyncio.Event] = defaultdict(asyncio.Event)
 
-    @property
-    def active(self) -> list[Subscription]:
-        return [self._all[name] for name in self._plans]
-
-    @property
-    def any_is_active(self) -> bool:
-        return bool(self._plans)
-
-    async def start(self, declared: Mapping[str, Terms]) -> None:
+    async def start(self, declared: Mapping[str, SubscriptionSpec]) -> None:
         """Take up the stored subscriptions and those of the config file. A refusal changes nothing."""
-        self._all = {
-            stored.name: stored for stored in await self._committer.run(self._registry.subscriptions)
-        }
+        self._all = {stored.name: stored for stored in await self._committer.run(self._table.load)}
         wanted = {name: stored for name, stored in self._all.items() if not stored.declared}
-        for name, terms in declared.items():
-            wanted[name] = replace(self._changed(name, terms, terms.owner), declared=True)
+        for name, spec in declared.items():
+            wanted[name] = replace(self._from_spec(name, spec, spec.owner), declared=True)
         try:
-            self._plans = _plans_for(list(wanted.values()), self.planner)
+            rules = compile_rules(self._model.planner, wanted.values())
         except GatewayError as error:
             raise EdgesiftError(
                 f"{error}. Change or delete it in the config file or under the old model, "
@@ -68,25 +48,25 @@ class Subscriptions:
         backlogs = await self._committer.run(self._outbox.backlogs)
         for name, old in list(self._all.items()):
             if name not in wanted and backlogs.get(old.key, Backlog()).frames:
-                self._activity.subscriptions[old.key].report(f"subscription {name}", RETIRED)
+                self._stats.subscriptions[old.key].report(f"subscription {name}", RETIRED)
             elif name not in wanted:
-                await self._committer.run(self._registry.delete, self._all.pop(name))
+                await self._committer.run(self._table.delete, self._all.pop(name))
         for name, new in wanted.items():
             if new != self._all.get(name):
-                self._all[name] = await self._committer.run(self._registry.put, new)
-        self._publish()
+                self._all[name] = await self._committer.run(self._table.put, new)
+        self._publish(rules)
 
-    async def put(self, name: str, terms: Terms, caller: Holder, may_replace: bool) -> bool:
+    async def put(self, name: str, spec: SubscriptionSpec, caller: Principal, may_replace: bool) -> bool:
         """Whether the subscription is new. One that changes keeps its backlog."""
         is_admin = caller.role == "admin"
-        if not is_admin and (terms.deliver or terms.owner not in (None, caller.name)):
+        if not is_admin and (spec.deliver or spec.owner not in (None, caller.name)):
             raise GatewayError('only the admin may set "deliver" or "owner"', 403)
-        async with self._changing:
+        async with self._model.lock:
             old = self._all.get(check_name(name))
             if old and not is_admin and old.owner != caller.name:
                 raise GatewayError(f"the name {name!r} belongs to someone else: choose another", 403)
-            owner = (terms.owner or (old.owner if old else None)) if is_admin else caller.name
-            new = self._changed(name, terms, owner)
+            owner = (spec.owner or (old.owner if old else None)) if is_admin else caller.name
+            new = self._from_spec(name, spec, owner)
             if old and replace(new, declared=old.declared) == old:
                 return False
             if old:
@@ -100,115 +80,92 @@ class Subscriptions:
                 raise GatewayError(
                     f"the gateway has its limit of {MAX_SUBSCRIPTIONS} subscriptions: delete one"
                 )
-            self.planner.check_budget(new.rule)
-            plan = await asyncio.to_thread(self.planner.plan, new.rule)
-            stored = self._all[name] = await self._committer.run(self._registry.put, new, is_short=False)
-            self._plans[name] = plan
-            self._activity.subscriptions[stored.key].problem = None
-            self._publish()
+            self._model.planner.check_budget(new.rule)
+            compiled = await asyncio.to_thread(self._model.planner.plan, new.rule)
+            stored = self._all[name] = await self._committer.run(self._table.put, new, is_short=False)
+            self._stats.subscriptions[stored.key].problem = None
+            self._publish({**self._model.rules, name: compiled})
             return old is None
 
-    async def delete(self, name: str, caller: Holder) -> None:
-        async with self._changing:
+    async def delete(self, name: str, caller: Principal) -> None:
+        async with self._model.lock:
             gone = self.find(name, caller)
             self._check_may_change(gone, caller)
-            await self._committer.run(self._registry.delete, gone, is_short=False)
+            await self._committer.run(self._table.delete, gone, is_short=False)
             await self._committer.run(self._outbox.shares.review)
             del self._all[name]
             self._outbox.transfers.emptied(gone.key)
-            self._plans.pop(name, None)
-            self._activity.subscriptions.pop(gone.key, None)
-            self._publish()
+            self._stats.subscriptions.pop(gone.key, None)
+            self._publish({other: rule for other, rule in self._model.rules.items() if other != name})
             self.wake(gone.key)
         self._committer.shrink_soon()
 
     def store_again(self) -> None:
         """For the committer, after damage that may have taken their rows."""
         for subscription in list(self._all.values()):
-            self._registry.put(subscription)
+            self._table.put(subscription)
 
-    async def replace_model(self, classifier: Classifier) -> None:
-        """Frames in flight finish under the old model."""
-        planner = await asyncio.to_thread(Planner, classifier)
-        async with self._changing:
-            self._plans = await asyncio.to_thread(_plans_for, self.active, planner)
-            self.planner = planner
-            self._publish()
-
-    def find(self, name: str, caller: Holder) -> Subscription:
+    def find(self, name: str, caller: Principal) -> Subscription:
         found = self._all.get(check_name(name))
         if not (found and _may_see(found, caller)):
             whose = "" if caller.role == "admin" else " of yours"
             raise GatewayError(f"there is no subscription {name!r}{whose}", 404)
         return found
 
-    async def describe(self, name: str, caller: Holder) -> SubscriptionStatus:
+    async def describe(self, name: str, caller: Principal) -> SubscriptionStatus:
         backlogs = await self._committer.run(self._outbox.backlogs)
         return self._status(self.find(name, caller), backlogs)
 
-    async def describe_all(self, caller: Holder) -> list[SubscriptionStatus]:
+    async def describe_all(self, caller: Principal) -> list[SubscriptionStatus]:
         backlogs = await self._committer.run(self._outbox.backlogs)
         return [
             self._status(each, backlogs) for _, each in sorted(self._all.items()) if _may_see(each, caller)
         ]
 
-    def news(self, subscription: Subscription) -> asyncio.Event:
+    def frame_event(self, subscription: Subscription) -> asyncio.Event:
         """Set by its next frame, or by its end."""
-        return self._news[subscription.key]
+        return self._frame_events[subscription.key]
 
     def wake(self, key: int | None = None) -> None:
-        for each in list(self._news) if key is None else [key]:
-            if news := self._news.pop(each, None):
-                news.set()
+        for each in list(self._frame_events) if key is None else [key]:
+            if event := self._frame_events.pop(each, None):
+                event.set()
 
-    def _changed(self, name: str, terms: Terms, owner: str | None) -> Subscription:
+    def _from_spec(self, name: str, spec: SubscriptionSpec, owner: str | None) -> Subscription:
         key = self._all[name].key if name in self._all else 0
-        return Subscription(key, name, terms.as_rule(), terms.deliver, owner)
+        return Subscription(key, name, spec.as_rule(), spec.deliver, owner)
 
-    def _check_may_change(self, old: Subscription, caller: Holder) -> None:
-        if old.declared and old.name in self._plans:
+    def _check_may_change(self, old: Subscription, caller: Principal) -> None:
+        if old.declared and old.name in self._model.rules:
             raise GatewayError(
                 f"the subscription {old.name!r} is set in the config file: change it there", 403
             )
         if old.deliver and caller.role != "admin":
             raise GatewayError('only the admin may change a subscription that has "deliver"', 403)
 
-    def _publish(self) -> None:
-        plans = [(self._all[name], plan) for name, plan in self._plans.items()]
-        self.router = Router(self.planner.classifier, plans)
+    def _publish(self, rules: Mapping[str, CompiledRule]) -> None:
+        self._model.serve(self._all.values(), rules)
         self.on_change()
 
     def _status(self, subscription: Subscription, backlogs: dict[int, Backlog]) -> SubscriptionStatus:
-        plan, activity = self._plans.get(subscription.name), self._activity.subscriptions[subscription.key]
+        rule, stats = self._model.rules.get(subscription.name), self._stats.subscriptions[subscription.key]
         backlog = backlogs.get(subscription.key, Backlog())
         return SubscriptionStatus(
             name=subscription.name,
-            exit=plan.exit if plan else None,
-            promise=plan.promise if plan else None,
-            unwanted_forwarded=plan.unwanted_forwarded if plan else None,
+            exit=rule.exit if rule else None,
+            promise=rule.promise if rule else None,
+            unwanted_forwarded=rule.unwanted_forwarded if rule else None,
             owner=subscription.owner,
             deliver=subscription.deliver.shown() if subscription.deliver else None,
             backlog=backlog.frames,
             backlog_bytes=backlog.size,
             set_aside=backlog.set_aside,
-            forwarded=activity.forwarded,
-            skipped=activity.skipped,
-            problem="; ".join(filter(None, (activity.problem, *backlog.problems))) or None,
+            forwarded=stats.forwarded,
+            skipped=stats.skipped,
+            problem="; ".join(filter(None, (stats.problem, *backlog.problems))) or None,
             **subscription.rule.model_dump(),
         )
 
 
-def _may_see(subscription: Subscription, caller: Holder) -> bool:
+def _may_see(subscription: Subscription, caller: Principal) -> bool:
     return caller.role == "admin" or subscription.owner == caller.name
-
-
-def _plans_for(subscriptions: list[Subscription], planner: Planner) -> dict[str, Plan]:
-    plans = {}
-    for subscription in subscriptions:
-        try:
-            plans[subscription.name] = planner.plan(subscription.rule)
-        except GatewayError as error:
-            raise GatewayError(
-                f"the subscription {subscription.name!r} cannot be served: {error}", 409
-            ) from None
-    return plans

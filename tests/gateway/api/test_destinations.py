@@ -8,8 +8,7 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from edgesift.errors import first_problem
-from edgesift.gateway.deliveries import Destination
-from edgesift.gateway.util.backoff import Backoff
+from edgesift.gateway.api.destinations import Destination
 
 parse = TypeAdapter(Destination).validate_python
 
@@ -74,11 +73,3 @@ def test_a_mistake_is_named_without_the_secret(table, cause):
 def test_settings_load_without_the_protocols_libraries():
     check = "import sys, edgesift.gateway.sources; sys.exit(bool({'av', 'paho', 'PIL'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
-
-
-def test_pauses_double_up_to_the_longest_and_start_over():
-    backoff = Backoff(first=1, longest=8)
-    for ceiling in 1, 2, 4, 8, 8:
-        assert ceiling / 2 <= backoff.next() <= ceiling
-    backoff.reset()
-    assert backoff.next() <= 1

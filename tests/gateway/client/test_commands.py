@@ -74,10 +74,10 @@ def test_receive_keeps_a_recall_by_default_and_passes_on_every_term(edgesift, se
     names = [Path(path).name.rsplit("_", 1)[0] for path in sorted(edgesift(*receive)[1])]
     assert names == ["19700101T000000Z_default_dog", "19700101T000100Z_default_fox_audit"]
 
-    terms = {"recall": 0.9, "quiet_seconds": 2.5, "bytes_per_hour": 9000, "reduce_to": 64, "keep_newest": 7}
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in terms.items()]
+    fields = {"recall": 0.9, "quiet_seconds": 2.5, "bytes_per_hour": 9000, "reduce_to": 64, "keep_newest": 7}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in fields.items()]
     assert edgesift(*receive[:-2], "--replace", "--except", "dog", "--skip-unchanged", *flags)[0] == 0
-    expected = terms | {"except": ["dog"], "pooled": True, "skip_unchanged": True}
+    expected = fields | {"except": ["dog"], "pooled": True, "skip_unchanged": True}
     assert subscriptions(served)[0].items() >= expected.items()
 
 
@@ -131,7 +131,7 @@ def test_a_card_is_sent_once_from_wherever_it_is_mounted_and_its_videos_are_name
 
 
 def test_a_wrong_token_or_no_gateway_is_one_line(served, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(upload, "PAUSES_SECONDS", (0,))
+    monkeypatch.setattr(upload, "FIRST_PAUSE_SECONDS", 0)
     (tmp_path / "token").write_text("wrong")
     (tmp_path / "cat.png").write_bytes(picture())
     with socket.socket() as not_listening:

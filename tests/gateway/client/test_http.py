@@ -1,16 +1,21 @@
+import subprocess
+import sys
+
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway import Client, GatewayError, UnavailableError
+from edgesift.gateway.api.schemas import Rule
 from edgesift.gateway.client import upload
+from edgesift.gateway.client.discovery import find_gateway
 from edgesift.gateway.client.upload import send_files
-from edgesift.gateway.state_dir import find_gateway
+from edgesift.model.conformal.thresholds import DEFAULT_RECALL
 from tests.gateway.support import connected, in_loop, picture
 
 
-def answering(reply, seen=None):
+def fake_server(reply, seen=None):
     """A server that is no gateway."""
 
     async def handle(request):
@@ -24,14 +29,14 @@ def answering(reply, seen=None):
 @in_loop
 async def test_no_redirect_is_followed_and_no_proxy_used(served, monkeypatch):
     seen = []
-    async with answering(web.Response, seen) as elsewhere:
+    async with fake_server(web.Response, seen) as elsewhere:
         target = str(elsewhere.make_url("/"))
         for name in ("http_proxy", "HTTP_PROXY", "all_proxy"):
             monkeypatch.setenv(name, target)
         for name in ("no_proxy", "NO_PROXY"):
             monkeypatch.delenv(name, raising=False)
         async with (
-            answering(lambda: web.Response(status=307, headers={"Location": target})) as redirecting,
+            fake_server(lambda: web.Response(status=307, headers={"Location": target})) as redirecting,
             Client(str(redirecting.make_url("/")), "token") as client,
         ):
             with pytest.raises(GatewayError, match="redirects"):
@@ -57,7 +62,7 @@ async def test_no_redirect_is_followed_and_no_proxy_used(served, monkeypatch):
 @in_loop
 async def test_a_reply_that_is_no_gateways_is_a_clear_error(status, text):
     async with (
-        answering(lambda: web.Response(status=status, text=text)) as server,
+        fake_server(lambda: web.Response(status=status, text=text)) as server,
         Client(str(server.make_url("/")), "token") as client,
     ):
         with pytest.raises(GatewayError, match="no gateway's reply") as error:
@@ -67,7 +72,8 @@ async def test_a_reply_that_is_no_gateways_is_a_clear_error(status, text):
 
 @in_loop
 async def test_a_sender_tries_again_with_the_same_key_and_then_gives_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(upload, "PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr(upload, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(upload, "RETRIES", 2)
     (tmp_path / "cat.png").write_bytes(picture())
     seen = []
     replies = [
@@ -79,7 +85,7 @@ async def test_a_sender_tries_again_with_the_same_key_and_then_gives_up(tmp_path
         *(web.json_response({"error": "unsure"}, status=500) for _ in range(3)),
     ]
     async with (
-        answering(lambda: replies.pop(0), seen) as server,
+        fake_server(lambda: replies.pop(0), seen) as server,
         Client(str(server.make_url("/")), "token") as client,
     ):
         assert [receipt.id async for _, receipt in send_files(client, [tmp_path / "cat.png"], "a")] == ["1"]
@@ -134,3 +140,9 @@ async def test_a_lone_string_is_one_class_or_one_id(tmp_path):
         assert (await client.subscribe("cats", "cat")).classes == ("cat",)
         receipt = await client.send(picture())
         assert await client.acknowledge("cats", receipt.id) == 1
+
+
+def test_the_client_imports_neither_numpy_nor_the_compiler_and_has_the_models_default_recall():
+    check = "import sys, edgesift.gateway; sys.exit(bool({'numpy', 'llvmlite'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+    assert Rule(classes=["cat"]).recall == DEFAULT_RECALL

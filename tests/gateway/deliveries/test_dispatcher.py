@@ -12,9 +12,9 @@ from aiohttp.test_utils import RawTestServer
 from PIL import Image
 
 from edgesift.gateway.deliveries import dispatcher, worker
-from edgesift.gateway.service import open_gateway
+from edgesift.gateway.pipeline.inputs import Origin
+from edgesift.gateway.server import open_gateway
 from edgesift.gateway.settings import Settings
-from edgesift.gateway.sources.base import Origin
 from edgesift.gateway.tokens import LOCAL_ADMIN
 from edgesift.gateway.util.backoff import Backoff
 from tests.gateway.broker import Broker, Listener
@@ -39,17 +39,17 @@ def short_pauses(monkeypatch):
 class Hook:
     """Gives the next of `answers`, and 200 after them. None is no answer at all.
 
-    `judge` may give another answer for a body.
+    `status_for` may give another answer for a body.
     """
 
-    def __init__(self, *answers, judge=lambda body: None):
-        self.judge, self.reduced = judge, []
+    def __init__(self, *answers, status_for=lambda body: None):
+        self.status_for, self.reduced = status_for, []
         self.answers, self.tried, self.taken = list(answers), [], []
 
     async def handle(self, request):
         frame = request.headers["Edgesift-Id"], await request.content.read()
         self.tried.append(frame[0])
-        status = self.judge(frame[1]) or (self.answers.pop(0) if self.answers else 200)
+        status = self.status_for(frame[1]) or (self.answers.pop(0) if self.answers else 200)
         if status is None:
             await asyncio.Event().wait()
         if status == 200:
@@ -113,17 +113,17 @@ async def test_pushing_ends_with_the_subscription_or_its_destination(tmp_path):
 
 
 @in_loop
-async def test_pumps_stop_at_whatever_step_they_are_told_to(tmp_path):
+async def test_the_dispatcher_stops_at_whatever_step_it_is_told_to(tmp_path):
     async with Hook(*[500] * 10_000).listening() as destination:
         settings = Settings(state=tmp_path, subscriptions={"s": {"classes": ["cat"], "deliver": destination}})
         async with open_gateway(classifier(), settings) as gateway:
-            await gateway.accept(padded(300_000), gateway.activity.sender("yard"), Origin())
-            activity = gateway.activity.subscriptions[gateway.subscriptions.find("s", LOCAL_ADMIN).key]
+            await gateway.accept(padded(300_000), gateway.stats.sender("yard"), Origin())
+            stats = gateway.stats.subscriptions[gateway.subscriptions.find("s", LOCAL_ADMIN).key]
             # Until they have been stopped at each step up to a whole failed delivery.
             for steps in itertools.takewhile(
-                lambda steps: steps < 80 or not activity.problem, itertools.count()
+                lambda steps: steps < 80 or not stats.problem, itertools.count()
             ):
-                running = dispatcher.Pumps(gateway)
+                running = dispatcher.Dispatcher(gateway)
                 for _ in range(steps):
                     await asyncio.sleep(0)
                 _, stuck = await asyncio.wait([asyncio.create_task(running.aclose())], timeout=5)
@@ -133,7 +133,7 @@ async def test_pumps_stop_at_whatever_step_they_are_told_to(tmp_path):
 
 @in_loop
 async def test_a_photo_too_large_for_a_webhook_goes_as_a_copy_that_fits(tmp_path):
-    hook = Hook(judge=lambda body: len(body) > 100_000 and 413)
+    hook = Hook(status_for=lambda body: len(body) > 100_000 and 413)
     photo = dated("2024:05:17 06:15:00", image=dark_noise(1600, 1200))
     async with hook.listening() as destination, connected(tmp_path) as client:
         await client.subscribe("s", ["cat"], deliver=destination)
@@ -147,7 +147,7 @@ async def test_a_photo_too_large_for_a_webhook_goes_as_a_copy_that_fits(tmp_path
 @in_loop
 async def test_a_frame_that_is_always_refused_is_kept_and_named_and_the_rest_go_on(tmp_path, caplog, status):
     refused = padded(5000)
-    hook = Hook(judge=lambda body: body == refused and status)
+    hook = Hook(status_for=lambda body: body == refused and status)
     async with hook.listening() as destination:
         async with connected(tmp_path) as client:
             await client.subscribe("s", ["cat"], deliver=destination)
@@ -157,7 +157,7 @@ async def test_a_frame_that_is_always_refused_is_kept_and_named_and_the_rest_go_
             assert hook.taken == sent and await client.fetch(stuck.id) == refused
             for text in shown.problem, caplog.text:
                 assert f"{stuck.id} ('card/a.png')" in text and f"answered {status}" in text
-        hook.judge = lambda body: None
+        hook.status_for = lambda body: None
         async with connected(tmp_path) as client:
             assert not (await status_when(client, "s", lambda status: not status.backlog)).problem
     assert hook.taken == [*sent, (stuck.id, refused)]

@@ -10,9 +10,10 @@ from urllib.parse import unquote
 import pytest
 from aiohttp import web
 
+from edgesift.gateway.api.destinations import WebhookDestination
 from edgesift.gateway.api.limits import MIB
-from edgesift.gateway.deliveries import WebhookDestination, make_courier
-from edgesift.gateway.sources.base import DeliveryError
+from edgesift.gateway.deliveries import make_transport
+from edgesift.gateway.deliveries.base import DeliveryError
 from tests.gateway.peers import PASSWORD, certificate, delivery, free_port, push
 from tests.gateway.support import in_loop, padded, picture
 
@@ -57,8 +58,8 @@ async def misbehaving(start, again=b""):
 
 
 async def send(url, image=None, frame=None, **settings):
-    async with aclosing(make_courier(WebhookDestination(url=url, **settings))) as courier:
-        await push(courier, frame or delivery(), "cats", image or picture())
+    async with aclosing(make_transport(WebhookDestination(url=url, **settings))) as transport:
+        await push(transport, frame or delivery(), "cats", image or picture())
 
 
 async def failure(url, **settings):
@@ -96,9 +97,9 @@ async def test_the_body_is_the_image_and_names_stay_text(monkeypatch):
 async def test_frames_share_a_connection_and_carry_the_login():
     async with hook(200) as (url, calls):
         destination = WebhookDestination(url=url, username="edge", password=PASSWORD)
-        async with aclosing(make_courier(destination)) as courier:
+        async with aclosing(make_transport(destination)) as transport:
             for _ in range(3):
-                await push(courier, delivery(), "cats", picture())
+                await push(transport, delivery(), "cats", picture())
     assert len({request.protocol for request, _ in calls}) == 1
     assert base64.b64decode(calls[2][0].headers["Authorization"].split()[1]).decode() == f"edge:{PASSWORD}"
 
@@ -159,9 +160,9 @@ async def test_a_server_that_reads_nothing_draws_only_what_the_sockets_hold():
 
     with socket.create_server(("::1", 0), family=socket.AF_INET6) as silent:
         destination = WebhookDestination(url=f"http://[::1]:{silent.getsockname()[1]}")
-        async with aclosing(make_courier(destination)) as courier:
+        async with aclosing(make_transport(destination)) as transport:
             with pytest.raises(TimeoutError):
-                await asyncio.wait_for(courier.send(delivery(size=32 * MIB), "cats", pieces()), 1)
+                await asyncio.wait_for(transport.send(delivery(size=32 * MIB), "cats", pieces()), 1)
     assert 0 < sum(drawn) < 16 * MIB
 
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from edgesift.gateway import Client, GatewayError, serving
-from edgesift.gateway.deliveries import WebhookDestination
+from edgesift.gateway.api.destinations import WebhookDestination
 from tests.gateway.peers import certificate
 from tests.gateway.support import classifier, in_loop
 

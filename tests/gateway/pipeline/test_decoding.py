@@ -6,8 +6,8 @@ from PIL import Image
 
 from edgesift.errors import ImageError
 from edgesift.gateway import GatewayError
-from edgesift.gateway.pipeline.decoding import decode, header_of
-from edgesift.gateway.sources.base import Region
+from edgesift.gateway.pipeline.decoding import decode, read_header
+from edgesift.gateway.pipeline.inputs import Region
 from edgesift.images import preprocess
 from edgesift.preprocessing import Preprocessing
 from tests.gateway.support import encoded
@@ -21,6 +21,10 @@ def reader(*shape):
     return SimpleNamespace(model=model, preprocess=lambda image: preprocess(image, settings))
 
 
+def decoded(classifier, image, region):
+    return decode(classifier, image, read_header(image), region)
+
+
 def turned(orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
@@ -28,7 +32,7 @@ def turned(orientation):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_the_short_way_gives_the_pixels_of_the_one_preprocessing(channels):
+def test_every_kind_of_jpeg_gives_the_pixels_of_the_one_preprocessing(channels):
     xmp = b'<x tiff:Orientation="3"/>'
     variants = [{}, {"subsampling": 0}, {"progressive": True}, {"optimize": True}, {"exif": turned(6)}]
     variants += [{"xmp": xmp}, {"comment": b"\xff\xda\x00\x08"}, {"restart_marker_blocks": 1}]
@@ -36,19 +40,18 @@ def test_the_short_way_gives_the_pixels_of_the_one_preprocessing(channels):
         encoded(NOISE.convert(mode), "JPEG", **each) for mode in ("RGB", "L", "CMYK") for each in variants
     ]
     images.append(encoded(NOISE, "JPEG", keep_rgb=True))
-    assert header_of(images[0]).plain_mode == "RGB"
     for image in images:
         assert (
-            decode(reader(24, 24, channels), image, None) == reader(24, 24, channels).preprocess(image)
+            decoded(reader(24, 24, channels), image, None) == reader(24, 24, channels).preprocess(image)
         ).all()
 
 
 def test_a_frame_that_is_cut_anywhere_is_refused_or_whole():
     whole = encoded(NOISE, "JPEG")
-    pixels = decode(reader(24, 24), whole, None)
+    pixels = decoded(reader(24, 24), whole, None)
     for end in range(len(whole)):
         try:
-            assert (decode(reader(24, 24), whole[:end], None) == pixels).all()
+            assert (decoded(reader(24, 24), whole[:end], None) == pixels).all()
         except ImageError:
             continue
 
@@ -61,12 +64,12 @@ def test_a_region_is_of_the_upright_picture(kind, orientation):
     upright.paste("red", (464, 0, 640, 176))
     stored = upright.rotate({1: 0, 6: 90, 8: -90}[orientation], expand=True)
     image = encoded(stored, kind, exif=turned(orientation))
-    pixels = decode(reader(8, 8), image, Region(left=0.75, bottom=0.5))
+    pixels = decoded(reader(8, 8), image, Region(left=0.75, bottom=0.5))
     assert np.abs(pixels - np.array([255, 0, 0])).max() < 12
 
 
 def test_the_smallest_region_has_a_pixel():
-    assert decode(reader(8, 8), encoded(NOISE, "JPEG"), Region(left=1 - 1e-12, bottom=1e-300)).shape == (
+    assert decoded(reader(8, 8), encoded(NOISE, "JPEG"), Region(left=1 - 1e-12, bottom=1e-300)).shape == (
         8,
         8,
         3,
@@ -79,10 +82,10 @@ def test_a_header_that_claims_too_much_is_refused_before_any_decoding():
         return image[:at] + (10_000).to_bytes(2, "big") * 2 + image[at + 4 :]
 
     with pytest.raises(GatewayError, match="50 megapixels"):
-        decode(
+        decoded(
             reader(8, 8), claiming_100_megapixels(encoded(NOISE, "JPEG", progressive=True), b"\xff\xc2"), None
         )
     with pytest.raises(GatewayError, match="50 megapixels"):
-        decode(
+        decoded(
             reader(8, 8), claiming_100_megapixels(encoded(NOISE, "JPEG"), b"\xff\xc0"), Region(right=0.001)
         )

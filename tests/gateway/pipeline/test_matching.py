@@ -119,12 +119,12 @@ def test_no_subscription_changes_anothers_results():
     chance = random.Random(0)
 
     def any_rule():
-        terms = [{"speed": speed} for speed in ("fast", "medium", "slow")]
-        terms += [{"recall": recall, "pooled": pooled} for recall in (0.6, 0.95) for pooled in (False, True)]
+        fields = [{"speed": speed} for speed in ("fast", "medium", "slow")]
+        fields += [{"recall": recall, "pooled": pooled} for recall in (0.6, 0.95) for pooled in (False, True)]
         wanted = {chance.choice(["classes", "except"]): chance.sample(CLASSES, chance.randint(1, 2))}
         others = [name for name in CLASSES if name not in wanted.get("classes", CLASSES)]
         held = {"hold_back": others[:1]} if others and chance.random() < 0.5 else {}
-        return wanted | chance.choice(terms) | held | {"audit": chance.choice([0, 1])}
+        return wanted | chance.choice(fields) | held | {"audit": chance.choice([0, 1])}
 
     for _ in range(10):
         rules = [any_rule() for _ in range(6)]
@@ -156,10 +156,10 @@ def test_a_budget_picks_the_deepest_exit_that_fits():
 
 def test_too_few_photos_forward_more_and_promise_nothing():
     rule, few = {"classes": ["fox"]}, classifier(images=3)
-    plans = [Planner(model).plan(Rule(**rule)) for model in (classifier(), few)]
-    assert plans[0].promise.startswith("forwards 95% of 'fox'")
-    assert "cannot promise a recall of 0.95" in plans[1].promise
-    assert "19 separate visits where it has 3" in plans[1].promise
+    compiled = [Planner(model).plan(Rule(**rule)) for model in (classifier(), few)]
+    assert compiled[0].promise.startswith("forwards 95% of 'fox'")
+    assert "cannot promise a recall of 0.95" in compiled[1].promise
+    assert "19 separate visits where it has 3" in compiled[1].promise
     assert not router(rule, model=classifier()).decide(levels(150)).matches
     assert router(rule, model=few).decide(levels(150)).matches
     assert not router(rule, model=few).decide(levels(0)).matches

@@ -11,7 +11,8 @@ from urllib.parse import quote
 import pytest
 
 from edgesift.errors import EdgesiftError
-from edgesift.gateway.sources import CameraSettings, make_source
+from edgesift.gateway.sources import make_source
+from edgesift.gateway.sources.settings import CameraSettings
 from tests.gateway.cameras import FRAMES, Camera, jpeg, number_of
 from tests.gateway.peers import PASSWORD, Recorder, certificate, free_port, running, until
 from tests.gateway.support import in_loop
@@ -31,56 +32,56 @@ async def test_frames_come_at_the_chosen_rate_with_their_time(scheme, monkeypatc
     with Camera(login=("admin", PASSWORD)) as camera:
         async with running(
             kind="camera", url=camera.url(scheme), username="admin", password=PASSWORD, fps=10
-        ) as intake:
-            await until(lambda: len(intake.frames) >= 8)
-    numbers = [number_of(image) for image in intake.images]
+        ) as ingest:
+            await until(lambda: len(ingest.frames) >= 8)
+    numbers = [number_of(image) for image in ingest.images]
     assert 4 <= statistics.median((b - a) % FRAMES for a, b in pairwise(numbers)) <= 6
     errors = [
-        frame.captured - camera.sent[number] for frame, number in zip(intake.frames, numbers, strict=True)
+        frame.captured - camera.sent[number] for frame, number in zip(ingest.frames, numbers, strict=True)
     ]
     assert 0 <= statistics.median(errors) < 0.1
-    assert (intake.statuses, camera.paths) == ([(True, "")], {"/live?key=hush"})
+    assert (ingest.statuses, camera.paths) == ([(True, "")], {"/live?key=hush"})
     if scheme == "http":
-        assert intake.images == [jpeg(number) for number in numbers]
+        assert ingest.images == [jpeg(number) for number in numbers]
 
 
 @pytest.mark.parametrize(("scheme", "b_frames"), [("rtsp", 0), ("rtsp", 2), ("http", 0)])
 @in_loop
 async def test_a_slow_gateway_gets_fresh_frames_and_counts_the_rest(scheme, b_frames):
     with Camera(b_frames=b_frames) as camera:
-        async with running(Recorder(delay=0.45), kind="camera", url=camera.url(scheme), fps=20) as intake:
-            await until(lambda: len(intake.frames) >= 4)
-    assert max(ages(camera, intake.frames[1:])) < 0.35
-    turns = 20 * (intake.frames[-1].at - intake.frames[0].at)
-    assert intake.skips + len(intake.frames) == pytest.approx(turns, abs=4)
+        async with running(Recorder(delay=0.45), kind="camera", url=camera.url(scheme), fps=20) as ingest:
+            await until(lambda: len(ingest.frames) >= 4)
+    assert max(ages(camera, ingest.frames[1:])) < 0.35
+    turns = 20 * (ingest.frames[-1].at - ingest.frames[0].at)
+    assert ingest.skips + len(ingest.frames) == pytest.approx(turns, abs=4)
 
 
 @in_loop
 async def test_frames_are_skipped_by_a_full_gateway_but_not_by_a_slow_camera():
     with Camera() as camera:
-        async with running(kind="camera", url=camera.url("http"), fps=120) as intake:
-            await until(lambda: len(intake.frames) >= 20)
-            numbers = [number_of(image) for image in intake.images]
+        async with running(kind="camera", url=camera.url("http"), fps=120) as ingest:
+            await until(lambda: len(ingest.frames) >= 20)
+            numbers = [number_of(image) for image in ingest.images]
             assert numbers == sorted(set(numbers))
-            assert intake.skips <= numbers[-1] - numbers[0] + 1 - len(numbers)
-            intake.is_full = True
-            await until(lambda: intake.refusals >= 10)
-            assert intake.skips >= intake.refusals
+            assert ingest.skips <= numbers[-1] - numbers[0] + 1 - len(numbers)
+            ingest.is_full = True
+            await until(lambda: ingest.refusals >= 10)
+            assert ingest.skips >= ingest.refusals
 
 
 @both
 @in_loop
 async def test_a_silent_or_lost_camera_is_noticed_and_taken_up_again(scheme):
     with Camera() as camera:
-        async with running(kind="camera", url=camera.url(scheme), fps=20, timeout=1.5) as intake:
+        async with running(kind="camera", url=camera.url(scheme), fps=20, timeout=1.5) as ingest:
             for mode, problem in ("silent", "sent no picture for 1.5 s"), ("gone", "failed"):
-                await until(lambda: intake.connected)
+                await until(lambda: ingest.connected)
                 camera.mode = mode
-                await until(lambda: not intake.connected)
-                assert problem in intake.statuses[-1][1]
+                await until(lambda: not ingest.connected)
+                assert problem in ingest.statuses[-1][1]
                 camera.mode = "live"
-            count = len(intake.frames)
-            await until(lambda: len(intake.frames) > count)
+            count = len(ingest.frames)
+            await until(lambda: len(ingest.frames) > count)
 
 
 @in_loop
@@ -100,10 +101,10 @@ async def test_a_wrong_password_is_named_but_never_shown(scheme, capfd, caplog):
     with Camera(login=("admin", "other")) as camera:
         async with running(
             kind="camera", url=camera.url(scheme, f"admin:{quote(PASSWORD, safe='')}@")
-        ) as intake:
-            await until(lambda: intake.problems)
-    assert "401 Unauthorized" in intake.problems
-    said = intake.problems + caplog.text + "".join(capfd.readouterr())
+        ) as ingest:
+            await until(lambda: ingest.problems)
+    assert "401 Unauthorized" in ingest.problems
+    said = ingest.problems + caplog.text + "".join(capfd.readouterr())
     assert "s3cret" not in said and "hush" not in said
 
 
@@ -122,8 +123,8 @@ async def test_a_certificate_is_checked_unless_that_is_turned_off(scheme):
                     (impostor, {"ca_file": other.path}),
                 ]
             ]
-            await until(lambda: all(intake.statuses for intake in intakes))
-    assert [intake.connected for intake in intakes] == [True, True, False, False]
+            await until(lambda: all(ingest.statuses for ingest in intakes))
+    assert [ingest.connected for ingest in intakes] == [True, True, False, False]
     assert "certificate" in intakes[2].problems
 
 
@@ -136,9 +137,9 @@ async def test_an_address_that_is_no_stream_is_named():
 
     async with await asyncio.start_server(page, "::1", 0) as server:
         url = f"http://[::1]:{server.sockets[0].getsockname()[1]}/snapshot.jpg"
-        async with running(kind="camera", url=url) as intake:
-            await until(lambda: intake.problems)
-    assert "no MJPEG stream" in intake.problems
+        async with running(kind="camera", url=url) as ingest:
+            await until(lambda: ingest.problems)
+    assert "no MJPEG stream" in ingest.problems
 
 
 def test_a_missing_extra_is_named(monkeypatch, tmp_path):

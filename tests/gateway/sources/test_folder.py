@@ -11,7 +11,7 @@ import pytest
 
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES
 from edgesift.gateway.sources.folder import seen_files, watcher
-from edgesift.gateway.sources.folder.seen_files import File, Ledger
+from edgesift.gateway.sources.folder.seen_files import File, SeenFiles
 from tests.gateway.peers import Recorder, running, until
 from tests.gateway.support import in_loop, picture
 
@@ -24,9 +24,9 @@ def folder(tmp_path):
     return tmp_path / "in"
 
 
-def watching(folder, intake=None, **table):
+def watching(folder, ingest=None, **table):
     return running(
-        intake, folder.parent / "state", **{"kind": "folder", "path": folder, "settle": 0.01} | table
+        ingest, folder.parent / "state", **{"kind": "folder", "path": folder, "settle": 0.01} | table
     )
 
 
@@ -37,10 +37,10 @@ def put(path, data, modified=None):
         os.utime(path, (modified, modified))
 
 
-async def sweeps(intake):
+async def sweeps(ingest):
     """Wait until the source has had time to take all that it would."""
-    count = len(intake.statuses)
-    await until(lambda: len(intake.statuses) >= count + 3)
+    count = len(ingest.statuses)
+    await until(lambda: len(ingest.statuses) >= count + 3)
 
 
 @in_loop
@@ -55,15 +55,15 @@ async def test_images_are_taken_oldest_first_and_all_else_is_left_alone(folder):
     (folder / "linked").symlink_to(folder.parent / "private")
     os.mkfifo(folder / "pipe.jpg")
     before = sorted(folder.rglob("*"))
-    async with watching(folder) as intake:
-        await sweeps(intake)
-    assert (intake.images, intake.problems) == ([CAT, DOG, FOX], "")
-    assert [frame.modified for frame in intake.frames] == [
+    async with watching(folder) as ingest:
+        await sweeps(ingest)
+    assert (ingest.images, ingest.problems) == ([CAT, DOG, FOX], "")
+    assert [frame.modified for frame in ingest.frames] == [
         1000,
         2000,
         pytest.approx(time.time() + 9999, abs=30),
     ]
-    assert [frame.path for frame in intake.frames] == ["z.JPG", "2026/05 #1/\\xff\n.jpeg", "a.png"]
+    assert [frame.path for frame in ingest.frames] == ["z.JPG", "2026/05 #1/\\xff\n.jpeg", "a.png"]
     assert sorted(folder.rglob("*")) == before
 
 
@@ -74,9 +74,9 @@ async def test_a_timer_that_ends_early_lets_no_file_overtake_another(folder, mon
     monkeypatch.setattr(watcher._Wait, "is_over", lambda wait: (is_over(wait), time.sleep(0.1))[0])
     put(folder / "a.jpg", CAT, 1000)
     put(folder / "b.jpg", DOG, 2000)
-    async with watching(folder) as intake:
-        await until(lambda: len(intake.frames) == 2)
-    assert intake.images == [CAT, DOG]
+    async with watching(folder) as ingest:
+        await until(lambda: len(ingest.frames) == 2)
+    assert ingest.images == [CAT, DOG]
 
 
 @in_loop
@@ -105,38 +105,38 @@ async def test_a_file_is_taken_once_through_restarts_renames_and_remounts(folder
 @pytest.mark.parametrize("preallocates", [False, True])
 @in_loop
 async def test_an_upload_that_stalls_is_taken_only_when_whole(folder, image, preallocates):
-    async with watching(folder, delete=True) as intake:
+    async with watching(folder, delete=True) as ingest:
         with (folder / "a.jpg").open("wb", buffering=0) as upload:
             upload.truncate(len(image) if preallocates else 0)
             for piece in b"", image[:-20], image[-20:-1]:
                 upload.write(piece)
-                await sweeps(intake)
-            assert not intake.frames and "a.jpg: it is cut off" in intake.statuses[-1][1]
+                await sweeps(ingest)
+            assert not ingest.frames and "a.jpg: it is cut off" in ingest.statuses[-1][1]
             upload.write(image[-1:])
-        await sweeps(intake)
-    assert (intake.images, intake.bad, intake.statuses[-1]) == ([image], 0, (True, ""))
+        await sweeps(ingest)
+    assert (ingest.images, ingest.bad, ingest.statuses[-1]) == ([image], 0, (True, ""))
 
 
 @in_loop
 async def test_a_file_without_an_end_mark_must_rest_longer(folder, monkeypatch):
     monkeypatch.setattr(watcher, "UNKNOWN_ENDING_SECONDS", 0.5)
-    async with watching(folder) as intake:
+    async with watching(folder) as ingest:
         put(folder / "a.jpg", CAT + b"half a")
-        await sweeps(intake)
+        await sweeps(ingest)
         put(folder / "a.jpg", CAT + b"half a clip")
         written = time.time()
-        await until(lambda: intake.frames)
-    assert intake.images == [CAT + b"half a clip"] and intake.frames[0].at - written >= 0.5
+        await until(lambda: ingest.frames)
+    assert ingest.images == [CAT + b"half a clip"] and ingest.frames[0].at - written >= 0.5
 
 
 @in_loop
 async def test_a_file_that_changes_while_it_settles_is_not_read(folder):
     put(folder / "a.jpg", CAT, 1000)
-    async with watching(folder, settle=0.2) as intake:
-        await until(lambda: intake.statuses)
+    async with watching(folder, settle=0.2) as ingest:
+        await until(lambda: ingest.statuses)
         put(folder / "a.jpg", CAT + bytes(9))
-        await until(lambda: intake.frames)
-    assert intake.images == [CAT + bytes(9)]
+        await until(lambda: ingest.frames)
+    assert ingest.images == [CAT + bytes(9)]
 
 
 @in_loop
@@ -145,16 +145,16 @@ async def test_only_files_that_were_accepted_are_deleted(folder, monkeypatch):
     put(folder / "words.jpg", b"words", 1000)
     put(folder / "huge.jpg", CAT)
     os.truncate(folder / "huge.jpg", MAX_FRAME_BYTES + 1)
-    async with watching(folder, delete=True) as intake:
-        await sweeps(intake)
-        assert intake.statuses[-1] == (True, "huge.jpg: it is over the limit of 32 MiB (and 1 more)")
-        intake.is_full = True
+    async with watching(folder, delete=True) as ingest:
+        await sweeps(ingest)
+        assert ingest.statuses[-1] == (True, "huge.jpg: it is over the limit of 32 MiB (and 1 more)")
+        ingest.is_full = True
         put(folder / "a.jpg", CAT)
-        await until(lambda: intake.refusals)
+        await until(lambda: ingest.refusals)
         put(folder / "a.jpg", DOG, 2000)
-        intake.is_full = False
-        await sweeps(intake)
-    assert (intake.images, intake.bad) == ([CAT, DOG], 1)
+        ingest.is_full = False
+        await sweeps(ingest)
+    assert (ingest.images, ingest.bad) == ([CAT, DOG], 1)
     assert sorted(path.name for path in folder.iterdir()) == ["huge.jpg", "words.jpg"]
 
 
@@ -163,25 +163,25 @@ async def test_a_file_whose_frame_was_not_yet_safe_comes_again_under_the_same_ke
     put(folder / "a.jpg", CAT)
     async with watching(folder, Recorder(delay=60), delete=True) as stuck:
         await until(lambda: stuck.frames)
-    async with watching(folder) as intake:
-        await until(lambda: intake.frames)
-    assert intake.frames[0].key == stuck.frames[0].key
+    async with watching(folder) as ingest:
+        await until(lambda: ingest.frames)
+    assert ingest.frames[0].key == stuck.frames[0].key
 
 
 @in_loop
-async def test_a_ledger_from_a_newer_release_is_refused(folder):
-    async with watching(folder) as intake:
-        await until(lambda: intake.connected)
+async def test_a_record_of_seen_files_from_a_newer_release_is_refused(folder):
+    async with watching(folder) as ingest:
+        await until(lambda: ingest.connected)
     [path] = folder.parent.glob("state/folders/*.sqlite")
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA user_version = 2")
-    async with watching(folder) as intake:
-        await until(lambda: "newer release" in intake.problems)
+    async with watching(folder) as ingest:
+        await until(lambda: "newer release" in ingest.problems)
 
 
-def test_the_ledger_forgets_only_files_long_gone_from_a_folder_in_use(tmp_path, monkeypatch):
+def test_the_record_forgets_only_files_long_gone_from_a_folder_in_use(tmp_path, monkeypatch):
     staying, leaving = File(1, "a.jpg", 1, 1, 1), File(2, "b.jpg", 2, 2, 2)
-    with closing(Ledger(tmp_path / "seen_files.sqlite")) as book:
+    with closing(SeenFiles(tmp_path / "seen_files.sqlite")) as book:
         book.add(staying)
         book.add(leaving)
         start = time.time()

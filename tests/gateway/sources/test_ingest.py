@@ -4,10 +4,10 @@ import pytest
 from PIL import Image
 
 from edgesift.gateway import GatewayError
-from edgesift.gateway.service import open_gateway
+from edgesift.gateway.pipeline.inputs import Origin, Picture
+from edgesift.gateway.server import open_gateway
 from edgesift.gateway.settings import Settings
-from edgesift.gateway.sources.base import Origin
-from edgesift.gateway.sources.ingest import SourceIntake
+from edgesift.gateway.sources.ingest import Ingest
 from edgesift.gateway.sources.retrying import keep_running
 from edgesift.gateway.tokens import LOCAL_ADMIN
 from tests.gateway.support import classifier, in_loop, padded
@@ -20,7 +20,7 @@ def opened(state):
 
 
 @in_loop
-async def test_a_picture_is_judged_by_its_region_and_encoded_only_if_wanted(tmp_path):
+async def test_a_picture_is_classified_by_its_region_and_encoded_only_if_wanted(tmp_path):
     encodings = []
 
     def encode():
@@ -30,32 +30,32 @@ async def test_a_picture_is_judged_by_its_region_and_encoded_only_if_wanted(tmp_
     cat_on_the_left = Image.new("RGB", (16, 8), "white")
     cat_on_the_left.paste("black", (0, 0, 8, 8))
     async with opened(tmp_path) as gateway:
-        intake = SourceIntake(gateway, gateway.activity.add_source("yard", "camera"))
+        ingest = Ingest(gateway, gateway.stats.add_source("yard", "camera"))
         for picture, label in (cat_on_the_left, "cat"), (cat_on_the_left.rotate(180), "fox"):
-            assert (await intake.accept_picture(picture, encode, Origin(captured=5))).label == label
+            assert (await ingest.accept(Picture(picture, encode), Origin(captured=5))).label == label
         (frame,) = await gateway.waiting("cats", LOCAL_ADMIN, 10, 0)
         assert (frame.source, frame.captured.timestamp()) == ("yard", 5)
         assert [(await gateway.piece(frame.id, 0, LOCAL_ADMIN))[0]] == encodings
-        assert gateway.activity.totals.bytes_saved == 1000
+        assert gateway.stats.totals.bytes_saved == 1000
 
 
 @in_loop
-async def test_a_source_that_crashes_runs_again_and_its_troubles_are_counted(tmp_path, caplog):
+async def test_a_source_that_crashes_runs_again_and_its_problems_are_counted(tmp_path, caplog):
     class Crashing:
         runs = asyncio.Queue()
 
-        async def run(self, intake):
-            self.runs.put_nowait(activity.problem)
-            intake.status(True)
-            intake.skipped(2)
+        async def run(self, ingest):
+            self.runs.put_nowait(stats.problem)
+            ingest.status(True)
+            ingest.skipped(2)
             with pytest.raises(GatewayError, match="not an image"):
-                await intake.accept(b"words", Origin(name="yard/left"))
+                await ingest.accept(b"words", Origin(name="yard/left"))
             raise RuntimeError("rtsp://me:secret@camera")
 
     async with opened(tmp_path) as gateway:
-        activity = gateway.activity.add_source("yard", "camera")
-        task = asyncio.create_task(keep_running(Crashing(), SourceIntake(gateway, activity)))
+        stats = gateway.stats.add_source("yard", "camera")
+        task = asyncio.create_task(keep_running(Crashing(), Ingest(gateway, stats)))
         assert await Crashing.runs.get() is None and "RuntimeError" in await Crashing.runs.get()
         task.cancel()
-    assert activity.skipped == 4 and activity.bad >= 1
+    assert stats.skipped == 4 and stats.bad >= 1
     assert "bad frame 1" in caplog.text and "secret" not in caplog.text

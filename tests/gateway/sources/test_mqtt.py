@@ -2,13 +2,15 @@
 
 import asyncio
 import signal
+import socket
 import time
 from datetime import datetime
 
 import pytest
 
+from edgesift.gateway.api.destinations import MqttDestination
 from edgesift.gateway.api.limits import MIB
-from edgesift.gateway.deliveries import MqttDestination, make_courier
+from edgesift.gateway.deliveries import make_transport
 from edgesift.gateway.sources import mqtt
 from tests.gateway.broker import Broker
 from tests.gateway.peers import PASSWORD, Recorder, certificate, delivery, push, running, until
@@ -23,25 +25,25 @@ def broker(tmp_path):
         yield broker
 
 
-def listening(broker, intake=None, **table):
-    return running(intake, **{"kind": "mqtt", "url": broker.url, "topic": "camera"} | table)
+def listening(broker, ingest=None, **table):
+    return running(ingest, broker.folder, **{"kind": "mqtt", "url": broker.url, "topic": "camera"} | table)
 
 
 @in_loop
 async def test_frames_come_in_order_and_each_is_acknowledged_even_if_it_is_no_image(broker):
     broker.publish("camera", picture("dog"), retain=True)
-    async with listening(broker) as intake:
-        await until(lambda: intake.connected)
+    async with listening(broker) as ingest:
+        await until(lambda: ingest.connected)
         broker.publish("camera", *[b"online", b""] * 5, *IMAGES)
-        await until(lambda: len(intake.frames) == len(IMAGES))
+        await until(lambda: len(ingest.frames) == len(IMAGES))
         await asyncio.sleep(0.05)
-    assert (intake.images, intake.bad) == (IMAGES, 10)
-    assert {frame.name for frame in intake.frames} == {None}
+    assert (ingest.images, ingest.bad) == (IMAGES, 10)
+    assert {frame.name for frame in ingest.frames} == {None}
 
     broker.publish("camera", picture("fox"))
-    async with listening(broker) as intake:
-        await until(lambda: intake.frames)
-    assert (intake.images, intake.bad) == ([picture("fox")], 0)
+    async with listening(broker) as ingest:
+        await until(lambda: ingest.frames)
+    assert (ingest.images, ingest.bad) == ([picture("fox")], 0)
 
 
 @in_loop
@@ -50,132 +52,142 @@ async def test_a_frame_that_was_not_yet_safe_comes_again_under_the_same_key(brok
         await until(lambda: stuck.connected)
         broker.publish("camera", *IMAGES)
         await until(lambda: stuck.frames)
-    async with listening(broker) as intake:
-        await until(lambda: len(intake.frames) == len(IMAGES))
-    assert intake.images == IMAGES
-    assert intake.frames[0].key == stuck.frames[0].key
-    assert len({frame.key for frame in intake.frames}) == len(IMAGES)
+    async with listening(broker) as ingest:
+        await until(lambda: len(ingest.frames) == len(IMAGES))
+    assert ingest.images == IMAGES
+    assert ingest.frames[0].key == stuck.frames[0].key
+    assert len({frame.key for frame in ingest.frames}) == len(IMAGES)
+
+
+@in_loop
+async def test_a_backlog_outlasts_a_change_of_the_hosts_name_as_in_a_new_container(broker, monkeypatch):
+    async with listening(broker) as ingest:
+        await until(lambda: ingest.connected)
+    broker.publish("camera", *IMAGES)
+    monkeypatch.setattr(socket, "gethostname", lambda: "another-container")
+    async with listening(broker) as ingest:
+        await until(lambda: ingest.images == IMAGES)
 
 
 @in_loop
 async def test_a_full_gateway_leaves_frames_with_the_broker_and_stays_connected(broker, monkeypatch):
     arrivals, put = [], mqtt._Inbox.put
     monkeypatch.setattr(mqtt._Inbox, "put", lambda *arguments: arrivals.append(put(*arguments)))
-    async with listening(broker) as intake:
-        await until(lambda: intake.connected)
-        intake.is_full = True
+    async with listening(broker) as ingest:
+        await until(lambda: ingest.connected)
+        ingest.is_full = True
         broker.publish("camera", *IMAGES)
-        await until(lambda: intake.refusals >= 2)
+        await until(lambda: ingest.refusals >= 2)
         assert len(arrivals) == mqtt.MAX_UNACKNOWLEDGED
-        intake.is_full = False
-        await until(lambda: len(intake.frames) == len(IMAGES))
-    assert (intake.images, intake.skips, intake.statuses) == (IMAGES, 0, [(True, "")])
+        ingest.is_full = False
+        await until(lambda: len(ingest.frames) == len(IMAGES))
+    assert (ingest.images, ingest.skips, ingest.statuses) == (IMAGES, 0, [(True, "")])
 
 
 @in_loop
 async def test_frames_of_qos_0_are_shed_and_counted_past_the_limit(broker, monkeypatch):
     monkeypatch.setattr(mqtt, "MAX_WAITING_BYTES", 1000)
-    async with listening(broker) as intake:
-        await until(lambda: intake.connected)
-        intake.is_full = True
+    async with listening(broker) as ingest:
+        await until(lambda: ingest.connected)
+        ingest.is_full = True
         broker.publish("camera", *IMAGES, qos=0)
-        await until(lambda: intake.skips >= 24)
-        intake.is_full = False
-        await until(lambda: len(intake.frames) + intake.skips == len(IMAGES))
-    assert 5 <= len(intake.frames) <= 6
+        await until(lambda: ingest.skips >= 24)
+        ingest.is_full = False
+        await until(lambda: len(ingest.frames) + ingest.skips == len(IMAGES))
+    assert 5 <= len(ingest.frames) <= 6
 
 
 @in_loop
 async def test_oversized_messages_are_refused_and_hold_up_no_other(broker, monkeypatch):
     monkeypatch.setattr(mqtt, "MAX_FRAME_BYTES", 1000)
-    async with listening(broker) as intake:
-        await until(lambda: intake.connected)
+    async with listening(broker) as ingest:
+        await until(lambda: ingest.connected)
         broker.publish("camera", *[bytes(2 * MIB)] * 5, picture())
-        await until(lambda: intake.frames)
-    assert (intake.images, intake.bad) == ([picture()], 5)
+        await until(lambda: ingest.frames)
+    assert (ingest.images, ingest.bad) == ([picture()], 5)
 
 
 @in_loop
 async def test_it_subscribes_again_to_a_broker_that_has_forgotten_it(broker):
-    async with listening(broker) as intake:
+    async with listening(broker) as ingest:
         for count in 1, 2:
-            await until(lambda: intake.connected)
+            await until(lambda: ingest.connected)
             broker.publish("camera", picture())
-            await until(lambda count=count: len(intake.frames) == count)
+            await until(lambda count=count: len(ingest.frames) == count)
             broker.stop()
-            await until(lambda: not intake.connected)
+            await until(lambda: not ingest.connected)
             broker.start()
-    assert intake.frames[0].key != intake.frames[1].key
+    assert ingest.frames[0].key != ingest.frames[1].key
 
 
 @in_loop
 async def test_a_broker_that_keeps_its_sessions_loses_nothing_in_a_restart(tmp_path):
     with Broker(tmp_path, "persistence true") as broker:
-        async with listening(broker, Recorder(delay=0.01)) as intake:
-            await until(lambda: intake.connected)
+        async with listening(broker, Recorder(delay=0.01)) as ingest:
+            await until(lambda: ingest.connected)
             broker.publish("camera", *IMAGES)
-            await until(lambda: len(intake.frames) >= 5)
+            await until(lambda: len(ingest.frames) >= 5)
             broker.stop()
             broker.start()
-            await until(lambda: IMAGES[-1] in intake.images)
-    assert len(intake.frames) > len(IMAGES)
-    assert list({frame.key: frame.image for frame in intake.frames}.values()) == IMAGES
+            await until(lambda: IMAGES[-1] in ingest.images)
+    assert len(ingest.frames) > len(IMAGES)
+    assert list({frame.key: frame.image for frame in ingest.frames}.values()) == IMAGES
 
 
 @in_loop
 async def test_a_frozen_broker_is_noticed(broker):
-    async with listening(broker, timeout=1) as intake:
-        await until(lambda: intake.connected)
+    async with listening(broker, timeout=1) as ingest:
+        await until(lambda: ingest.connected)
         broker.process.send_signal(signal.SIGSTOP)
-        await until(lambda: not intake.connected)
+        await until(lambda: not ingest.connected)
         broker.process.send_signal(signal.SIGCONT)
-        await until(lambda: intake.connected)
-    assert "Keep alive timeout" in intake.problems
+        await until(lambda: ingest.connected)
+    assert "Keep alive timeout" in ingest.problems
 
 
 @in_loop
 async def test_topics_under_a_wildcard_name_their_frames_and_a_sender_may_give_the_time(broker):
     long, moment = "cameras/" + "x" * 300, "2026-05-01T06:30:00+02:00"
-    async with listening(broker, topic="cameras/#") as intake:
-        await until(lambda: intake.connected)
+    async with listening(broker, topic="cameras/#") as ingest:
+        await until(lambda: ingest.connected)
         broker.publish("cameras/Tür <b>/jpeg", picture(), captured=moment)
         for topic in "cameras/a\u2028b", f"{long}1", f"{long}2":
             broker.publish(topic, picture(), captured="yesterday")
-        await until(lambda: len(intake.frames) == 4)
-    names = [frame.name for frame in intake.frames]
+        await until(lambda: len(ingest.frames) == 4)
+    names = [frame.name for frame in ingest.frames]
     assert names[:2] == ["cameras/Tür <b>/jpeg", r"cameras/a\u2028b"] and names[2] != names[3]
-    assert intake.frames[0].captured == datetime.fromisoformat(moment).timestamp()
-    assert (intake.frames[1].captured, intake.frames[1].arrived) == (None, pytest.approx(time.time(), abs=30))
+    assert ingest.frames[0].captured == datetime.fromisoformat(moment).timestamp()
+    assert (ingest.frames[1].captured, ingest.frames[1].arrived) == (None, pytest.approx(time.time(), abs=30))
 
 
 @in_loop
 async def test_it_does_not_feed_on_the_gateways_own_deliveries(broker):
-    async with listening(broker, topic="edgesift/#") as intake:
-        await until(lambda: intake.connected)
-        courier = make_courier(MqttDestination(url=broker.url))
-        await push(courier, delivery(), "cats", picture())
-        await courier.aclose()
+    async with listening(broker, topic="edgesift/#") as ingest:
+        await until(lambda: ingest.connected)
+        transport = make_transport(MqttDestination(url=broker.url))
+        await push(transport, delivery(), "cats", picture())
+        await transport.aclose()
         broker.publish("edgesift/other", picture("dog"))
-        await until(lambda: intake.frames)
-    assert (intake.images, intake.bad) == ([picture("dog")], 0)
+        await until(lambda: ingest.frames)
+    assert (ingest.images, ingest.bad) == ([picture("dog")], 0)
 
 
 @in_loop
 async def test_tls_and_passwords(broker, capfd):
     right = {"url": broker.guarded_url, "topic": "open/a", "username": "edge", "password": PASSWORD}
     trusting = right | {"ca_file": certificate().path}
-    async with listening(broker, **trusting) as intake:
-        await until(lambda: intake.connected)
+    async with listening(broker, **trusting) as ingest:
+        await until(lambda: ingest.connected)
         images = [padded(MIB), *IMAGES]
         broker.publish("open/a", *images)
-        await until(lambda: intake.images == images)
+        await until(lambda: ingest.images == images)
     for table, problem in [
         (trusting | {"password": "s3cret"}, "take the connection: Not authorized"),
         (right, "certificate is not trusted"),
         (right | {"ca_file": "/no/such.pem"}, "ca_file"),
         (right | {"url": broker.guarded_url.replace("mqtts", "mqtt")}, "the broker at mqtt://[::1]"),
     ]:
-        async with listening(broker, **table) as intake:
-            await until(lambda: intake.problems)
-        assert problem in intake.problems
-        assert "s3cret" not in intake.problems + "".join(capfd.readouterr())
+        async with listening(broker, **table) as ingest:
+            await until(lambda: ingest.problems)
+        assert problem in ingest.problems
+        assert "s3cret" not in ingest.problems + "".join(capfd.readouterr())

@@ -16,7 +16,7 @@ from edgesift.gateway.store.disk import space_of
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import PIECE_BYTES, Outbox
 from edgesift.gateway.store.schema import MIGRATIONS
-from edgesift.gateway.store.subscriptions import Registry
+from edgesift.gateway.store.subscriptions import SubscriptionTable
 from edgesift.runtime import Prediction
 from tests.gateway.support import connected, drain, in_loop, padded, picture
 
@@ -146,12 +146,12 @@ async def test_a_forgotten_key_does_not_double_a_frame_that_still_waits(tmp_path
 def test_the_work_for_a_frame_does_not_grow_with_the_backlog(tmp_path):
     """Counted in SQLite's own instructions, which a busy machine cannot blur."""
     with closing(Database(tmp_path / "db")) as database:
-        box, registry, connection = Outbox(database, None), Registry(database), database.connection
+        box, table, connection = Outbox(database, None), SubscriptionTable(database), database.connection
         connection.execute("BEGIN")
         limited = {"keep_newest": 10**6, "bytes_per_hour": 10**9, "quiet_seconds": 1}
         idle, busy = (
-            registry.put(Subscription(0, name, Rule(classes=("cat",), **terms), owner="me"))
-            for name, terms in (("idle", {}), ("busy", limited))
+            table.put(Subscription(0, name, Rule(classes=("cat",), **fields), owner="me"))
+            for name, fields in (("idle", {}), ("busy", limited))
         )
         matches = [Match(each, Prediction("cat", 1.0, 0), "cat") for each in (idle, busy)]
 

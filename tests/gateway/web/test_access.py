@@ -34,9 +34,9 @@ def test_every_route_needs_a_token_of_its_own_role(served):
         for method, path in map(str.split, lines):
             for offered in wrong:
                 assert served.call(method, path, Authorization=offered).refuses(401, "token")
-            for holder, header in tokens.items():
+            for principal, header in tokens.items():
                 status = served.call(method, path, **header).status
-                assert status not in (401, 403) if holder in (role, "admin") else status == 403
+                assert status not in (401, 403) if principal in (role, "admin") else status == 403
     assert served.call("GET", "/other", Authorization="").status == 401
 
 

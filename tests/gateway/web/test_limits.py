@@ -34,7 +34,14 @@ def test_an_oversized_frame_is_refused_before_it_is_sent_or_as_it_streams(served
         with socket.create_connection(served.address, timeout=30) as connection:
             connection.sendall(head_of_post(served.token, length, "Expect: 100-continue\r\n"))
             assert connection.recv(12) == b"HTTP/1.1 " + status
-    assert served.call("POST", "/v1/frames", iter([bytes(MIB)] * 33)).refuses(413, "32 MiB")
+    assert served.call("POST", "/v1/frames?source=huge", iter([bytes(MIB)] * 33)).refuses(413, "32 MiB")
+    assert served.metrics()["edgesift_source_frames_total", "bad", "huge"] == 1
+
+
+def test_a_wrong_token_is_refused_before_its_frame_is_sent(served):
+    with socket.create_connection(served.address, timeout=30) as connection:
+        connection.sendall(head_of_post("wrong", 1000, "Expect: 100-continue\r\n"))
+        assert connection.recv(12) == b"HTTP/1.1 401"
 
 
 @pytest.mark.parametrize("ending", ["stalls", "hangs up"])
@@ -71,7 +78,7 @@ async def test_a_large_upload_does_not_take_the_last_of_the_disk(tmp_path, monke
 
 
 @in_loop
-async def test_at_the_limit_idle_connections_make_way_and_busy_ones_do_not(tmp_path, monkeypatch):
+async def test_at_the_limit_idle_connections_are_closed_and_busy_ones_are_not(tmp_path, monkeypatch):
     monkeypatch.setattr(connections, "MAX_CONNECTIONS", 3)
     async with serving(classifier(), "localhost:0", tmp_path) as gateway:
         silent = [await start_writing(gateway, b"GET /healthz HTTP/1.1\r\nHo") for _ in range(3)]

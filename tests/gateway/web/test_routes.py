@@ -92,8 +92,8 @@ def test_health_needs_no_token(served):
         ("PUT", CATS, {"classes": ["cat"], "speed": "auto"}, 400, "'fast', 'medium' or 'slow'"),
         ("PUT", CATS, {"classes": ["cat"], "sp\need": "fast"}, 400, "sp eed"),
         *(
-            ("PUT", CATS, {"classes": ["cat"], **terms}, 400, cause)
-            for terms, cause in [
+            ("PUT", CATS, {"classes": ["cat"], **fields}, 400, cause)
+            for fields, cause in [
                 ({"rule": "top1", "recall": 0.9}, "do not go with"),
                 ({"speed": "fast", "recall": 0.9}, "do not go with"),
                 ({"speed": "fast", "rule": "recall"}, "do not go with"),

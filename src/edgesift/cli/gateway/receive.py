@@ -61,11 +61,12 @@ def command(
     """Subscribe to some classes and save their frames."""
     from edgesift.files import check_writable
     from edgesift.gateway import Client, GatewayError
+    from edgesift.gateway.client.discovery import find_gateway
     from edgesift.gateway.client.download import Receiver, default_name
-    from edgesift.gateway.state_dir import find_gateway, make_folder
-    from edgesift.gateway.util.signals import run_until_stopped
+    from edgesift.gateway.daemon import run_until_stopped
+    from edgesift.gateway.state_dir import make_folder
 
-    terms: dict[str, Any] = {
+    fields: dict[str, Any] = {
         **rule_fields(want, excepted, recall, pooled, hold_back, hold_back_recall),
         "speed": speed,
         "budget_us": budget_us,
@@ -91,7 +92,7 @@ def command(
     async def receive(name: str) -> None:
         async with Client(address, token, ca_file) as client:
             try:
-                status = await client.subscribe(name, replace=replace, **terms)
+                status = await client.subscribe(name, replace=replace, **fields)
             except GatewayError as error:
                 if error.status == 409:
                     raise EdgesiftError(
@@ -102,7 +103,7 @@ def command(
             tell(f"its rule {status.promise}")
             if status.unwanted_forwarded is not None:
                 tell(f"expect about {status.unwanted_forwarded:.0%} of the other frames too")
-            await Receiver(client, name, into, on_saved=show, on_trouble=tell).run(once)
+            await Receiver(client, name, into, on_saved=show, on_problem=tell).run(once)
 
     run_until_stopped(receive(default_name(into) if name is None else name))
 

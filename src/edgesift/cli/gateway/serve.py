@@ -34,10 +34,16 @@ def command(
     from contextlib import suppress
 
     from edgesift.gateway import GatewayError, serving
-    from edgesift.gateway.daemon import logging_to, new_loop, release_memory, set_limits
+    from edgesift.gateway.daemon import (
+        logging_to,
+        new_loop,
+        on_signal,
+        release_memory,
+        run_until_stopped,
+        set_limits,
+    )
     from edgesift.gateway.settings import Settings, read_settings
     from edgesift.gateway.state_dir import TOKEN
-    from edgesift.gateway.util.signals import on_signal, run_until_stopped
 
     settings = dict(read_settings(config) if config else Settings())
     flags = {"listen": listen, "state": state, "tls_cert": tls_cert, "tls_key": tls_key}

@@ -1,10 +1,11 @@
-"""Where a subscription's frames are pushed: its `deliver` field."""
+"""Where a subscription's frames are pushed, and the subscription that carries this `deliver` field."""
 
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, SecretStr, StrictBool, field_validator, model_validator
 
+from edgesift.gateway.api.schemas import Rule, check_name
 from edgesift.gateway.net.remote import MAX_TOPIC_LETTERS, BrokerEndpoint, Endpoint
 
 SLOWEST_BYTES_PER_SECOND = 4000
@@ -63,3 +64,18 @@ class MqttDestination(_Destination, BrokerEndpoint):
 
 
 Destination: TypeAlias = Annotated[WebhookDestination | MqttDestination, Field(discriminator="kind")]
+
+
+class SubscriptionSpec(Rule):
+    """A whole subscription, as a request or the config file gives it."""
+
+    deliver: Destination | None = None
+    owner: str | None = None
+
+    @field_validator("owner")
+    @classmethod
+    def _check_owner(cls, owner: str) -> str:
+        return check_name(owner, "token")
+
+    def as_rule(self) -> Rule:
+        return Rule.model_validate(self.model_dump(exclude={"deliver", "owner"}))

@@ -33,6 +33,7 @@ Message = TypeVar("Message", bound=BaseModel)
 
 DEFAULT_SOURCE = "default"
 DEFAULT_RECALL = 0.95
+"""The same as the model package's, which a client cannot import without NumPy."""
 
 
 class Rule(BaseModel):
@@ -92,7 +93,7 @@ class SubscriptionStatus(Rule):
 
     name: str
     exit: int | None = None
-    """The last exit that it asks."""
+    """The deepest exit that it reads."""
     promise: str | None = None
     """What its rule does and does not promise with this model, in words."""
     unwanted_forwarded: float | None = None
@@ -153,8 +154,8 @@ class Acknowledged(BaseModel):
     acknowledged: int
 
 
-class Holder(BaseModel):
-    """Whom a token stands for."""
+class Principal(BaseModel):
+    """The identity and role that a token authenticates."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -162,11 +163,11 @@ class Holder(BaseModel):
     role: Role
 
 
-class Holders(BaseModel):
-    tokens: list[Holder]
+class Principals(BaseModel):
+    tokens: list[Principal]
 
 
-class NewToken(Holder):
+class NewToken(Principal):
     token: str = Field(repr=False)
 
 

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import itertools
 import os
-import re
 import socket
 import time
 from collections.abc import Callable
@@ -15,13 +14,14 @@ from edgesift.files import replacing
 from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.schemas import Delivery
 from edgesift.gateway.client.http import Client
-from edgesift.images.decode.formats import format_of
+from edgesift.gateway.util.backoff import Backoff
+from edgesift.gateway.util.file_names import slug, suffix_of
 
 PAGE = 64
 IN_FLIGHT = 4
 POLL_SECONDS = 30
 LONGEST_PAUSE_SECONDS = 10
-PATIENCE_SECONDS = 60
+GIVE_UP_SECONDS = 60
 """How long a run that should end by itself waits for a gateway that has gone."""
 
 
@@ -31,12 +31,12 @@ class Receiver:
     name: str
     folder: Path
     on_saved: Callable[[Delivery, Path], None]
-    on_trouble: Callable[[str], None]
+    on_problem: Callable[[str], None]
     _saved: list[str] = field(default_factory=list, init=False)
 
     async def run(self, once: bool) -> None:
         """Collect for ever or, if `once`, until nothing is waiting."""
-        lost_at = None
+        lost_at, backoff = None, Backoff(longest=LONGEST_PAUSE_SECONDS)
         while True:
             try:
                 # After an outage, ask without waiting, to learn at once that the gateway is back.
@@ -44,15 +44,15 @@ class Receiver:
             except UnavailableError as error:
                 if lost_at is None:
                     lost_at = time.monotonic()
-                    self.on_trouble(f"{error}; trying again")
-                outage = time.monotonic() - lost_at
-                if once and outage > PATIENCE_SECONDS:
+                    self.on_problem(f"{error}; trying again")
+                if once and time.monotonic() - lost_at > GIVE_UP_SECONDS:
                     raise
-                await asyncio.sleep(error.retry_after or min(0.1 + outage / 2, LONGEST_PAUSE_SECONDS))
+                await backoff.wait(error.retry_after)
                 continue
             if lost_at:
                 lost_at = None
-                self.on_trouble("the gateway is back")
+                backoff.reset()
+                self.on_problem("the gateway is back")
             if once and not found:
                 return
 
@@ -95,7 +95,7 @@ class Receiver:
 
 def save_frame(folder: Path, frame: Delivery, data: bytes) -> Path:
     """Write a frame durably. One that comes twice is kept once, and a different file is never replaced."""
-    names = f"{_safe(frame.source, 60)}_{_safe(frame.label, 60)}{'_audit' if frame.audit else ''}"
+    names = f"{slug(frame.source, 60)}_{slug(frame.label, 60)}{'_audit' if frame.audit else ''}"
     stem = f"{frame.captured or frame.received:%Y%m%dT%H%M%S}Z_{names}_{frame.id}"
     suffix = suffix_of(data)
     paths = (folder / f"{stem}{f'_{copy}' if copy else ''}{suffix}" for copy in itertools.count())
@@ -106,16 +106,11 @@ def save_frame(folder: Path, frame: Delivery, data: bytes) -> Path:
     return path
 
 
-def suffix_of(data: bytes) -> str:
-    kind = format_of(data) or "bin"
-    return ".jpg" if kind == "JPEG" else f".{kind.lower()}"
-
-
 def default_name(folder: Path) -> str:
     """The same for each run into one folder of one machine, and different for any other."""
     host, folder = socket.gethostname(), folder.resolve()
     digest = hashlib.sha256(os.fsencode(f"{host}\0{folder}")).hexdigest()[:8]
-    return f"{_safe(host, 24)}-{_safe(folder.name, 24)}-{digest}"
+    return f"{slug(host, 24)}-{slug(folder.name, 24)}-{digest}"
 
 
 def _holds(path: Path, data: bytes) -> bool:
@@ -125,8 +120,3 @@ def _holds(path: Path, data: bytes) -> bool:
         and path.stat().st_size == len(data)
         and path.read_bytes() == data
     )
-
-
-def _safe(text: str, most_bytes: int) -> str:
-    words = "-".join(re.findall(r"[^\W_]+", text))
-    return words.encode()[:most_bytes].decode(errors="ignore") or "x"

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -16,11 +15,11 @@ from edgesift.gateway.api.schemas import (
     DEFAULT_SOURCE,
     Acknowledged,
     Delivery,
-    Holder,
-    Holders,
     Message,
     NewToken,
     Page,
+    Principal,
+    Principals,
     Receipt,
     Role,
     SubscriptionStatus,
@@ -29,7 +28,8 @@ from edgesift.gateway.api.schemas import (
     parse,
 )
 from edgesift.gateway.net.addresses import parse_url
-from edgesift.gateway.net.tls import distrust, trusting
+from edgesift.gateway.net.failures import cause
+from edgesift.gateway.net.tls import client_context
 
 CONNECT_SECONDS = 10
 LONGEST_RETRY_SECONDS = 60
@@ -50,7 +50,9 @@ class Client:
         address, _, zone = (self._url.raw_host or "").partition("%")
         self._certified_name = address if zone and self._url.scheme == "https" else None
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=trusting(ca_file) if self._url.scheme == "https" else True),
+            connector=aiohttp.TCPConnector(
+                ssl=client_context(ca_file, "the CA file") if self._url.scheme == "https" else True
+            ),
             headers={"Authorization": f"Bearer {token}"},
             skip_auto_headers=["Accept-Encoding"],
             auto_decompress=False,
@@ -70,13 +72,13 @@ class Client:
         speed: Tier | None = None,
         *,
         replace: bool = True,
-        **terms: Any,
+        **fields: Any,
     ) -> SubscriptionStatus:
-        """Ask for these classes, at a recall of 0.95 unless `speed` or other `terms` say otherwise.
+        """Ask for these classes, at a recall of 0.95 unless `speed` or other `fields` say otherwise.
 
         Unless `replace`, never change what exists.
         """
-        body = json.dumps({"classes": classes and _listed(classes), "speed": speed, **terms}).encode()
+        body = json.dumps({"classes": classes and _listed(classes), "speed": speed, **fields}).encode()
         reply = await self._call("PUT", _subscription(name), body, replace=json.dumps(replace))
         return self._parse(SubscriptionStatus, reply)
 
@@ -125,8 +127,8 @@ class Client:
     async def revoke_token(self, name: str) -> None:
         await self._call("DELETE", _token(name))
 
-    async def tokens(self) -> list[Holder]:
-        return self._parse(Holders, await self._call("GET", "tokens")).tokens
+    async def tokens(self) -> list[Principal]:
+        return self._parse(Principals, await self._call("GET", "tokens")).tokens
 
     async def _call(
         self, method: str, path: str, body: bytes | None = None, /, **query: str | float
@@ -145,13 +147,10 @@ class Client:
                 timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence),
             ) as response:
                 reply = await self._read(response)
-        except aiohttp.ClientConnectorCertificateError as error:
-            why = distrust(error.certificate_error, "--ca-file")
-            raise GatewayError(f"the certificate of {self._url} {why}", 502) from None
-        except aiohttp.ClientResponseError:
-            raise GatewayError(f"{self._url} does not answer in HTTP", 502) from None
+        except (aiohttp.ClientConnectorCertificateError, aiohttp.ClientResponseError) as error:
+            raise GatewayError(f"cannot use {self._url}: {cause(error, '--ca-file')}", 502) from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnavailableError(f"cannot reach the gateway at {self._url}: {_cause(error)}") from None
+            raise UnavailableError(f"cannot reach the gateway at {self._url}: {cause(error)}") from None
         if response.status >= 300:
             raise self._refusal(response, reply)
         return reply
@@ -197,11 +196,3 @@ def _subscription(name: str) -> str:
 
 def _token(name: str) -> str:
     return f"tokens/{check_name(name, 'token')}"
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientConnectorDNSError):
-        return str(error.os_error)
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno)
-    return "it timed out" if isinstance(error, TimeoutError) else "the connection was lost"

@@ -1,6 +1,5 @@
 """Sending files to a gateway. They go one at a time, since what is skipped depends on their order."""
 
-import asyncio
 import hashlib
 import os
 import secrets
@@ -12,8 +11,9 @@ from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.api.schemas import Receipt, path_as_text
 from edgesift.gateway.client.http import Client
+from edgesift.gateway.util.backoff import Backoff
 
-PAUSES_SECONDS = (0.25, 1, 4)
+RETRIES, FIRST_PAUSE_SECONDS = 3, 1
 FAULTS_OF_THE_FILE = (400, 413)
 
 
@@ -38,11 +38,12 @@ async def send_files(
 async def _send(client: Client, path: Path, source: str, key: str) -> Receipt:
     image, modified = _read(path)
     send = partial(client.send, image, source, key=key, modified=modified, path=path_as_text(path.as_posix()))
-    for pause in PAUSES_SECONDS:
+    backoff = Backoff(FIRST_PAUSE_SECONDS)
+    for _ in range(RETRIES):
         try:
             return await send()
         except UnavailableError as error:
-            await asyncio.sleep(pause if error.retry_after is None else error.retry_after)
+            await backoff.wait(error.retry_after)
     return await send()
 
 

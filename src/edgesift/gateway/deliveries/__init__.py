@@ -1,20 +1,17 @@
-"""Pushing frames to subscribers. A protocol is a class of settings and a module with its courier."""
+"""Pushing frames to subscribers. A protocol is a class of settings and a module with its transport."""
 
 from edgesift.gateway.api.destinations import Destination, MqttDestination, WebhookDestination
-from edgesift.gateway.sources.base import Courier
+from edgesift.gateway.deliveries.base import Transport
 
 
-def make_courier(destination: Destination) -> Courier:
+def make_transport(destination: Destination) -> Transport:
     """Nothing is connected before the first frame."""
     match destination:
         case WebhookDestination():
-            from edgesift.gateway.deliveries.webhook import WebhookCourier
+            from edgesift.gateway.deliveries.webhook import WebhookTransport
 
-            return WebhookCourier(destination)
+            return WebhookTransport(destination)
         case MqttDestination():
-            from edgesift.gateway.deliveries.mqtt import MqttCourier
+            from edgesift.gateway.deliveries.mqtt import MqttTransport
 
-            return MqttCourier(destination)
-
-
-__all__ = ["Destination", "MqttDestination", "WebhookDestination", "make_courier"]
+            return MqttTransport(destination)

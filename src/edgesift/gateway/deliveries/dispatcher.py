@@ -2,23 +2,23 @@
 
 import asyncio
 
+from edgesift.gateway.api.destinations import Destination
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES
-from edgesift.gateway.deliveries import Destination
 from edgesift.gateway.deliveries.worker import push
 from edgesift.gateway.service import Gateway
-from edgesift.gateway.util.byte_semaphore import Room
+from edgesift.gateway.util.byte_semaphore import ByteSemaphore
 
 
-class Pumps:
-    """They run from now until `aclose`."""
+class Dispatcher:
+    """Its tasks run from now until `aclose`."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._room = Room(MAX_FRAME_BYTES)
+        self._memory = ByteSemaphore(MAX_FRAME_BYTES)
         self._running: dict[int, tuple[Destination, asyncio.Task[None]]] = {}
         self._unfinished: set[asyncio.Task[None]] = set()
-        gateway.subscriptions.on_change = self._follow
-        self._follow()
+        gateway.subscriptions.on_change = self._reconcile
+        self._reconcile()
 
     async def aclose(self) -> None:
         self._gateway.subscriptions.on_change = lambda: None
@@ -26,8 +26,8 @@ class Pumps:
             task.cancel()
         await asyncio.gather(*self._unfinished, return_exceptions=True)
 
-    def _follow(self) -> None:
-        wanted = {each.key: each for each in self._gateway.subscriptions.active}
+    def _reconcile(self) -> None:
+        wanted = {each.key: each for each in self._gateway.model.active}
         for key, (destination, task) in list(self._running.items()):
             if key not in wanted or wanted[key].deliver != destination:
                 task.cancel()
@@ -35,7 +35,7 @@ class Pumps:
         for key, subscription in wanted.items():
             if subscription.deliver and key not in self._running:
                 task = asyncio.create_task(
-                    push(self._gateway, subscription, subscription.deliver, self._room)
+                    push(self._gateway, subscription, subscription.deliver, self._memory)
                 )
                 self._running[key] = subscription.deliver, task
                 self._unfinished.add(task)

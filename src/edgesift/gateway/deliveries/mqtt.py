@@ -10,28 +10,28 @@ from weakref import WeakValueDictionary
 from edgesift.gateway.api.destinations import TOPIC_FIELDS, MqttDestination
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES
 from edgesift.gateway.api.schemas import Delivery
+from edgesift.gateway.deliveries.base import AmbiguousError, DeliveryError, TooLargeError
 from edgesift.gateway.net.mqtt import PACKET_TOO_LARGE, BrokerError, Connection
-from edgesift.gateway.sources.base import DeliveryError, DoubtfulError, TooLargeError
-from edgesift.gateway.util.byte_semaphore import Room
+from edgesift.gateway.util.byte_semaphore import ByteSemaphore
 
-PATIENCE_SECONDS = 600
+EVENT_WAIT_SECONDS = 600
 """How long frames wait for a listener to their events, once their images have one."""
-FIRST_PATIENCE_SECONDS = 20
+FIRST_EVENT_WAIT_SECONDS = 20
 """The same, with no sign of a subscriber that is starting: no outage, no backlog, no event ever heard."""
 _VARIES = re.compile(r"\{(source|class)\}")
 
-# A message is sent from memory, whole. With a room for each broker, a stalled one holds up only its own.
-_rooms: WeakValueDictionary[str, Room] = WeakValueDictionary()
+# A message is sent from memory, whole. One memory budget for each broker, so none stalls another.
+_budgets: WeakValueDictionary[str, ByteSemaphore] = WeakValueDictionary()
 
 
-class MqttCourier:
+class MqttTransport:
     def __init__(self, destination: MqttDestination) -> None:
         self._destination = destination
         self._connection: Connection | None = None
-        self._room = _rooms.setdefault(str(destination.origin), Room(MAX_FRAME_BYTES))
+        self._memory = _budgets.setdefault(str(destination.origin), ByteSemaphore(MAX_FRAME_BYTES))
         self._image_heard: str | None = None
         """The id of a frame that waits only for a listener to its event."""
-        self._patience = FIRST_PATIENCE_SECONDS
+        self._event_wait = FIRST_EVENT_WAIT_SECONDS
         self._events_unheard_since: float | None = None
 
     async def send(self, delivery: Delivery, subscription: str, pieces: AsyncIterator[bytes]) -> None:
@@ -42,7 +42,7 @@ class MqttCourier:
         connection = await self._connected()
         if self._image_heard != delivery.id:
             self._check_fits(connection, f"{topic}/image", tags, delivery.size)
-            async with self._room.holding(delivery.size):
+            async with self._memory.reserve(delivery.size):
                 image = b"".join([piece async for piece in pieces])
                 is_heard = await self._publish(connection, f"{topic}/image", tags, image)
             self._image_heard = delivery.id if is_heard else None
@@ -73,32 +73,32 @@ class MqttCourier:
         except BrokerError as error:
             if error.code == PACKET_TOO_LARGE:
                 raise TooLargeError(str(error)) from None
-            raise DoubtfulError(str(error), f"{error.code} on {topic}") from None
+            raise AmbiguousError(str(error), f"{error.code} on {topic}") from None
 
     def _check_listeners(self, delivery: Delivery, topic: str, is_event_heard: bool) -> None:
         """Home Assistant's image subscribes well before its automations. Others want no events at all."""
         if is_event_heard:
-            self._patience, self._events_unheard_since = PATIENCE_SECONDS, None
+            self._event_wait, self._events_unheard_since = EVENT_WAIT_SECONDS, None
         elif self._image_heard:
             self._wait_for_events(delivery, topic)
         else:
-            if self._patience:
-                self._patience, self._events_unheard_since = PATIENCE_SECONDS, None
+            if self._event_wait:
+                self._event_wait, self._events_unheard_since = EVENT_WAIT_SECONDS, None
             # With a topic for each source or class, another frame may have a listener.
-            failure = DoubtfulError if _VARIES.search(self._destination.topic) else DeliveryError
+            failure = AmbiguousError if _VARIES.search(self._destination.topic) else DeliveryError
             raise failure(f"nobody subscribes to {topic}/image or {topic}/event, so the frames wait")
 
     def _wait_for_events(self, delivery: Delivery, topic: str) -> None:
-        """Once patience has run out, only an event that is heard brings it back."""
+        """After a wait has run out, there is no other until an event has had a subscriber."""
         if self._events_unheard_since is None:
             self._events_unheard_since = time.monotonic()
-            if time.time() - delivery.received.timestamp() > FIRST_PATIENCE_SECONDS:
-                self._patience = PATIENCE_SECONDS
-        if time.monotonic() - self._events_unheard_since < self._patience:
+            if time.time() - delivery.received.timestamp() > FIRST_EVENT_WAIT_SECONDS:
+                self._event_wait = EVENT_WAIT_SECONDS
+        if time.monotonic() - self._events_unheard_since < self._event_wait:
             raise DeliveryError(
-                f"nobody subscribes to {topic}/event yet, so the frames wait for up to {self._patience} s"
+                f"nobody subscribes to {topic}/event yet, so the frames wait for up to {self._event_wait} s"
             )
-        self._patience = 0
+        self._event_wait = 0
 
     async def aclose(self) -> None:
         if self._connection:

@@ -13,8 +13,8 @@ from yarl import URL
 
 from edgesift.gateway.api.destinations import WebhookDestination
 from edgesift.gateway.api.schemas import Delivery
-from edgesift.gateway.net.remote import cause
-from edgesift.gateway.sources.base import DeliveryError, DoubtfulError, RefusedError, TooLargeError
+from edgesift.gateway.deliveries.base import AmbiguousError, DeliveryError, RefusedError, TooLargeError
+from edgesift.gateway.net.failures import cause
 from edgesift.images.decode.formats import media_type
 
 MAX_REPLY_BYTES = 65_536
@@ -22,11 +22,11 @@ REPLY_SECONDS = 1
 _FAILURES: dict[int, type[DeliveryError]] = {
     413: TooLargeError,
     **dict.fromkeys((400, 409, 415, 422, 431), RefusedError),
-    **dict.fromkeys((403, 500, 502), DoubtfulError),
+    **dict.fromkeys((403, 500, 502), AmbiguousError),
 }
 
 
-class WebhookCourier:
+class WebhookTransport:
     def __init__(self, destination: WebhookDestination) -> None:
         self._destination = destination
         self._url = URL(f"{destination.origin}{destination.target}", encoded=True)
@@ -48,8 +48,8 @@ class WebhookCourier:
             error.__traceback__ = None
             # A server may hang up on a body that is too large, before its answer can be read.
             is_cut = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-            raise (DoubtfulError if is_cut else DeliveryError)(
-                f"cannot reach {webhook}: {_cause(error)}"
+            raise (AmbiguousError if is_cut else DeliveryError)(
+                f"cannot reach {webhook}: {cause(error)}"
             ) from None
         # Only the number is told: a reply's text may repeat the secret path.
         if status // 100 != 2:
@@ -99,13 +99,3 @@ def _headers(delivery: Delivery, subscription: str, start: bytes) -> dict[str, s
         for key, value in facts.items()
     }
     return headers | {"Content-Type": media_type(start), "Content-Length": str(delivery.size)}
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        error = error.certificate_error
-    elif isinstance(error, aiohttp.ClientConnectorError):
-        error = error.os_error
-    if isinstance(error, OSError):
-        return cause(error)
-    return "it does not answer in HTTP" if isinstance(error, aiohttp.ClientResponseError) else "it hung up"

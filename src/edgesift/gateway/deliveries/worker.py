@@ -8,52 +8,61 @@ from contextlib import aclosing, suppress
 from typing import NoReturn
 
 from edgesift.errors import EdgesiftError, ImageError
+from edgesift.gateway.api.destinations import Destination
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_WAIT_SECONDS
 from edgesift.gateway.api.schemas import Delivery
-from edgesift.gateway.deliveries import Destination, make_courier
+from edgesift.gateway.deliveries import make_transport
+from edgesift.gateway.deliveries.base import (
+    AmbiguousError,
+    DeliveryError,
+    RefusedError,
+    TooLargeError,
+    Transport,
+)
 from edgesift.gateway.pipeline.decoding import copy_within
 from edgesift.gateway.pipeline.types import Subscription, frame_name
 from edgesift.gateway.service import Gateway
-from edgesift.gateway.sources.base import Courier, DeliveryError, DoubtfulError, RefusedError, TooLargeError
 from edgesift.gateway.tokens import LOCAL_ADMIN
 from edgesift.gateway.util.backoff import Backoff
-from edgesift.gateway.util.byte_semaphore import Room
+from edgesift.gateway.util.byte_semaphore import ByteSemaphore
 from edgesift.gateway.util.logs import log
 
 PROBE_EVERY = 10
-"""After this many doubtful failures, a later frame shows whether the far end takes any."""
+"""After this many ambiguous failures, a later frame shows whether the far end takes any."""
 PROBE_AMONG = 100
 SET_ASIDE_SECONDS = 60, 6 * 3600
 """The first and the longest pause before the frames that were set aside are tried again."""
 
 
 async def push(
-    gateway: Gateway, subscription: Subscription, destination: Destination, room: Room
+    gateway: Gateway, subscription: Subscription, destination: Destination, memory: ByteSemaphore
 ) -> NoReturn:
-    """`room` bounds the frames that are in memory to be reduced."""
-    activity, backoff = gateway.activity.subscriptions[subscription.key], Backoff()
-    async with aclosing(make_courier(destination)) as courier:
-        pusher = _Pusher(gateway, subscription, courier, room)
+    """`memory` bounds the frames that are in memory to be reduced."""
+    stats, backoff = gateway.stats.subscriptions[subscription.key], Backoff()
+    async with aclosing(make_transport(destination)) as transport:
+        worker = _Worker(gateway, subscription, transport, memory)
         while True:
             problem = None
             try:
-                await pusher.step()
+                await worker.step()
                 backoff.reset()
             except EdgesiftError as error:
                 problem = str(error)
             except Exception as error:
                 # Only the type is told, since a library's message may hold a secret address.
                 problem = f"its delivery failed with {type(error).__name__}"
-            activity.report(f"subscription {subscription.name}", problem)
+            stats.report(f"subscription {subscription.name}", problem)
             if problem:
                 await backoff.wait()
 
 
-class _Pusher:
-    def __init__(self, gateway: Gateway, subscription: Subscription, courier: Courier, room: Room) -> None:
-        self._room = room
-        self._gateway, self._subscription, self._courier = gateway, subscription, courier
+class _Worker:
+    def __init__(
+        self, gateway: Gateway, subscription: Subscription, transport: Transport, memory: ByteSemaphore
+    ) -> None:
+        self._memory = memory
+        self._gateway, self._subscription, self._transport = gateway, subscription, transport
         self._last_sent: str | None = None
         self._failures = 0
         self._proven: str | None = None
@@ -76,18 +85,18 @@ class _Pusher:
             try:
                 await self._deliver(frame)
             except RefusedError as error:
-                await self._put_aside(frame, str(error))
-            except DoubtfulError as error:
+                await self._set_aside(frame, str(error))
+            except AmbiguousError as error:
                 if error.symptom != self._proven:
                     await self._probe(frame, error)
                     raise
-                await self._put_aside(frame, str(error))
+                await self._set_aside(frame, str(error))
             self._failures = 0
 
     async def _waiting(self, limit: int, wait: float = 0) -> list[Delivery]:
         return await self._gateway.waiting(self._subscription.name, LOCAL_ADMIN, limit, wait, False)
 
-    async def _probe(self, failed: Delivery, error: DoubtfulError) -> None:
+    async def _probe(self, failed: Delivery, error: AmbiguousError) -> None:
         self._failures += 1
         if self._failures % PROBE_EVERY:
             return
@@ -101,34 +110,32 @@ class _Pusher:
                 await self._deliver(others[0])
                 self._proven = error.symptom
 
-    async def _put_aside(self, frame: Delivery, refusal: str) -> None:
+    async def _set_aside(self, frame: Delivery, refusal: str) -> None:
         await self._gateway.set_aside(self._subscription, frame.id, refusal)
         if self._put_back_at == math.inf:
             self._put_back_at = time.monotonic() + self._pauses.next()
             self._log(frame, f"is set aside, with any more that are refused, to be tried later: {refusal}")
 
     async def _deliver(self, frame: Delivery) -> None:
-        end_transfer = self._gateway.transfers.begin(frame.id, self._subscription.key)
         try:
-            if frame.id != self._last_sent:
-                await self._send(frame)
-            # If a full disk refuses the acknowledgement, only that is tried again.
-            self._last_sent = frame.id
-            await self._gateway.acknowledge(self._subscription, [frame.id])
-            self._last_sent = None
+            with self._gateway.transfers.pin(frame.id, self._subscription.key):
+                if frame.id != self._last_sent:
+                    await self._send(frame)
+                # If a full disk refuses the acknowledgement, only that is tried again.
+                self._last_sent = frame.id
+                await self._gateway.acknowledge(self._subscription, [frame.id])
+                self._last_sent = None
         except GatewayError as error:
             # A frame that has gone meanwhile is no fault of the delivery.
             if error.status != 404:
                 raise
-        finally:
-            end_transfer()
 
     async def _send(self, frame: Delivery) -> None:
         """The frame, or else the largest copy that the far end takes."""
         sent, pieces = frame, self._pieces(frame)
         while True:
             try:
-                await self._courier.send(sent, self._subscription.name, pieces)
+                await self._transport.send(sent, self._subscription.name, pieces)
                 break
             except TooLargeError as error:
                 limit = sent.size // 2 if error.limit is None else min(error.limit, sent.size - 1)
@@ -143,7 +150,7 @@ class _Pusher:
             )
 
     async def _copy(self, frame: Delivery, most_bytes: int) -> bytes | None:
-        async with self._room.holding(frame.size):
+        async with self._memory.reserve(frame.size):
             image = b"".join([piece async for piece in self._pieces(frame)])
             with suppress(ImageError, GatewayError):
                 return await asyncio.to_thread(copy_within, image, most_bytes)
@@ -157,12 +164,8 @@ class _Pusher:
             yield piece
 
     def _log(self, frame: Delivery, what: str) -> None:
-        log.warning(
-            "subscription %s: frame %s %s",
-            self._subscription.name,
-            frame_name(frame.id, frame.original_path),
-            what,
-        )
+        name = frame_name(frame.id, frame.original_path)
+        log.warning("subscription %s: frame %s %s", self._subscription.name, name, what)
 
 
 async def _whole(image: bytes) -> AsyncIterator[bytes]:

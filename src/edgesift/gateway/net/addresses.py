@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 import socket
+from contextlib import suppress
 
 from yarl import URL
 
@@ -74,19 +75,12 @@ def plain_zone(text: str) -> str:
 def _split(address: str) -> tuple[str, int]:
     if match := re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", plain_zone(address.strip())):
         host, port = match[1] or match[2], int(match[3])
-        if port < 2**16 and (host == "localhost" or _is_ip(host)):
-            return host, port
+        with suppress(ValueError):
+            if port < 2**16 and (host == "localhost" or ipaddress.ip_address(host)):
+                return host, port
     raise EdgesiftError(
         f"cannot listen on {address!r}: give an IP address and a port, such as [::1]:8600 or 127.0.0.1:8600"
     )
-
-
-def _is_ip(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -19,8 +19,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edgesift.errors import EdgesiftError
+from edgesift.gateway.net.failures import cause
 from edgesift.gateway.net.readiness import watch_for
-from edgesift.gateway.net.remote import BrokerEndpoint, cause
+from edgesift.gateway.net.remote import BrokerEndpoint
 from edgesift.gateway.util.threads import in_background
 
 NO_MATCHING_SUBSCRIBERS, PACKET_TOO_LARGE = 0x10, 0x95
@@ -55,10 +56,10 @@ class Connection:
             reconnect_on_failure=False,
         )
         self._keeps_session = bool(client_id)
-        self._offers: Properties | None = None
+        self._connack: Properties | None = None
         self._reply: asyncio.Future[ReasonCode] | None = None
         self._is_publishing = False
-        self._parting_code: int | None = None
+        self._disconnect_code: int | None = None
         self._watch = watch_for(self._loop)
         self.lost: asyncio.Future[str] = self._loop.create_future()
         """Done, with the cause, once the connection has closed."""
@@ -67,17 +68,19 @@ class Connection:
     def is_open(self) -> bool:
         return not self.lost.done()
 
-    async def open(self, on_message: Callable[[MQTTMessage], None] = lambda _: None, **wishes: int) -> None:
-        """Connect, with `wishes` as the properties of CONNECT."""
+    async def open(
+        self, on_message: Callable[[MQTTMessage], None] = lambda _: None, **properties: int
+    ) -> None:
+        """Connect, with `properties` as the properties of CONNECT."""
         async with self._request("the connection", self._broker.timeout):
-            await in_background(self._dial, _properties(PacketTypes.CONNECT, **wishes))
+            await in_background(self._connect, _properties(PacketTypes.CONNECT, **properties))
             self._attach(on_message)
 
     async def subscribe(self, topic: str) -> None:
         """Ask for new messages, each marked with a number that is this request's own."""
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
         properties = _properties(PacketTypes.SUBSCRIBE)
-        if getattr(self._offers, "SubscriptionIdentifierAvailable", True):
+        if getattr(self._connack, "SubscriptionIdentifierAvailable", True):
             properties.SubscriptionIdentifier = 1 + secrets.randbelow(MAX_SUBSCRIPTION_ID)
         # No deadline: the reply may queue behind a session's backlog, and pings notice a dead broker.
         async with self._request(f"a subscription to {topic}", None):
@@ -85,7 +88,7 @@ class Connection:
 
     def largest_payload(self, topic: str, tags: dict[str, str]) -> int:
         """By the limit that the broker gave when it took the connection."""
-        limit: int = getattr(self._offers, "MaximumPacketSize", MAX_PACKET_BYTES)
+        limit: int = getattr(self._connack, "MaximumPacketSize", MAX_PACKET_BYTES)
         packed = _tagged(tags).pack()  # type: ignore[no-untyped-call]
         return limit - PUBLISH_HEADER_BYTES - len(topic.encode()) - len(packed)
 
@@ -121,10 +124,10 @@ class Connection:
         if not reply.done() or reply.result().is_failure:
             self.close()
             problem = reply.result() if reply.done() else self.lost.result()
-            code = reply.result().value if reply.done() else self._parting_code
+            code = reply.result().value if reply.done() else self._disconnect_code
             raise BrokerError(f"the broker at {self._broker.origin} did not take {what}: {problem}", code)
 
-    def _dial(self, wishes: Properties) -> None:
+    def _connect(self, properties: Properties) -> None:
         broker, client = self._broker, self._client
         client.connect_timeout = broker.timeout
         if broker.login:
@@ -136,13 +139,13 @@ class Connection:
             broker.origin.port or (8883 if broker.uses_tls else 1883),
             keepalive=max(1, round(broker.timeout)),
             clean_start=not self._keeps_session,
-            properties=wishes,
+            properties=properties,
         )
 
     def _attach(self, on_message: Callable[[MQTTMessage], None]) -> None:
         # paho's own loop uses select(), which fails once the process has 1,024 files open.
         client: Any = self._client
-        client.on_connect = lambda _, __, flags, reason, offers: self._on_connect(reason, offers)
+        client.on_connect = lambda _, __, flags, reason, connack: self._on_connect(reason, connack)
         client.on_subscribe = lambda _, __, mid, reasons, properties: self._on_reply(reasons[0])
         client.on_publish = lambda _, __, mid, reason, properties: self._on_reply(reason)
         client.on_disconnect = lambda _, __, flags, reason, properties: self._on_disconnect(reason)
@@ -172,8 +175,8 @@ class Connection:
                 self._client.loop_misc()
             self._loop.call_later(min(1, self._broker.timeout / 4), self._keep_alive)
 
-    def _on_connect(self, reason: ReasonCode, offers: Properties) -> None:
-        self._offers = offers
+    def _on_connect(self, reason: ReasonCode, connack: Properties) -> None:
+        self._connack = connack
         self._on_reply(reason)
 
     def _on_reply(self, reason: ReasonCode) -> None:
@@ -181,7 +184,7 @@ class Connection:
             self._reply.set_result(reason)
 
     def _on_disconnect(self, reason: ReasonCode) -> None:
-        self._parting_code = reason.value
+        self._disconnect_code = reason.value
         is_telling = reason.is_failure and reason != "Unspecified error"
         self._fail(str(reason) if is_telling else "it hung up")
 
@@ -189,11 +192,11 @@ class Connection:
         if not self.is_open:
             return
         self.lost.set_result(problem)
-        # Until it is attached, the socket belongs to the thread that dials.
+        # Until it is attached, the socket belongs to the thread that connects.
         if self._client.on_socket_close and isinstance(sock := self._client.socket(), socket.socket):
             self._client.disconnect()
             self._client.loop_write()
-            # paho closes the socket once it has said goodbye, or when a write fails, but not while one waits.
+            # paho closes the socket after DISCONNECT, or when a write fails, but not while one waits.
             with suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
             self._client.loop_write()

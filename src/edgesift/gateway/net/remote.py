@@ -1,8 +1,6 @@
 """A server that the gateway calls: a webhook, a broker or a camera. Its secrets stay out of every message."""
 
-import os
 import re
-import socket
 import ssl
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -22,7 +20,7 @@ from pydantic import (
 from yarl import URL
 
 from edgesift.gateway.net.addresses import plain_zone
-from edgesift.gateway.net.tls import client_context, distrust
+from edgesift.gateway.net.tls import client_context
 
 HIDDEN = "***"
 MAX_TOPIC_LETTERS = 1000
@@ -39,10 +37,6 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 ConfigPath = Annotated[Path, AfterValidator(_from_config_folder)]
-
-
-class _CaFileError(OSError):
-    pass
 
 
 class Endpoint(BaseModel):
@@ -111,10 +105,7 @@ class Endpoint(BaseModel):
         return self.origin.scheme.endswith("s")
 
     def tls_context(self) -> ssl.SSLContext:
-        try:
-            context = client_context(self.ca_file)
-        except OSError as error:
-            raise _CaFileError(f"cannot use the ca_file {str(self.ca_file)!r}: {error.strerror}") from None
+        context = client_context(self.ca_file, "the ca_file")
         if not self.verify_tls:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context
@@ -138,21 +129,6 @@ class BrokerEndpoint(Endpoint):
         if self.target.strip("/"):
             raise ValueError("a broker's URL has no path: give the topic as `topic`")
         return self
-
-
-def cause(error: OSError) -> str:
-    """Why a connection failed. An error's own text may hold the whole URL."""
-    if isinstance(error, _CaFileError):
-        return str(error)
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate {distrust(error, 'ca_file')}"
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({error.reason})"
-    if isinstance(error, socket.gaierror):
-        return str(error.strerror)
-    if isinstance(error, TimeoutError):
-        return "it timed out"
-    return os.strerror(error.errno) if error.errno else "the connection failed"
 
 
 def _origin(parts: re.Match[str]) -> URL:

@@ -6,9 +6,6 @@ from typing import NoReturn
 
 from edgesift.errors import EdgesiftError
 
-_UNKNOWN_ISSUER = 2, 18, 19, 20, 21
-"""OpenSSL's codes for an issuer that cannot be found and for a certificate that signed itself."""
-
 
 class Certificate:
     """The gateway's own. Without a key file, the key is in the certificate's file."""
@@ -38,24 +35,17 @@ class Certificate:
         raise EdgesiftError(f"the key in {self._key or self._chain} has a password: give one without")
 
 
-def client_context(ca_file: Path | None) -> ssl.SSLContext:
-    """With a `ca_file`, only the issuers in it are trusted."""
-    context = ssl.create_default_context(cafile=ca_file)
+class CaFileError(EdgesiftError, OSError):
+    """An OSError too, so that it counts as a failure to connect."""
+
+
+def client_context(ca_file: Path | None, setting: str) -> ssl.SSLContext:
+    """With a `ca_file`, only the issuers in it are trusted. `setting` names it in an error."""
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        cause = "it holds no certificate in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+        raise CaFileError(f"cannot use {setting} {str(ca_file)!r}: {cause}") from None
     # Python 3.13 turns this on, and then refuses a private authority as `openssl req -x509` makes it.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
-
-
-def trusting(ca_file: Path | None) -> ssl.SSLContext:
-    try:
-        return client_context(ca_file)
-    except OSError as error:
-        cause = "it holds no certificate in PEM" if isinstance(error, ssl.SSLError) else error.strerror
-        raise EdgesiftError(f"cannot use the CA file {ca_file}: {cause}") from None
-
-
-def distrust(error: Exception, setting: str) -> str:
-    """Why a certificate was refused, with advice only where an issuer is what is missing."""
-    is_of_issuer = getattr(error, "verify_code", None) in _UNKNOWN_ISSUER
-    advice = f": {setting} must hold its issuer" if is_of_issuer else ""
-    return f"is not trusted ({getattr(error, 'verify_message', '')}){advice}"

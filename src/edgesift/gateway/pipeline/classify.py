@@ -1,48 +1,49 @@
-"""A frame's whole share of the CPU: decoding it, routing it, and preparing what is to be stored."""
+"""A frame's CPU work: decoding, classifying, matching, and making what is to be stored."""
 
 from datetime import datetime
+from typing import NamedTuple
 
-from edgesift.gateway.pipeline.decoding import crop, decode, header_of, reduced_copy
+from edgesift.gateway.pipeline.decoding import Header, crop, decode, read_header, reduced_copy
+from edgesift.gateway.pipeline.inputs import Origin, Picture, Region
 from edgesift.gateway.pipeline.matching import Decision, Router
-from edgesift.gateway.pipeline.rules import Planner
 from edgesift.gateway.pipeline.thumbnails import detail_of, scene_of
-from edgesift.gateway.pipeline.types import Clock, Frame, Picture, keyed_id
-from edgesift.gateway.sources.base import Origin, Region
+from edgesift.gateway.pipeline.types import Clock, Frame, keyed_id
 from edgesift.model import Array
 
-QUICK_BYTES, QUICK_PIXELS, QUICK_MODEL_US = 16_384, 96 * 96, 500
 LATEST_TIME = 2e10
 """In the year 2603. Beyond it, readers take a Unix time for milliseconds."""
 
 
-def is_quick(image: bytes | Picture, planner: Planner) -> bool:
-    """Whether judging it costs less than threads would lose by passing Python's lock back and forth."""
-    if isinstance(image, Picture) or len(image) > QUICK_BYTES or planner.exit_us[-1] > QUICK_MODEL_US:
-        return False
-    header = header_of(image)
-    return header.width * header.height <= QUICK_PIXELS
+class Arrival(NamedTuple):
+    image: bytes | Picture
+    origin: Origin
+    source: str
+    id: str
+    """For a frame without a key."""
+    received: float
+    header: Header | None = None
+    """If it has been read already."""
 
 
-def judge(
-    router: Router, frame: Frame, image: bytes | Picture, region: Region | None, origin: Origin
-) -> tuple[Array, Decision]:
-    """The model's input and the decision. It fills in the frame."""
+class Classified(NamedTuple):
+    frame: Frame
+    pixels: Array
+    """The model's input."""
+    decision: Decision
+
+
+def classify_frame(router: Router, arrival: Arrival, region: Region | None) -> Classified:
+    """It changes no argument and no shared state, so it can run on any thread."""
+    image, classifier = arrival.image, router.classifier
     if isinstance(image, Picture):
-        pixels = router.classifier.preprocess(crop(image.image, region) if region else image.image)
-        _date(frame, origin, None)
+        pixels = classifier.preprocess(crop(image.image, region) if region else image.image)
+        decision = router.decide(pixels)
+        frame = _new_frame(arrival, image.encode() if decision.matches else b"", None)
     else:
-        header = header_of(image)
-        pixels, frame.data = decode(router.classifier, image, region, header), image
-        _date(frame, origin, header.captured)
-    if origin.key:
-        # With no time of its own, a file that is written again with the same bytes is a later frame.
-        key = f"{origin.key}\0{frame.captured}" if frame.clock is Clock.FILE else origin.key
-        frame.id, frame.is_keyed = keyed_id(frame.source, key, frame.data), True
-    decision = router.decide(pixels)
-    if not decision.matches:
-        return pixels, decision
-    if isinstance(image, Picture):
-        frame.data = image.encode()
+        header = arrival.header or read_header(image)
+        pixels = decode(classifier, image, header, region)
+        decision = router.decide(pixels)
+        frame = _new_frame(arrival, image, header.captured)
     rules = [match.subscription.rule for match in decision.matches]
     for side in {rule.reduce_to for rule in rules if rule.reduce_to}:
         if copy := reduced_copy(frame.data, side):
@@ -51,17 +52,27 @@ def judge(
         frame.scene = scene_of(pixels)
     if any(match.is_for_unfamiliar for match in decision.matches):
         frame.detail = detail_of(pixels)
-    return pixels, decision
+    return Classified(frame, pixels, decision)
 
 
-def _date(frame: Frame, origin: Origin, in_exif: datetime | None) -> None:
-    """Take the best time there is. An EXIF time without a zone is read as this machine's."""
+def _new_frame(arrival: Arrival, data: bytes, exif_time: datetime | None) -> Frame:
+    origin, (clock, captured) = arrival.origin, _capture_time(arrival, exif_time)
+    frame = Frame(arrival.id, arrival.source, arrival.received, captured, data, path=origin.path, clock=clock)
+    if origin.key:
+        # With no time of its own, a file that is written again with the same bytes is a later frame.
+        key = f"{origin.key}\0{captured}" if clock is Clock.FILE else origin.key
+        frame.id, frame.is_keyed = keyed_id(frame.source, key, data), True
+    return frame
+
+
+def _capture_time(arrival: Arrival, exif_time: datetime | None) -> tuple[Clock, float]:
+    """The best time there is. An EXIF time without a zone is read as this machine's."""
+    origin = arrival.origin
     for clock, seconds in (
         (Clock.CAMERA, origin.captured),
-        (Clock.CAMERA, in_exif.timestamp() if in_exif and 1970 < in_exif.year < 3000 else None),
+        (Clock.CAMERA, exif_time.timestamp() if exif_time and 1970 < exif_time.year < 3000 else None),
         (Clock.FILE, origin.modified),
-        (Clock.LATE_ARRIVAL if origin.has_waited else Clock.ARRIVAL, origin.arrived or frame.received),
     ):
         if seconds is not None and 0 <= seconds < LATEST_TIME:
-            frame.clock, frame.captured = clock, seconds
-            return
+            return clock, seconds
+    return Clock.LATE_ARRIVAL if origin.has_waited else Clock.ARRIVAL, origin.arrived or arrival.received

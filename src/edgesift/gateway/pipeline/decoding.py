@@ -7,15 +7,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
 
-import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from edgesift.errors import ImageError
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_UNSCALED_PIXELS
-from edgesift.gateway.sources.base import Region
+from edgesift.gateway.pipeline.inputs import Region
 from edgesift.images.capture import capture_time
 from edgesift.images.decode.colour import flatten
 from edgesift.images.decode.formats import decoding, open_image
@@ -25,9 +22,8 @@ from edgesift.runtime import Classifier
 
 LARGE_PIXELS = 4_000_000
 COPY_QUALITY = 80
-SMALLEST_STAND_IN = 640
+MIN_COPY_SIDE = 640
 _START_OF_SCAN = b"\xff\xda"
-_PLAIN_HEADER_BYTES = 2048
 
 _one_large_frame = threading.Lock()
 
@@ -38,36 +34,27 @@ class Header:
     height: int
     shrinks: bool
     """A JPEG in one scan shrinks as it is decoded; all else unpacks whole."""
-    plain_mode: str | None
-    """The mode of such a JPEG, if it has no metadata that could turn it."""
     captured: datetime | None
 
 
-def header_of(image: bytes) -> Header:
-    scan = image.find(_START_OF_SCAN, 0, _PLAIN_HEADER_BYTES)
-    if image.startswith(b"\xff\xd8") and 0 < scan < len(image) - 4:
-        header = _known_header(image[: scan + 2 + image[scan + 3]])
-        if header:
-            return header
-    return _read_header(image)
+def read_header(image: bytes) -> Header:
+    file = io.BytesIO(image)
+    picture = open_image(file)
+    # Pillow stops after the first scan's header, whose length tells how many channels that scan holds.
+    holds_all = image.startswith(_START_OF_SCAN, max(0, file.tell() - 8 - 2 * len(picture.getbands())))
+    shrinks = picture.format == "JPEG" and holds_all and not picture.info.get("progressive")
+    # Asked for EXIF data that is not in its header, Pillow would decode a PNG to look behind the pixels.
+    captured = capture_time(picture) if "exif" in picture.info or picture.format == "TIFF" else None
+    return Header(*picture.size, shrinks, captured)
 
 
-def decode(
-    classifier: Classifier, image: bytes, region: Region | None, header: Header | None = None
-) -> Array:
-    header = header or header_of(image)
-    height, width, channels = shape = classifier.model.preprocessing.shape
+def decode(classifier: Classifier, image: bytes, header: Header, region: Region | None) -> Array:
     if region:
+        height, width, _ = classifier.model.preprocessing.shape
         across, down = region.right - region.left, region.bottom - region.top
         with _upright(image, header, width / across, height / down) as picture:
             return classifier.preprocess(crop(picture, region))
-    mode = "L" if channels == 1 else "RGB"
-    if (header.width, header.height, header.plain_mode) == (width, height, mode):
-        # Nothing is left to do but decode, and reading the header again would take longer than that.
-        with decoding():
-            picture = Image.frombytes(mode, (width, height), image, "jpeg", mode, "")
-        return np.ndarray(shape, np.uint8, bytearray(picture.tobytes()))
-    with _room_for(header.width * header.height // (64 if header.shrinks else 1)):
+    with _memory_guard(header.width * header.height // (64 if header.shrinks else 1)):
         return classifier.preprocess(image)
 
 
@@ -82,7 +69,7 @@ def reduced_copy(image: bytes, side: int) -> bytes | None:
 
     Of the EXIF data it keeps the capture time alone.
     """
-    header = header_of(image)
+    header = read_header(image)
     scale = side / max(header.width, header.height)
     if scale >= 1:
         return None
@@ -96,10 +83,10 @@ def reduced_copy(image: bytes, side: int) -> bytes | None:
 
 def copy_within(image: bytes, most_bytes: int) -> bytes | None:
     """A reduced copy of at most this size, unless it would be too small to stand in for the frame."""
-    header = header_of(image)
+    header = read_header(image)
     side, size = max(header.width, header.height), len(image)
-    while side > SMALLEST_STAND_IN:
-        side = max(SMALLEST_STAND_IN, int(0.9 * side * math.sqrt(min(1, max(0, most_bytes) / size))))
+    while side > MIN_COPY_SIDE:
+        side = max(MIN_COPY_SIDE, int(0.9 * side * math.sqrt(min(1, max(0, most_bytes) / size))))
         copy = reduced_copy(image, side) or image
         if (size := len(copy)) <= most_bytes:
             return copy
@@ -110,27 +97,6 @@ def to_jpeg(picture: Image.Image, quality: int = COPY_QUALITY, exif: bytes = b""
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=quality, exif=exif)
     return file.getvalue()
-
-
-@lru_cache(64)
-def _known_header(start: bytes) -> Header | None:
-    """A camera begins every JPEG with the same bytes. None if these are not a whole header."""
-    try:
-        return _read_header(start)
-    except ImageError:
-        return None
-
-
-def _read_header(image: bytes) -> Header:
-    file = io.BytesIO(image)
-    picture = open_image(file)
-    # Pillow stops after the first scan's header, whose length tells how many channels that scan holds.
-    holds_all = image.startswith(_START_OF_SCAN, max(0, file.tell() - 8 - 2 * len(picture.getbands())))
-    shrinks = picture.format == "JPEG" and holds_all and not picture.info.get("progressive")
-    is_plain = shrinks and not picture.info.keys() & {"exif", "xmp"}
-    # Asked for EXIF data that is not in its header, Pillow would decode a PNG to look behind the pixels.
-    captured = capture_time(picture) if "exif" in picture.info or picture.format == "TIFF" else None
-    return Header(*picture.size, shrinks, picture.mode if is_plain else None, captured)
 
 
 def _exif_with(captured: datetime | None) -> bytes:
@@ -151,7 +117,7 @@ def _upright(image: bytes, header: Header, width: float, height: float) -> Itera
     size = math.ceil(min(width, 2**16)), math.ceil(min(height, 2**16))
     if picture.format == "JPEG":
         picture.draft(None, size if upright_size(picture) == picture.size else size[::-1])
-    with _room_for(picture.width * picture.height if header.shrinks else header.width * header.height):
+    with _memory_guard(picture.width * picture.height if header.shrinks else header.width * header.height):
         with decoding():
             picture.load()
         # Cameras write broken EXIF data around sound pictures.
@@ -161,7 +127,7 @@ def _upright(image: bytes, header: Header, width: float, height: float) -> Itera
         yield picture
 
 
-def _room_for(pixels: int) -> AbstractContextManager[object]:
+def _memory_guard(pixels: int) -> AbstractContextManager[object]:
     if pixels > MAX_UNSCALED_PIXELS:
         limit = MAX_UNSCALED_PIXELS // 10**6
         raise GatewayError(f"the image is over the limit of {limit} megapixels: send a baseline JPEG", 413)

@@ -1,14 +1,14 @@
-"""Noticing that a camera's frames have become unlike those that the model learned from."""
+"""Drift detection: the share of a camera's recent frames that are unlike the model's training data."""
 
 from edgesift.gateway.api.limits import SCENES_REMEMBERED
 from edgesift.gateway.util.logs import log
 
 WINDOW = 20
 TURNS_AT, RETURNS_AT = 10, 2
-"""Unfamiliar frames in the window. The gap keeps dusk from filling the log."""
+"""Unfamiliar frames in the window. The hysteresis keeps dusk from filling the log."""
 
 
-class Familiarity:
+class DriftMonitor:
     """Of one source, whose frames may come from several cameras, as under an MQTT wildcard."""
 
     def __init__(self) -> None:

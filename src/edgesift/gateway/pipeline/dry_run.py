@@ -1,4 +1,4 @@
-"""What a subscription would be sent of some labelled images, by the gateway's own planner and router."""
+"""What a subscription would be sent of some labelled images, by the gateway's own matching."""
 
 from dataclasses import dataclass
 
@@ -24,9 +24,9 @@ class DryRun:
 
 def dry_run(classifier: Classifier, rule: Rule, images: LabelledImages) -> DryRun:
     """A class that the model lacks, such as a new animal, is wanted by whoever wants all but some."""
-    plan = Planner(classifier).plan(rule)
-    router = Router(classifier, [(Subscription(0, "", rule), plan)])
-    wanted, known = {classifier.classes[label] for label in plan.classes}, set(classifier.classes)
+    compiled = Planner(classifier).plan(rule)
+    router = Router(classifier, [(Subscription(0, "", rule), compiled)])
+    wanted, known = {classifier.classes[label] for label in compiled.classes}, set(classifier.classes)
     by_class = [name in wanted if name in known else rule.classes is None for name in images.classes]
     sent = [bool(router.decide(images.pixels([at])[0]).matches) for at in range(len(images))]
-    return DryRun(plan.promise, np.array(by_class)[images.labels], np.array(sent))
+    return DryRun(compiled.promise, np.array(by_class)[images.labels], np.array(sent))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgesift.gateway.pipeline.rules import Plan
+from edgesift.gateway.pipeline.rules import CompiledRule
 from edgesift.gateway.pipeline.types import Match, Subscription
 from edgesift.model import Array
 from edgesift.model.conformal.rule import RecallRule, Screening
@@ -19,25 +19,25 @@ class Decision:
     deepest: Prediction
     matches: list[Match]
     held_back: list[Subscription] = field(default_factory=list)
-    """Those that would have had it, but that it might be of a class that they hold back."""
+    """Those that want it but do not get it, since it might be of a class that they hold back."""
 
 
 class Router:
     """The subscriptions at one moment. It never changes, so worker threads share it freely."""
 
-    def __init__(self, classifier: Classifier, plans: Sequence[tuple[Subscription, Plan]]) -> None:
+    def __init__(self, classifier: Classifier, rules: Sequence[tuple[Subscription, CompiledRule]]) -> None:
         self.classifier = classifier
         self._top1: dict[tuple[int, int], list[Subscription]] = defaultdict(list)
-        for subscription, plan in plans:
-            for label in () if plan.pools else plan.classes:
-                self._top1[plan.exit, label].append(subscription)
+        for subscription, rule in rules:
+            for label in () if rule.pools else rule.classes:
+                self._top1[rule.exit, label].append(subscription)
         self._last_top1_exit = max((index for index, _ in self._top1), default=-1)
-        wanted = [(subscription, pool) for subscription, plan in plans for pool in plan.pools]
-        held_back = [(subscription, pool) for subscription, plan in plans for pool in plan.held_back]
+        wanted = [(subscription, pool) for subscription, rule in rules for pool in rule.pools]
+        held_back = [(subscription, pool) for subscription, rule in rules for pool in rule.held_back]
         self._rule = RecallRule(classifier.model, [pool for _, pool in wanted + held_back])
         self._owners, self._wanted_pools = [owner for owner, _ in wanted + held_back], len(wanted)
         self._exits = sorted({index for index, _ in self._top1} | set(self._rule.exits))
-        self._audited = [(subscription, plan) for subscription, plan in plans if subscription.rule.audit]
+        self._audited = [(subscription, rule) for subscription, rule in rules if subscription.rule.audit]
 
     def decide(self, pixels: Array) -> Decision:
         """Run the model only as far as some subscription still needs."""
@@ -88,10 +88,10 @@ class Router:
         """Each carries the label of the exit that dropped it."""
         served = {match.subscription.key for match in matches}
         drawn = []
-        for subscription, plan in self._audited:
+        for subscription, rule in self._audited:
             if subscription.key not in served and random.random() < (subscription.rule.audit or 0):
-                index = plan.exit
-                if plan.pools:
+                index = rule.exit
+                if rule.pools:
                     mine = [at for at in range(self._wanted_pools) if self._owners[at] is subscription]
                     index = min(index for index, dropped in dropped_at.items() if dropped[mine].all())
                 drawn.append(Match(subscription, predictions[index], None))

@@ -1,4 +1,4 @@
-"""From a subscription's rule to the exits and thresholds that serve it with one model, or to a refusal."""
+"""Compiling a subscription's rule to exits and conformal thresholds of one model, or refusing it."""
 
 import difflib
 import math
@@ -22,10 +22,10 @@ _CLASSES_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class CompiledRule:
     classes: list[int]
     exit: int
-    """The last that it asks."""
+    """The deepest exit that it reads."""
     pools: list[Pool]
     """A frame is wanted if it passes for one of them. With none, if the top class at `exit` is wanted."""
     held_back: list[Pool]
@@ -42,7 +42,7 @@ class Planner:
         # macOS stores the accents in folder names decomposed, and keyboards type them composed.
         self._indices = {_composed(name): k for k, name in classes} | {name: k for k, name in classes}
 
-    def plan(self, rule: Rule) -> Plan:
+    def plan(self, rule: Rule) -> CompiledRule:
         named, held = self._indices_of(rule.classes or rule.excepted), self._indices_of(rule.hold_back)
         if rule.classes and named & held:
             raise GatewayError(f"{self._listed(named & held)} cannot be both wanted and held back")
@@ -69,7 +69,7 @@ class Planner:
                 "be something else: to keep them out, hold them back"
             )
         unwanted = self._unwanted_forwarded(classes, pools, held_back) if pools else None
-        return Plan(classes, index, pools, held_back, "; ".join(promise), unwanted)
+        return CompiledRule(classes, index, pools, held_back, "; ".join(promise), unwanted)
 
     def check_budget(self, rule: Rule) -> None:
         """Only for a new request. An old one falls back to the quickest exit, so that it loses no frames."""

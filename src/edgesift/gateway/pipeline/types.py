@@ -1,15 +1,13 @@
-"""A frame on its way through the gateway, and the subscriptions that it is on its way to."""
+"""Frames, subscriptions, and the matches between them."""
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from PIL import Image
-
+from edgesift.gateway.api.destinations import Destination
 from edgesift.gateway.api.schemas import Rule
-from edgesift.gateway.deliveries import Destination
 from edgesift.runtime import Prediction
 
 
@@ -37,14 +35,6 @@ class Match:
     def is_for_unfamiliar(self) -> bool:
         """A recall takes an unfamiliar frame whatever its class, and so needs a guard against a flood."""
         return self.prediction.unfamiliar and self.matched is not None and bool(self.subscription.rule.recall)
-
-
-@dataclass(slots=True)
-class Picture:
-    """A frame that is already decoded, and a way to make its file."""
-
-    image: Image.Image
-    encode: Callable[[], bytes]
 
 
 class Clock(Enum):

@@ -7,15 +7,12 @@ from edgesift.gateway.sources.settings import CameraSettings, FolderSettings, Mq
 
 
 def make_source(settings: SourceSettings, state: Path) -> Source:
-    """`state` is the gateway's state folder, where a watched folder's ledger goes, under `folders/`.
-
-    Raises EdgesiftError if this installation cannot run such a source.
-    """
+    """Raises EdgesiftError if this installation cannot run such a source."""
     match settings:
         case MqttSettings():
             from edgesift.gateway.sources.mqtt import MqttSource
 
-            return MqttSource(settings)
+            return MqttSource(settings, state)
         case CameraSettings():
             from edgesift.gateway.sources.camera.stream import CameraSource
 
@@ -24,6 +21,3 @@ def make_source(settings: SourceSettings, state: Path) -> Source:
             from edgesift.gateway.sources.folder.watcher import FolderSource
 
             return FolderSource(settings, state)
-
-
-__all__ = ["CameraSettings", "FolderSettings", "MqttSettings", "SourceSettings", "make_source"]

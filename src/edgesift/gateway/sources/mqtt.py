@@ -2,19 +2,21 @@
 
 import asyncio
 import hashlib
-import socket
 import time
 from contextlib import closing, suppress
 from datetime import datetime
+from pathlib import Path
 from typing import NoReturn
 
 from paho.mqtt.client import MQTTMessage
 
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MAX_SOURCE_LETTERS, MIB
 from edgesift.gateway.net.mqtt import OWN_TAG, BrokerError, Connection
-from edgesift.gateway.sources.base import Intake, Origin
+from edgesift.gateway.pipeline.inputs import Origin
+from edgesift.gateway.sources.ingest import Ingest
 from edgesift.gateway.sources.retrying import offer
 from edgesift.gateway.sources.settings import MqttSettings
+from edgesift.gateway.state_dir import first_host_name
 
 SESSION_SECONDS = 30 * 24 * 3600
 MAX_UNACKNOWLEDGED = 4
@@ -25,29 +27,28 @@ MAX_WAITING_BYTES = 32 * MIB
 
 
 class MqttSource:
-    def __init__(self, settings: MqttSettings) -> None:
+    def __init__(self, settings: MqttSettings, state: Path) -> None:
         self._settings = settings
         # The same at each start, to resume the session; new for a new topic, to leave the old one behind.
-        identity = f"{socket.gethostname()}\0{settings.name}\0{settings.topic}"
-        self._client_id = (
-            settings.client_id or f"edgesift{hashlib.sha256(identity.encode()).hexdigest()[:15]}"
-        )
+        identity = f"{first_host_name(state)}\0{settings.name}\0{settings.topic}"
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:15]
+        self._client_id = settings.client_id or f"edgesift{digest}"
 
-    async def run(self, intake: Intake) -> NoReturn:
-        inbox = _Inbox(intake)
+    async def run(self, ingest: Ingest) -> NoReturn:
+        inbox = _Inbox(ingest)
         with closing(Connection(self._settings, self._client_id)) as connection:
             # No MaximumPacketSize: Mosquitto 2.0 counts each message that it withholds as unacknowledged.
             await connection.open(
                 inbox.put, SessionExpiryInterval=SESSION_SECONDS, ReceiveMaximum=MAX_UNACKNOWLEDGED
             )
             await connection.subscribe(self._settings.topic)
-            intake.status(True)
+            ingest.status(True)
             connection.lost.add_done_callback(lambda _: inbox.end())
             # What has arrived is taken even after a loss, since a broker may come back without it.
             is_behind = not inbox.is_empty
             while arrival := await inbox.get():
                 message, arrived = arrival
-                await self._take(intake, message, arrived, has_waited=is_behind and message.qos > 0)
+                await self._take(ingest, message, arrived, has_waited=is_behind and message.qos > 0)
                 connection.acknowledge(message)
                 is_behind |= time.time() - arrived > BEHIND_SECONDS
                 if is_behind and inbox.is_empty and connection.is_open:
@@ -57,7 +58,7 @@ class MqttSource:
                     is_behind = not inbox.is_empty
             raise BrokerError(f"lost the broker at {self._settings.origin}: {connection.lost.result()}")
 
-    async def _take(self, intake: Intake, message: MQTTMessage, arrived: float, has_waited: bool) -> None:
+    async def _take(self, ingest: Ingest, message: MQTTMessage, arrived: float, has_waited: bool) -> None:
         tags = getattr(message.properties, "UserProperty", [])
         if OWN_TAG in tags:
             return
@@ -69,14 +70,14 @@ class MqttSource:
             arrived=arrived,
             has_waited=has_waited,
         )
-        await offer(intake, bytes(message.payload), origin)
+        await offer(ingest, bytes(message.payload), origin)
 
 
 class _Inbox:
     """Messages in order of arrival. The broker holds back those of QoS 1; those of QoS 0 can only be shed."""
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
+    def __init__(self, ingest: Ingest) -> None:
+        self._ingest = ingest
         self._queue: asyncio.Queue[tuple[MQTTMessage, float] | None] = asyncio.Queue()
         self._bytes = 0
 
@@ -87,7 +88,7 @@ class _Inbox:
     def put(self, message: MQTTMessage) -> None:
         is_full = self._bytes >= MAX_WAITING_BYTES or self._queue.qsize() >= MAX_WAITING_MESSAGES
         if is_full and message.qos == 0:
-            self._intake.skipped()
+            self._ingest.skipped()
         else:
             # One byte over the limit is enough to be refused for it.
             message.payload = message.payload[: MAX_FRAME_BYTES + 1]

@@ -1,4 +1,4 @@
-"""The one user of the database. Jobs that arrive during a commit share the next one."""
+"""Group commit, the one user of the database: jobs that arrive during a commit share the next one."""
 
 import asyncio
 import sqlite3
@@ -14,7 +14,7 @@ from edgesift.gateway.api.limits import MIB
 from edgesift.gateway.store.damage import is_damage
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.disk import pages_of
-from edgesift.gateway.util.logs import Trouble
+from edgesift.gateway.util.logs import ProblemState
 from edgesift.gateway.util.thread_pool import Workers, settle
 
 Arguments = TypeVarTuple("Arguments")
@@ -33,10 +33,10 @@ _FAULTS_OF_THE_DISK = (
 
 class Committer:
     def __init__(self, database: Database) -> None:
-        self.trouble = Trouble()
+        self.health = ProblemState()
         """Set while it cannot write."""
         self.on_damage: Callable[[], None] = lambda: None
-        """Called on the loop, once the database has some to tell of."""
+        """Called on the loop, after a repair."""
         self._database = database
         self._next_repair = 0.0
         self._thread = Workers(1)
@@ -50,7 +50,7 @@ class Committer:
     ) -> asyncio.Future[Value]:
         """The job's result, once all that it wrote or saw is on the disk. Results come in the order asked.
 
-        Short jobs run on the loop, and only their sync on a thread, since a thread has to win Python's lock
+        Short jobs run on the loop, and only their sync on a thread, since a thread has to take the GIL
         back after every statement.
         """
         future: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
@@ -94,13 +94,13 @@ class Committer:
                 outcomes = [job() for job in jobs]
                 if connection.total_changes != changes:
                     await self._thread.run(connection.commit)
-                    self.trouble.report("the outbox", None)
+                    self.health.report("the outbox", None)
         except Exception:
             return None
         return outcomes
 
     def _commit(self, jobs: list[Job]) -> list[Any]:
-        """Each job's result or exception. A failed batch runs again job by job, so one cannot sink all."""
+        """Each job's result or exception. A failed batch runs again job by job, so one cannot fail all."""
         try:
             return self._transaction(jobs)
         except Exception as error:
@@ -113,7 +113,7 @@ class Committer:
             if len(jobs) > 1:
                 return [self._commit([job])[0] for job in jobs]
             if is_of_disk:
-                self.trouble.report("the outbox", f"the gateway's disk is full or failing: {error}")
+                self.health.report("the outbox", f"the gateway's disk is full or failing: {error}")
             return [self._refusal() if is_of_disk else error]
 
     def _transaction(self, jobs: list[Job]) -> list[Any]:
@@ -122,12 +122,12 @@ class Committer:
             connection.execute("BEGIN")
             outcomes = [job() for job in jobs]
         if connection.total_changes != changes:
-            self.trouble.report("the outbox", None)
+            self.health.report("the outbox", None)
         return outcomes
 
     def _repair(self, cause: Exception) -> bool:
         """Not in a loop, since a disk that keeps spoiling files would fill with their copies."""
-        problem = self.trouble.problem or f"{self._database.path} is damaged again ({cause}): check the disk"
+        problem = self.health.problem or f"{self._database.path} is damaged again ({cause}): check the disk"
         if time.monotonic() >= self._next_repair:
             try:
                 self._database.repair(cause)
@@ -135,11 +135,11 @@ class Committer:
             except EdgesiftError as error:
                 problem = str(error)
             self._next_repair = time.monotonic() + REPAIR_EVERY_SECONDS
-        self.trouble.report("the outbox", problem or None)
+        self.health.report("the outbox", problem or None)
         return not problem
 
     def _refusal(self) -> UnavailableError:
-        return UnavailableError(str(self.trouble.problem), 10)
+        return UnavailableError(str(self.health.problem), 10)
 
     async def _shrink(self) -> None:
         """One step, so that other jobs have their turn."""

@@ -1,22 +1,22 @@
-"""The stored subscriptions and tokens."""
+"""The table of subscriptions."""
 
 import json
 from dataclasses import replace
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from edgesift.gateway.api.schemas import Holder, Rule
-from edgesift.gateway.deliveries import Destination
+from edgesift.gateway.api.destinations import Destination
+from edgesift.gateway.api.schemas import Rule
 from edgesift.gateway.pipeline.types import Subscription
 from edgesift.gateway.store.damage import DamageError
 from edgesift.gateway.store.database import Database
 
 
-class Registry:
+class SubscriptionTable:
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
 
-    def subscriptions(self) -> list[Subscription]:
+    def load(self) -> list[Subscription]:
         read_destination = TypeAdapter[Destination](Destination).validate_json
         if self._execute(
             "SELECT 1 FROM subscriptions WHERE NOT (json_valid(rule) AND json_valid(coalesce(deliver, '0')))"
@@ -57,18 +57,3 @@ class Registry:
     def delete(self, subscription: Subscription) -> None:
         self._execute("DELETE FROM deliveries WHERE subscription = ?", (subscription.key,))
         self._execute("DELETE FROM subscriptions WHERE key = ?", (subscription.key,))
-
-    def tokens(self) -> dict[bytes, Holder]:
-        rows = self._execute("SELECT digest, name, role FROM tokens")
-        try:
-            return {digest: Holder(name=name, role=role) for digest, name, role in rows}
-        except ValidationError:
-            raise DamageError("a token cannot be read") from None
-
-    def add_token(self, digest: bytes, holder: Holder) -> bool:
-        """False if the name is taken."""
-        query = "INSERT OR IGNORE INTO tokens (digest, name, role) VALUES (?, ?, ?)"
-        return bool(self._execute(query, (digest, holder.name, holder.role)).rowcount)
-
-    def revoke_token(self, name: str) -> bool:
-        return bool(self._execute("DELETE FROM tokens WHERE name = ?", (name,)).rowcount)

@@ -1,4 +1,4 @@
-"""What keeps a parked car from flooding the link: quiet times, unchanged scenes and caps on bytes.
+"""Rate limits for a subscription: quiet times, unchanged scenes and caps on bytes.
 
 Its memory is in the database, so a frame that fails to be stored holds back no other, nor its own retry.
 """
@@ -40,19 +40,9 @@ class Throttle:
     def record(self, frame: Frame, match: Match, size: int) -> None:
         key = match.subscription.key
         if _compares_with_last(match):
-            number = self._execute(
-                "REPLACE INTO last_forwarded (subscription, source, matched, received, captured, scene)"
-                " VALUES (?, ?, ?, ?, ?, ?)",
-                (key, frame.source, match.matched, frame.received, frame.captured, frame.scene),
-            ).lastrowid
-            self._execute("DELETE FROM last_forwarded WHERE number <= ? - ?", (number, SCENES_REMEMBERED))
+            self._remember("last_forwarded", key, frame, matched=match.matched, scene=frame.scene)
         if match.is_for_unfamiliar:
-            number = self._execute(
-                "REPLACE INTO last_unfamiliar (subscription, source, received, captured, detail)"
-                " VALUES (?, ?, ?, ?, ?)",
-                (key, frame.source, frame.received, frame.captured, frame.detail),
-            ).lastrowid
-            self._execute("DELETE FROM last_unfamiliar WHERE number <= ? - ?", (number, SCENES_REMEMBERED))
+            self._remember("last_unfamiliar", key, frame, detail=frame.detail)
         if match.subscription.rule.bytes_per_hour:
             self._execute(
                 "INSERT INTO bytes_spent (subscription, minute, bytes) VALUES (?, ?, ?)"
@@ -63,6 +53,14 @@ class Throttle:
                 "DELETE FROM bytes_spent WHERE subscription = ? AND abs(minute - ?) > 60",
                 (key, _minute(frame)),
             )
+
+    def _remember(self, table: str, key: int, frame: Frame, **more: object) -> None:
+        number = self._execute(
+            f"REPLACE INTO {table} (subscription, source, received, captured, {', '.join(more)})"
+            f" VALUES (?, ?, ?, ?{', ?' * len(more)})",
+            (key, frame.source, frame.received, frame.captured, *more.values()),
+        ).lastrowid
+        self._execute(f"DELETE FROM {table} WHERE number <= ? - ?", (number, SCENES_REMEMBERED))
 
     def _repeats_unfamiliar(self, frame: Frame, key: int) -> bool:
         """Either clock may end the pause, so a backlog gets what it would have got live."""

@@ -3,8 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable
-from functools import partial
+from contextlib import ExitStack
 
 COLLECTING_SECONDS = 60
 
@@ -13,18 +12,19 @@ class Transfers:
     """Changed on the loop, and read by the committer's jobs."""
 
     def __init__(self) -> None:
-        self._on_the_wire: dict[object, tuple[int | None, str]] = {}
+        self._in_flight: dict[object, tuple[int | None, str]] = {}
         self._acknowledged: dict[int, float] = {}
 
-    def begin(self, frame_id: str, key: int | None = None) -> Callable[[], object]:
-        """Spare a frame until the result is called: for the subscription with this key, or else for all."""
-        transfer = object()
-        self._on_the_wire[transfer] = key, frame_id
-        return partial(self._on_the_wire.pop, transfer)
+    def pin(self, frame_id: str, key: int | None = None) -> ExitStack:
+        """Keep a frame from eviction until the result is closed: for one subscription, or else for all."""
+        transfer = ExitStack()
+        self._in_flight[transfer] = key, frame_id
+        transfer.callback(self._in_flight.pop, transfer)
+        return transfer
 
-    def spared(self, key: int | None = None) -> str:
+    def pinned(self, key: int | None = None) -> str:
         """The ids of those frames, as JSON."""
-        transfers = list(self._on_the_wire.values())
+        transfers = list(self._in_flight.values())
         return json.dumps([frame_id for owner, frame_id in transfers if None in (owner, key) or owner == key])
 
     def acknowledged(self, key: int) -> None:

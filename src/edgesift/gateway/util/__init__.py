@@ -1,1 +1,1 @@
-"""Threads, signals, retries and logs."""
+"""Threads, retries, logs and file names."""

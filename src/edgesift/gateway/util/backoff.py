@@ -1,4 +1,4 @@
-"""Pauses between attempts."""
+"""The one retry policy: capped exponential backoff with jitter."""
 
 import asyncio
 import random
@@ -16,8 +16,9 @@ class Backoff:
         self._ceiling = min(2 * self._ceiling, self._longest)
         return pause
 
-    async def wait(self) -> None:
-        await asyncio.sleep(self.next())
+    async def wait(self, retry_after: float | None = None) -> None:
+        """A server's Retry-After comes first."""
+        await asyncio.sleep(self.next() if retry_after is None else retry_after)
 
     def reset(self) -> None:
         self._ceiling = self._first

@@ -7,7 +7,7 @@ log = logging.getLogger("edgesift.gateway")
 
 
 @dataclass(kw_only=True)
-class Trouble:
+class ProblemState:
     problem: str | None = None
 
     def report(self, who: str, problem: str | None) -> None:

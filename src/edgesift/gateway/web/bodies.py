@@ -13,13 +13,21 @@ from aiohttp.http import HttpProcessingError, HttpVersion11
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_SILENCE_SECONDS, MIB
 from edgesift.gateway.store.disk import disk_is_full, free_and_reserve
-from edgesift.gateway.util.byte_semaphore import Room
+from edgesift.gateway.util.byte_semaphore import ByteSemaphore
 
 Value = TypeVar("Value")
 
 
+class BodyTooLargeError(GatewayError):
+    pass
+
+
+async def defer_continue(request: web.Request) -> None:
+    """An expect handler. aiohttp's default would ask for a body before its token and size are checked."""
+
+
 class Bodies:
-    """Bodies share a budget of memory. One that does not fit waits in a nameless file, and then for its turn.
+    """Bodies share a budget of memory. One that does not fit is spooled to a temporary file.
 
     Bytes count as they arrive, so a slow sender of a large frame takes no room before it needs it.
     """
@@ -27,17 +35,15 @@ class Bodies:
     def __init__(self, limit: int, budget: int, folder: Path) -> None:
         self._limit, self._free, self._folder = limit, budget, folder
         self._largest_in_memory = budget // 4
-        self._room_for_spooled = Room(limit)
+        self._spooled_memory = ByteSemaphore(limit)
 
     async def read(self, request: web.BaseRequest, use: Callable[[bytes], Awaitable[Value]]) -> Value:
         """The body counts against the budget until `use` has finished with it."""
         announced = request.content_length or 0
         self._check_size(announced)
-        if (
-            request.headers.get(hdrs.EXPECT, "").lower() == "100-continue"
-            and request.version == HttpVersion11
-        ):
-            _tell_to_continue(request)
+        expect = request.headers.get(hdrs.EXPECT, "") if request.version == HttpVersion11 else ""
+        if expect.lower() == "100-continue" and request.transport and not request.transport.is_closing():
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body, held = io.BytesIO(), 0
         try:
             while chunk := await _next_chunk(request):
@@ -69,7 +75,7 @@ class Bodies:
                     size += file.write(chunk)
                     # A slow sender must not keep its last chunk in memory.
                     del chunk
-                async with self._room_for_spooled.holding(size):
+                async with self._spooled_memory.reserve(size):
                     file.seek(0)
                     return await use(file.read(size))
         except OSError:
@@ -77,12 +83,7 @@ class Bodies:
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:
-            raise GatewayError(f"the body is over the limit of {self._limit // MIB} MiB", 413)
-
-
-def _tell_to_continue(request: web.BaseRequest) -> None:
-    if request.transport and not request.transport.is_closing():
-        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            raise BodyTooLargeError(f"the body is over the limit of {self._limit // MIB} MiB", 413)
 
 
 async def _next_chunk(request: web.BaseRequest) -> bytes:

@@ -5,17 +5,14 @@ import json
 import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TypeAlias
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from edgesift.gateway.api.limits import MAX_CONNECTIONS, MAX_SILENCE_SECONDS
 from edgesift.gateway.net.addresses import BACKLOG
-
-Handle: TypeAlias = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 GRACE_SECONDS = 2
 _BUSY = (
@@ -31,24 +28,29 @@ http_log.addFilter(
 
 
 @asynccontextmanager
-async def answering(
-    handle: Handle, listener: socket.socket, tls: ssl.SSLContext | None
+async def serve_http(
+    app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None
 ) -> AsyncIterator[None]:
-    runner = web.ServerRunner(_Server(handle), shutdown_timeout=GRACE_SECONDS)
+    # An AppRunner cannot be given a Server of another class, so it only prepares the application.
+    await (prepared := web.AppRunner(app)).setup()
+    assert prepared.server
+    runner = web.ServerRunner(_Server(prepared.server), shutdown_timeout=GRACE_SECONDS)
     await runner.setup()
     try:
         await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
         yield
     finally:
         await runner.cleanup()
+        await prepared.cleanup()
 
 
 class _Server(web.Server):
-    """At the limit, the connection that has been idle longest makes way, so silent peers lock nobody out."""
+    """At the limit, the connection that has been idle longest is closed, so silent peers lock nobody out."""
 
-    def __init__(self, handle: Handle) -> None:
+    def __init__(self, app: web.Server) -> None:
         super().__init__(
             self._handle_as_busy,
+            request_factory=app.request_factory,
             logger=http_log,
             access_log=None,
             auto_decompress=False,
@@ -56,7 +58,7 @@ class _Server(web.Server):
             max_headers=48,
             max_field_size=4096,
         )
-        self._handle = handle
+        self._handle = app.request_handler
         self._open: dict[web.RequestHandler, asyncio.Transport] = {}
         self._idle: dict[web.RequestHandler, None] = {}
 

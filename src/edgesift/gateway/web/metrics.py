@@ -1,14 +1,14 @@
 """The gateway's counts as Prometheus text."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
-from prometheus_client import Metric, ProcessCollector, generate_latest
+from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from edgesift.gateway.api.schemas import SubscriptionStatus
-from edgesift.gateway.stats import Activity
+from edgesift.gateway.stats import Stats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _TOTALS = {
@@ -18,51 +18,37 @@ _TOTALS = {
     "bytes_forwarded": "Bytes queued, each frame or copy once.",
     "bytes_saved": "Bytes that were not forwarded.",
 }
+_OF_SUBSCRIPTION = {
+    "backlog_frames": ("backlog", "Frames not yet acknowledged."),
+    "backlog_bytes": ("backlog_bytes", "Bytes of those frames."),
+    "set_aside_frames": ("set_aside", "Those of them that the far end has refused."),
+    "subscription_frames_total": ("forwarded", "Frames queued for a subscription."),
+}
+"""Each metric's field of a subscription's status, and its meaning."""
 
 
-def render(activity: Activity, subscriptions: Sequence[SubscriptionStatus], is_refusing: bool) -> bytes:
-    return generate_latest(_Counts(activity, subscriptions, is_refusing))
-
-
-class _Counts(Collector):
-    def __init__(
-        self, activity: Activity, subscriptions: Sequence[SubscriptionStatus], is_refusing: bool
-    ) -> None:
-        self._activity, self._subscriptions, self._is_refusing = activity, subscriptions, is_refusing
+@dataclass
+class Metrics(Collector):
+    stats: Stats
+    subscriptions: Sequence[SubscriptionStatus]
+    is_refusing: bool
 
     def collect(self) -> Iterator[Metric]:
-        activity, subscriptions, sources = self._activity, self._subscriptions, self._activity.sources
-        for name, value in asdict(activity.totals).items():
+        stats, subscriptions, sources = self.stats, self.subscriptions, self.stats.sources
+        for name, value in asdict(stats.totals).items():
             yield CounterMetricFamily(f"edgesift_{name}", _TOTALS[name], value)
         yield _family(
-            "requests_refused_total{status}", "Requests answered with an error.", activity.refusals.items()
-        )
-        yield _family(
-            "backlog_frames{subscription}",
-            "Frames not yet acknowledged.",
-            ((each.name, each.backlog) for each in subscriptions),
-        )
-        yield _family(
-            "backlog_bytes{subscription}",
-            "Bytes of those frames.",
-            ((each.name, each.backlog_bytes) for each in subscriptions),
-        )
-        yield _family(
-            "set_aside_frames{subscription}",
-            "Those of them that the far end has refused.",
-            ((each.name, each.set_aside) for each in subscriptions),
+            "requests_refused_total{status}", "Requests answered with an error.", stats.refusals.items()
         )
         yield GaugeMetricFamily(
-            "edgesift_outbox_refusing", "1 while it is full or failing.", self._is_refusing
+            "edgesift_outbox_refusing", "1 while it is full or failing.", self.is_refusing
         )
-        yield _family(
-            "subscription_frames_total{subscription}",
-            "Frames queued for a subscription.",
-            ((each.name, each.forwarded) for each in subscriptions),
-        )
+        for name, (field, meaning) in _OF_SUBSCRIPTION.items():
+            rows = [(each.name, getattr(each, field)) for each in subscriptions]
+            yield _family(name + "{subscription}", meaning, rows)
         yield _family(
             "subscription_skipped_total{subscription,reason}",
-            "Wanted frames that a subscription skipped, dropped or lost.",
+            "Wanted frames that a subscription skipped, held back, dropped or lost.",
             ((each.name, *counted) for each in subscriptions for counted in each.skipped.items()),
         )
         yield _family(
@@ -87,14 +73,14 @@ class _Counts(Collector):
         yield _family(
             "source_unfamiliar{source}",
             "1 while a source's frames are unlike those that the model learned from.",
-            ((each.name, bool(each.familiarity.turned)) for each in sources),
+            ((each.name, bool(each.drift.turned)) for each in sources),
         )
         yield _family(
             "source_unfamiliar_frames_total{source}",
             "Accepted frames that were unfamiliar.",
-            ((each.name, each.familiarity.unfamiliar_frames) for each in sources),
+            ((each.name, each.drift.unfamiliar_frames) for each in sources),
         )
-        yield from activity.seconds.collect()
+        yield from stats.seconds.collect()
         yield from ProcessCollector(registry=None).collect()
 
 

@@ -1,72 +1,64 @@
-"""From a request to its route, if its token may go there. Every error is JSON with one line of cause."""
+"""aiohttp middleware: bearer tokens and their roles, and errors as JSON with one line of cause."""
 
-import re
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import NamedTuple
-from urllib.parse import unquote
+from collections.abc import Collection, Mapping
 
 from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler, Middleware
 
-from edgesift.errors import ImageError
 from edgesift.gateway.api.errors import GatewayError, UnavailableError
-from edgesift.gateway.api.schemas import Holder, Role
-from edgesift.gateway.service import Gateway
+from edgesift.gateway.api.schemas import Principal, Role
+from edgesift.gateway.stats import Stats
+from edgesift.gateway.tokens import Tokens
 from edgesift.gateway.util.logs import log
 
-
-class Route(NamedTuple):
-    method: str
-    path: str
-    """A regular expression, whose groups follow the request and the caller as the handler's arguments."""
-    roles: Collection[Role]
-    """If empty, it needs no token and gets no caller."""
-    handler: Callable[..., Awaitable[web.StreamResponse]]
+CALLER = web.RequestKey("caller", Principal)
 
 
-def caller_of(request: web.BaseRequest, gateway: Gateway) -> Holder:
+def authenticate(request: web.Request, tokens: Tokens) -> Principal:
     scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-    if scheme.lower() == "bearer" and (holder := gateway.tokens.holder_of(token.strip())):
-        return holder
+    if scheme.lower() == "bearer" and (principal := tokens.principal_of(token.strip())):
+        return principal
     raise GatewayError(
         "the token is missing, wrong or revoked: send 'Authorization: Bearer' and a token", 401
     )
 
 
-class Dispatcher:
-    def __init__(self, routes: Sequence[Route], gateway: Gateway) -> None:
-        self._routes = [(re.compile(route.path).fullmatch, route) for route in routes]
-        self._gateway = gateway
+def authorisation(tokens: Tokens, roles: Mapping[Handler, Collection[Role] | None]) -> Middleware:
+    """A handler whose roles are None is public. A path with no handler needs a token too, of any role."""
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        method, path = "GET" if request.method == "HEAD" else request.method, request.rel_url.raw_path
+    @web.middleware
+    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if (allowed := roles.get(request.match_info.handler, ())) is not None:
+            caller = request[CALLER] = authenticate(request, tokens)
+            if allowed and caller.role not in allowed:
+                raise GatewayError(f"this needs the token of {' or '.join(allowed)}, not {caller.role}", 403)
+        return await handler(request)
+
+    return middleware
+
+
+def json_errors(stats: Stats) -> Middleware:
+    def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+        stats.refusals[status] += 1
+        error = " ".join(message[:1000].splitlines())
+        return web.json_response({"error": error}, status=status, headers=headers)
+
+    @web.middleware
+    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            for matches, route in self._routes:
-                if route.method == method and (found := matches(path)):
-                    if not route.roles:
-                        return await route.handler(request)
-                    caller = caller_of(request, self._gateway)
-                    if caller.role not in route.roles:
-                        raise GatewayError(
-                            f"this needs the token of {' or '.join(route.roles)}, not {caller.role}", 403
-                        )
-                    return await route.handler(request, caller, *map(unquote, found.groups()))
-            caller_of(request, self._gateway)
-            if allowed := ", ".join(route.method for matches, route in self._routes if matches(path)):
-                return self._refusal(405, f"this route takes {allowed}, not {method}", {"Allow": allowed})
-            return self._refusal(404, f"there is no route {path[:80]!r}")
+            return await handler(request)
+        except web.HTTPMethodNotAllowed as error:
+            allowed = ", ".join(sorted(error.allowed_methods))
+            return refusal(405, f"this route takes {allowed}, not {error.method}", {"Allow": allowed})
+        except web.HTTPNotFound:
+            return refusal(404, f"there is no route {request.rel_url.raw_path[:80]!r}")
         except UnavailableError as error:
-            return self._refusal(error.status, str(error), {"Retry-After": str(error.retry_after)})
+            return refusal(error.status, str(error), {"Retry-After": str(error.retry_after)})
         except GatewayError as error:
             challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
-            return self._refusal(error.status, str(error), challenge)
-        except ImageError as error:
-            return self._refusal(400, str(error))
+            return refusal(error.status, str(error), challenge)
         except Exception:
             log.exception("a request failed")
-            return self._refusal(500, "the gateway failed; its log has the details")
+            return refusal(500, "the gateway failed; its log has the details")
 
-    def _refusal(self, status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-        self._gateway.activity.refusals[status] += 1
-        return web.json_response(
-            {"error": " ".join(message[:1000].splitlines())}, status=status, headers=headers
-        )
+    return middleware

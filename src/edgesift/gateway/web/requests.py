@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validato
 
 from edgesift.gateway.api.limits import MAX_LIST_LENGTH, MAX_WAIT_SECONDS
 from edgesift.gateway.api.schemas import DEFAULT_SOURCE, Role, check_source, parse, path_as_text
-from edgesift.gateway.sources.base import Origin
+from edgesift.gateway.pipeline.inputs import Origin
 
 
 class _Strict(BaseModel):

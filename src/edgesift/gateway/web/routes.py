@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+from prometheus_client import generate_latest
 from pydantic import BaseModel
 
-from edgesift.errors import ImageError
+from edgesift.gateway.api.destinations import SubscriptionSpec
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import (
     MAX_BYTES_IN_FLIGHT,
@@ -15,12 +17,12 @@ from edgesift.gateway.api.limits import (
     MAX_JSON_BYTES,
     MAX_SILENCE_SECONDS,
 )
-from edgesift.gateway.api.schemas import Acknowledged, Holder, Holders, Message, Page, Role, parse
+from edgesift.gateway.api.schemas import Acknowledged, Message, Page, Principal, Principals, Role, parse
 from edgesift.gateway.service import Gateway
-from edgesift.gateway.settings import Terms
+from edgesift.gateway.sources.ingest import Ingest
 from edgesift.gateway.web import metrics, status
-from edgesift.gateway.web.bodies import Bodies
-from edgesift.gateway.web.middleware import Route, caller_of
+from edgesift.gateway.web.bodies import Bodies, BodyTooLargeError, defer_continue
+from edgesift.gateway.web.middleware import CALLER, authenticate, authorisation, json_errors
 from edgesift.gateway.web.requests import (
     Acknowledgement,
     PageQuery,
@@ -30,11 +32,12 @@ from edgesift.gateway.web.requests import (
 )
 from edgesift.images.decode.formats import media_type
 
-Request = web.BaseRequest
+Request = web.Request
 Response = web.StreamResponse
 
 LISTED_SECONDS = 5
 
+PUBLIC = None
 ADMIN: tuple[Role, ...] = ("admin",)
 SENDER: tuple[Role, ...] = ("admin", "sender")
 SUBSCRIBER: tuple[Role, ...] = ("admin", "subscriber")
@@ -47,51 +50,54 @@ class Routes:
         # A budget of their own, so that a flood of frames cannot keep acknowledgements out.
         self._documents = Bodies(MAX_JSON_BYTES, 4 * MAX_JSON_BYTES, state)
 
-    def table(self) -> list[Route]:
-        subscription = "/v1/subscriptions/([^/]+)"
-        return [
-            Route("POST", "/v1/frames", SENDER, self._post_frame),
-            Route("GET", "/v1/frames/([0-9A-Za-z-]+)", SUBSCRIBER, self._get_frame),
-            Route("GET", f"{subscription}/frames", SUBSCRIBER, self._list_frames),
-            Route("POST", f"{subscription}/ack", SUBSCRIBER, self._acknowledge),
-            Route("PUT", subscription, SUBSCRIBER, self._put_subscription),
-            Route("GET", subscription, SUBSCRIBER, self._get_subscription),
-            Route("DELETE", subscription, SUBSCRIBER, self._delete_subscription),
-            Route("GET", "/v1/subscriptions", SUBSCRIBER, self._list_subscriptions),
-            Route("PUT", "/v1/tokens/([^/]+)", ADMIN, self._add_token),
-            Route("DELETE", "/v1/tokens/([^/]+)", ADMIN, self._revoke_token),
-            Route("GET", "/v1/tokens", ADMIN, self._list_tokens),
-            Route("POST", "/v1/reload", ADMIN, self._reload),
-            Route("GET", "/v1/status", ADMIN, self._status),
-            Route("GET", "/metrics", ADMIN, self._metrics),
-            Route("GET", "/healthz", (), self._health),
-            Route("GET", "/", (), status.shell),
+    def application(self) -> web.Application:
+        # aiohttp's own pattern for a name would give 404 for braces, where `check_name` gives the cause.
+        subscription, token = "/v1/subscriptions/{name:[^/]+}", "/v1/tokens/{name:[^/]+}"
+        table: list[tuple[str, str, tuple[Role, ...] | None, Handler]] = [
+            ("POST", "/v1/frames", SENDER, self._post_frame),
+            ("GET", "/v1/frames/{id:[0-9A-Za-z-]+}", SUBSCRIBER, self._get_frame),
+            ("GET", f"{subscription}/frames", SUBSCRIBER, self._list_frames),
+            ("POST", f"{subscription}/ack", SUBSCRIBER, self._acknowledge),
+            ("PUT", subscription, SUBSCRIBER, self._put_subscription),
+            ("GET", subscription, SUBSCRIBER, self._get_subscription),
+            ("DELETE", subscription, SUBSCRIBER, self._delete_subscription),
+            ("GET", "/v1/subscriptions", SUBSCRIBER, self._list_subscriptions),
+            ("PUT", token, ADMIN, self._add_token),
+            ("DELETE", token, ADMIN, self._revoke_token),
+            ("GET", "/v1/tokens", ADMIN, self._list_tokens),
+            ("POST", "/v1/reload", ADMIN, self._reload),
+            ("GET", "/v1/status", ADMIN, self._status),
+            ("GET", "/metrics", ADMIN, self._metrics),
+            ("GET", "/healthz", PUBLIC, self._health),
+            ("GET", "/", PUBLIC, status.shell),
         ]
+        access = authorisation(self._gateway.tokens, {handler: roles for *_, roles, handler in table})
+        app = web.Application(middlewares=[json_errors(self._gateway.stats), access])
+        app.add_routes(
+            web.route(method, path, handler, expect_handler=defer_continue)
+            for method, path, _, handler in table
+        )
+        return app
 
-    async def _post_frame(self, request: Request, caller: Holder) -> Response:
+    async def _post_frame(self, request: Request) -> Response:
         name, origin = frame_query(request.rel_url.raw_query_string)
         if request.headers.get(hdrs.CONTENT_TYPE, "").startswith("multipart/"):
             raise GatewayError(
                 "send the image itself as the body, not a form (with curl: --data-binary @FILE)", 415
             )
-        source = self._gateway.activity.sender(name)
+        ingest = Ingest(self._gateway, self._gateway.stats.sender(name))
         try:
-            receipt = await self._frames.read(
-                request, lambda image: self._gateway.accept(image, source, origin)
-            )
-        except (ImageError, GatewayError) as error:
-            source.bad += isinstance(error, ImageError) or error.status == 413
+            receipt = await self._frames.read(request, lambda image: ingest.accept(image, origin))
+        except BodyTooLargeError as error:
+            ingest.count_bad(error)
             raise
         return _reply(receipt, 202)
 
-    async def _get_frame(self, request: Request, caller: Holder, frame_id: str) -> Response:
-        end_transfer = self._gateway.transfers.begin(frame_id)
-        try:
-            return await self._stream(request, caller, frame_id)
-        finally:
-            end_transfer()
+    async def _get_frame(self, request: Request) -> Response:
+        with self._gateway.transfers.pin(frame_id := request.match_info["id"]):
+            return await self._stream(request, request[CALLER], frame_id)
 
-    async def _stream(self, request: Request, caller: Holder, frame_id: str) -> Response:
+    async def _stream(self, request: Request, caller: Principal, frame_id: str) -> Response:
         piece, size = await self._gateway.piece(frame_id, 0, caller)
         headers = {
             "Content-Type": media_type(piece),
@@ -115,63 +121,67 @@ class Routes:
                 request.transport.abort()
             return response
 
-    async def _list_frames(self, request: Request, caller: Holder, name: str) -> Response:
+    async def _list_frames(self, request: Request) -> Response:
         query = parse(PageQuery, dict(request.query))
-        frames = await self._gateway.waiting(name, caller, query.limit, query.wait)
+        frames = await self._gateway.waiting(_name(request), request[CALLER], query.limit, query.wait)
         # The token may have been revoked during the wait.
-        caller_of(request, self._gateway)
-        subscription = self._subscriptions.find(name, caller)
+        subscription = self._subscriptions.find(_name(request), authenticate(request, self._gateway.tokens))
         if frames and query.wait and subscription.rule.keep_newest:
             # Or a live reader could lose each frame between hearing of it and asking for it.
-            end_transfer = self._gateway.transfers.begin(frames[0].id, subscription.key)
-            asyncio.get_running_loop().call_later(LISTED_SECONDS, end_transfer)
+            pin = self._gateway.transfers.pin(frames[0].id, subscription.key)
+            asyncio.get_running_loop().call_later(LISTED_SECONDS, pin.close)
         return _reply(Page(frames=frames))
 
-    async def _acknowledge(self, request: Request, caller: Holder, name: str) -> Response:
+    async def _acknowledge(self, request: Request) -> Response:
         ids = (await self._document(request, Acknowledgement)).ids
-        count = await self._gateway.acknowledge(self._subscriptions.find(name, caller), ids)
+        count = await self._gateway.acknowledge(
+            self._subscriptions.find(_name(request), request[CALLER]), ids
+        )
         return _reply(Acknowledged(acknowledged=count))
 
-    async def _put_subscription(self, request: Request, caller: Holder, name: str) -> Response:
-        query, terms = parse(SubscribeQuery, dict(request.query)), await self._document(request, Terms)
-        is_new = await self._subscriptions.put(name, terms, caller, query.replace)
-        return _reply(await self._subscriptions.describe(name, caller), 201 if is_new else 200)
+    async def _put_subscription(self, request: Request) -> Response:
+        query, spec = (
+            parse(SubscribeQuery, dict(request.query)),
+            await self._document(request, SubscriptionSpec),
+        )
+        is_new = await self._subscriptions.put(_name(request), spec, request[CALLER], query.replace)
+        return _reply(
+            await self._subscriptions.describe(_name(request), request[CALLER]), 201 if is_new else 200
+        )
 
-    async def _get_subscription(self, request: Request, caller: Holder, name: str) -> Response:
-        return _reply(await self._subscriptions.describe(name, caller))
+    async def _get_subscription(self, request: Request) -> Response:
+        return _reply(await self._subscriptions.describe(_name(request), request[CALLER]))
 
-    async def _delete_subscription(self, request: Request, caller: Holder, name: str) -> Response:
-        await self._subscriptions.delete(name, caller)
+    async def _delete_subscription(self, request: Request) -> Response:
+        await self._subscriptions.delete(_name(request), request[CALLER])
         return web.Response(status=204)
 
-    async def _list_subscriptions(self, request: Request, caller: Holder) -> Response:
-        statuses = await self._subscriptions.describe_all(caller)
+    async def _list_subscriptions(self, request: Request) -> Response:
+        statuses = await self._subscriptions.describe_all(request[CALLER])
         return web.json_response({"subscriptions": [each.model_dump(exclude_none=True) for each in statuses]})
 
-    async def _add_token(self, request: Request, caller: Holder, name: str) -> Response:
+    async def _add_token(self, request: Request) -> Response:
         role = (await self._document(request, TokenRequest)).role
-        return _reply(await self._gateway.tokens.add(name, role), 201)
+        return _reply(await self._gateway.tokens.add(_name(request), role), 201)
 
-    async def _revoke_token(self, request: Request, caller: Holder, name: str) -> Response:
-        await self._gateway.tokens.revoke(name)
+    async def _revoke_token(self, request: Request) -> Response:
+        await self._gateway.tokens.revoke(_name(request))
         return web.Response(status=204)
 
-    async def _list_tokens(self, request: Request, caller: Holder) -> Response:
-        return _reply(Holders(tokens=self._gateway.tokens.holders()))
+    async def _list_tokens(self, request: Request) -> Response:
+        return _reply(Principals(tokens=self._gateway.tokens.principals()))
 
-    async def _reload(self, request: Request, caller: Holder) -> Response:
+    async def _reload(self, request: Request) -> Response:
         await self._reload_files()
         return web.json_response(status.model_of(self._gateway))
 
-    async def _status(self, request: Request, caller: Holder) -> Response:
+    async def _status(self, request: Request) -> Response:
         return web.json_response(await status.status_of(self._gateway), headers={"Cache-Control": "no-store"})
 
-    async def _metrics(self, request: Request, caller: Holder) -> Response:
-        subscriptions, (_, refusal) = (
-            await self._subscriptions.describe_all(caller),
-            await self._gateway.health(),
-        )
-        text = metrics.render(self._gateway.activity, subscriptions, bool(refusal))
+    async def _metrics(self, request: Request) -> Response:
+        subscriptions = await self._subscriptions.describe_all(request[CALLER])
+        _, refusal = await self._gateway.health()
+        text = generate_latest(metrics.Metrics(self._gateway.stats, subscriptions, bool(refusal)))
         return web.Response(body=text, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def _health(self, request: Request) -> Response:
@@ -183,6 +193,10 @@ class Routes:
             return parse(kind, body)
 
         return await self._documents.read(request, parsed)
+
+
+def _name(request: Request) -> str:
+    return request.match_info["name"]
 
 
 def _reply(message: BaseModel, status: int = 200) -> web.Response:

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from edgesift.gateway.pipeline.decoding import to_jpeg
 from edgesift.gateway.service import Gateway
-from edgesift.gateway.stats import SourceActivity
+from edgesift.gateway.stats import SourceStats
 from edgesift.gateway.tokens import LOCAL_ADMIN
 from edgesift.images.decode.pixels import to_picture
 from edgesift.model import Array
@@ -28,14 +28,14 @@ async def shell(request: web.BaseRequest) -> web.Response:
 
 
 async def status_of(gateway: Gateway) -> dict[str, Any]:
-    subscriptions, activity = await gateway.subscriptions.describe_all(LOCAL_ADMIN), gateway.activity
-    recent = list(reversed(activity.recent))
+    subscriptions, stats = await gateway.subscriptions.describe_all(LOCAL_ADMIN), gateway.stats
+    recent = list(reversed(stats.recent))
     thumbnails = await asyncio.to_thread(lambda: [_thumbnail(pixels) for *_, pixels in recent])
     return {
-        "problems": list(filter(None, ((await gateway.health())[1], activity.damage))),
+        "problems": list(filter(None, ((await gateway.health())[1], stats.damage))),
         "model": model_of(gateway),
-        "totals": asdict(activity.totals),
-        "sources": [_source(source) for source in activity.sources],
+        "totals": asdict(stats.totals),
+        "sources": [_source(source) for source in stats.sources],
         "subscriptions": [each.model_dump(exclude_none=True) for each in subscriptions],
         "recent": [
             {"source": source, "captured": captured, **receipt.model_dump(), "thumbnail": thumbnail}
@@ -45,7 +45,7 @@ async def status_of(gateway: Gateway) -> dict[str, Any]:
 
 
 def model_of(gateway: Gateway) -> dict[str, Any]:
-    planner = gateway.subscriptions.planner
+    planner = gateway.model.planner
     return {
         "classes": planner.classifier.classes,
         "target": planner.classifier.target,
@@ -53,12 +53,12 @@ def model_of(gateway: Gateway) -> dict[str, Any]:
     }
 
 
-def _source(source: SourceActivity) -> dict[str, Any]:
+def _source(source: SourceStats) -> dict[str, Any]:
     shown = {each.name: getattr(source, each.name) for each in fields(source)}
-    familiarity = shown.pop("familiarity")
+    drift = shown.pop("drift")
     return shown | {
-        "unfamiliar": bool(familiarity.turned),
-        "unfamiliar_frames": familiarity.unfamiliar_frames,
+        "unfamiliar": bool(drift.turned),
+        "unfamiliar_frames": drift.unfamiliar_frames,
     }
 
 

@@ -21,10 +21,11 @@ from edgesift.errors import EdgesiftError
 from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.limits import MIB
 from edgesift.gateway.pipeline.decoding import to_jpeg
-from edgesift.gateway.sources.base import Intake, Origin
+from edgesift.gateway.pipeline.inputs import Origin, Picture
+from edgesift.gateway.sources.ingest import Ingest
 from edgesift.gateway.sources.settings import CameraSettings
 
-GRABBER = Path(__file__).with_name("capture_process.py")
+CAPTURE_PROGRAM = Path(__file__).with_name("capture_process.py")
 JPEG_QUALITY = 90
 
 
@@ -43,39 +44,39 @@ class CameraSource:
             raise EdgesiftError(f"the camera {settings.name!r} needs the extra edgesift[camera]")
         self._settings = settings
 
-    async def run(self, intake: Intake) -> NoReturn:
+    async def run(self, ingest: Ingest) -> NoReturn:
         period = 1 / self._settings.fps
-        async with _grabber(self._settings) as grabber:
-            frame = await self._newest(grabber)
-            intake.status(True)
+        async with _capture_process(self._settings) as process:
+            frame = await self._newest(process)
+            ingest.status(True)
             due = time.monotonic()
             while True:
-                await _hand_over(intake, frame)
+                await _submit(ingest, frame)
                 missed = max(0, int((time.monotonic() - due) / period) - 1)
                 due += (missed + 1) * period
                 await asyncio.sleep(due - time.monotonic())
                 last_number = frame.number
-                frame = await self._newest(grabber)
+                frame = await self._newest(process)
                 # A turn in which a slow camera sent nothing is no skipped frame.
                 if skipped := min(missed, frame.number - last_number - 1):
-                    intake.skipped(skipped)
+                    ingest.skipped(skipped)
 
-    async def _newest(self, grabber: asyncio.subprocess.Process) -> _Frame:
-        assert grabber.stdin and grabber.stdout
-        # If it has ended, its last words are still there to read.
-        if not grabber.stdin.is_closing():
-            grabber.stdin.write(b"\n")
+    async def _newest(self, process: asyncio.subprocess.Process) -> _Frame:
+        assert process.stdin and process.stdout
+        # If it has ended, its last message is still there to read.
+        if not process.stdin.is_closing():
+            process.stdin.write(b"\n")
         try:
             async with asyncio.timeout(self._settings.timeout):
-                facts = json.loads(await grabber.stdout.readuntil())
-                data = await grabber.stdout.readexactly(facts.pop("size"))
+                facts = json.loads(await process.stdout.readuntil())
+                data = await process.stdout.readexactly(facts.pop("size"))
             if "problem" not in facts:
                 return _Frame(data, **facts)
             problem = f"failed: {self._explained(facts['problem'])}"
         except TimeoutError:
             problem = f"sent no picture for {self._settings.timeout:g} s"
         except asyncio.IncompleteReadError:
-            problem = f"lost its decoder, which ended with status {await grabber.wait()}"
+            problem = f"lost its decoder, which ended with status {await process.wait()}"
         raise EdgesiftError(f"the camera at {self._settings.origin} {problem}")
 
     def _explained(self, problem: str) -> str:
@@ -87,7 +88,7 @@ class CameraSource:
         return problem
 
 
-async def _hand_over(intake: Intake, frame: _Frame) -> None:
+async def _submit(ingest: Ingest, frame: _Frame) -> None:
     origin = Origin(captured=frame.captured)
     try:
         if frame.shape:
@@ -95,21 +96,20 @@ async def _hand_over(intake: Intake, frame: _Frame) -> None:
             picture = await asyncio.to_thread(
                 Image.frombytes, "RGB", (width, height), frame.data, "raw", "RGB", row
             )
-            encode = partial(to_jpeg, picture, JPEG_QUALITY)
-            await intake.accept_picture(picture, encode, origin)
+            await ingest.accept(Picture(picture, partial(to_jpeg, picture, JPEG_QUALITY)), origin)
         else:
-            await intake.accept(frame.data, origin)
+            await ingest.accept(frame.data, origin)
     except UnavailableError:
-        intake.skipped()
+        ingest.skipped()
     except GatewayError:
         pass  # The gateway has counted the bad frame, and the next may be sound.
 
 
 @asynccontextmanager
-async def _grabber(settings: CameraSettings) -> AsyncIterator[asyncio.subprocess.Process]:
+async def _capture_process(settings: CameraSettings) -> AsyncIterator[asyncio.subprocess.Process]:
     process = await asyncio.create_subprocess_exec(
         # -P keeps this folder's modules from hiding others of their names.
-        *(sys.executable, "-P", GRABBER),
+        *(sys.executable, "-P", CAPTURE_PROGRAM),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         # FFmpeg's messages may hold the password.

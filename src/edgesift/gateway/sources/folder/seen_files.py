@@ -31,13 +31,13 @@ class File(NamedTuple):
     def of(cls, name: str, status: os.stat_result) -> Self:
         return cls(status.st_mtime_ns, name, status.st_size, status.st_ino, status.st_ctime_ns)
 
-    def marks(self) -> list[int]:
+    def fingerprints(self) -> list[int]:
         """Either one identifies it: the first outlasts a share's remounting, and the second a rename."""
         texts = (f"{self.modified_ns} {self.size} {place}" for place in (f"/{self.name}", self.inode))
         return [int.from_bytes(hashlib.sha256(os.fsencode(text)).digest()[:8], signed=True) for text in texts]
 
 
-class Ledger:
+class SeenFiles:
     """For one thread at a time, though any may close it."""
 
     def __init__(self, path: Path) -> None:
@@ -79,7 +79,7 @@ class Ledger:
 
     def add(self, file: File) -> None:
         with self._lock, self._database:
-            self._write(file.marks())
+            self._write(file.fingerprints())
         self._present.add(hash(file))
 
     def close(self) -> None:
@@ -87,14 +87,16 @@ class Ledger:
             self._database.close()
 
     def _renew(self, file: File) -> bool:
-        """Whether the file is on record, which then holds both its marks with a recent date."""
-        marks = file.marks()
+        """Whether the file is on record, which then holds both its fingerprints with a recent date."""
+        fingerprints = file.fingerprints()
         with self._lock:
-            dates = self._database.execute("SELECT seen FROM taken WHERE mark IN (?, ?)", marks).fetchall()
-            if dates and (len(dates) < len(marks) or min(dates)[0] < time.time() - DAY):
-                self._write(marks)
+            dates = self._database.execute(
+                "SELECT seen FROM taken WHERE mark IN (?, ?)", fingerprints
+            ).fetchall()
+            if dates and (len(dates) < len(fingerprints) or min(dates)[0] < time.time() - DAY):
+                self._write(fingerprints)
         return bool(dates)
 
-    def _write(self, marks: list[int]) -> None:
+    def _write(self, fingerprints: list[int]) -> None:
         now = int(time.time())
-        self._database.executemany("REPLACE INTO taken VALUES (?, ?)", [(mark, now) for mark in marks])
+        self._database.executemany("REPLACE INTO taken VALUES (?, ?)", [(mark, now) for mark in fingerprints])

@@ -15,9 +15,10 @@ from edgesift.errors import DataError, EdgesiftError
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.api.schemas import path_as_text
-from edgesift.gateway.sources.base import Intake, Origin
-from edgesift.gateway.sources.folder.seen_files import File, Ledger
+from edgesift.gateway.pipeline.inputs import Origin
+from edgesift.gateway.sources.folder.seen_files import File, SeenFiles
 from edgesift.gateway.sources.folder.truncation import Ending, ending
+from edgesift.gateway.sources.ingest import Ingest
 from edgesift.gateway.sources.retrying import offer
 from edgesift.gateway.sources.settings import FolderSettings
 from edgesift.gateway.util.threads import in_background
@@ -48,53 +49,53 @@ class FolderSource:
     def __init__(self, settings: FolderSettings, state: Path) -> None:
         self._settings = settings
         digest = hashlib.sha256(settings.name.encode()).hexdigest()[:16]
-        self._ledger_path = state / "folders" / f"{digest}.sqlite"
+        self._seen_path = state / "folders" / f"{digest}.sqlite"
         self._waits: dict[File, _Wait] = {}
         self._last_scan_seconds = 0.0
 
-    async def run(self, intake: Intake) -> NoReturn:
+    async def run(self, ingest: Ingest) -> NoReturn:
         try:
-            with closing(Ledger(self._ledger_path)) as ledger:
+            with closing(SeenFiles(self._seen_path)) as seen:
                 while True:
-                    await self._sweep(intake, ledger)
+                    await self._sweep(ingest, seen)
         except (sqlite3.Error, OSError) as error:
-            raise EdgesiftError(f"cannot record the files taken in {self._ledger_path}: {error}") from None
+            raise EdgesiftError(f"cannot record the files taken in {self._seen_path}: {error}") from None
 
-    async def _sweep(self, intake: Intake, ledger: Ledger) -> None:
+    async def _sweep(self, ingest: Ingest, seen: SeenFiles) -> None:
         settle, started = self._settings.settle, time.monotonic()
         problems: list[str] = []
-        files = await in_background(ledger.not_taken, _images(self._settings.path, problems))
+        files = await in_background(seen.not_taken, _images(self._settings.path, problems))
         scanned = time.monotonic()
         self._waits = {file: self._waits.get(file) or _Wait(scanned, settle) for file in sorted(files)}
         problems += [
             f"{shown(file.name)}: {wait.problem}" for file, wait in self._waits.items() if wait.problem
         ]
-        if files and not intake.has_subscriptions:
+        if files and not ingest.has_subscriptions:
             problems.append("its files wait until there is a subscription")
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-        intake.status(True, problems[-1] + more if problems else "")
+        ingest.status(True, problems[-1] + more if problems else "")
         # uvloop's timers may end a moment early, and later files would then overtake the first.
         while (left := scanned + settle - time.monotonic()) > 0:
             await asyncio.sleep(left + _TIMER_SECONDS)
         for file, wait in self._waits.items():
-            if wait.is_over() and intake.has_subscriptions:
-                await self._take(intake, ledger, file, wait)
+            if wait.is_over() and ingest.has_subscriptions:
+                await self._take(ingest, seen, file, wait)
         # The quicker of two scans, since the first after a start, or a single hiccup, says little.
         rest = REST_PER_SCAN * min(scanned - started, self._last_scan_seconds)
         self._last_scan_seconds = scanned - started
         await asyncio.sleep(scanned + min(rest, LONGEST_REST_SECONDS) - time.monotonic())
 
-    async def _take(self, intake: Intake, ledger: Ledger, file: File, wait: _Wait) -> None:
+    async def _take(self, ingest: Ingest, seen: SeenFiles, file: File, wait: _Wait) -> None:
         image = await in_background(self._read_whole, file, wait)
         if image is None:
             return
-        key, path = f"file{file.marks()[0]:+x}", path_as_text(file.name)
-        outcome = await offer(intake, image, Origin(key=key, path=path, modified=file.modified_ns / 1e9))
+        key, path = f"file{file.fingerprints()[0]:+x}", path_as_text(file.name)
+        outcome = await offer(ingest, image, Origin(key=key, path=path, modified=file.modified_ns / 1e9))
         if isinstance(outcome, GatewayError):
             wait.problem = str(outcome)
         else:
             # The file is all that is left of a frame that some subscription had no room for.
-            await in_background(self._finish, ledger, file, self._settings.delete and not outcome.missed_by)
+            await in_background(self._finish, seen, file, self._settings.delete and not outcome.missed_by)
 
     def _read_whole(self, file: File, wait: _Wait) -> bytes | None:
         """The file's bytes, unless someone may still be writing it."""
@@ -118,13 +119,13 @@ class FolderSource:
                 wait.seconds = max(wait.seconds, UNKNOWN_ENDING_SECONDS)
         return image if wait.is_over() else None
 
-    def _finish(self, ledger: Ledger, file: File, deletes: bool) -> None:
+    def _finish(self, seen: SeenFiles, file: File, deletes: bool) -> None:
         path = self._settings.path / file.name
         # A file that cannot be deleted goes on record like any other.
         with suppress(OSError):
             if deletes and File.of(file.name, path.lstat()) == file:
                 return path.unlink()
-        return ledger.add(file)
+        return seen.add(file)
 
 
 def _images(top: Path, problems: list[str]) -> Iterator[File]:

@@ -1,0 +1,58 @@
+"""What a source gives the pipeline with a frame."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+class Region(BaseModel):
+    """The part of the upright picture to classify, in shares of its width and height from the top left."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    left: Share = 0
+    top: Share = 0
+    right: Share = 1
+    bottom: Share = 1
+
+    @model_validator(mode="after")
+    def _check_area(self) -> Self:
+        if self.left >= self.right or self.top >= self.bottom:
+            raise ValueError("left must be less than right, and top less than bottom")
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What a source knows of a frame. Times are Unix time.
+
+    The capture time is `captured`, or else the EXIF time, or else `modified`, or else the arrival.
+    """
+
+    name: str | None = None
+    """In place of the source's name, as for each topic under a wildcard."""
+    key: str | None = None
+    """A frame with the name, key and bytes of a recent one is not forwarded again."""
+    path: str | None = None
+    """Of the file that it was, which is only ever text here."""
+    captured: float | None = None
+    modified: float | None = None
+    arrived: float | None = None
+    """By default now."""
+    has_waited: bool = False
+    """It may have stood in a queue, so its arrival says nothing of when it was taken."""
+
+
+class Picture(NamedTuple):
+    """A frame that is already decoded."""
+
+    image: "Image"
+    encode: Callable[[], bytes]
+    """Gives the frame's JPEG bytes. It runs on a worker thread, at most once, and only for a wanted frame."""
