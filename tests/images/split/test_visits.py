@@ -83,6 +83,15 @@ def test_one_sitting_is_split_inside_and_says_so(tmp_path):
     assert all(len(set(part.labels)) == 3 for part in parts(splits))
 
 
+def test_a_group_for_every_image_overrides_the_capture_times(tmp_path):
+    written = write(tmp_path, SHOTS, exif=lambda shot: shot.time)
+    rows = (f"{path},{shot.label},{shot.visit % 15}\n" for path, shot in written.items())
+    (tmp_path / "labels.csv").write_text("path,label,group\n" + "".join(rows))
+    splits = open_data(tmp_path / "labels.csv").split(SMALL)
+    assert splits.method.startswith("split at random, since the data names its groups")
+    assert divided(splits, written, lambda shot: shot.visit % 15) == 0
+
+
 def test_numbers_on_unrelated_photos_are_no_order(tmp_path):
     fill(tmp_path / "by class", {"train/a": 60, "train/b": 60, "test/a": 9, "test/b": 9})
     for number, label in enumerate(np.random.default_rng(0).choice(["a", "b", "c"], 200)):

@@ -36,6 +36,7 @@ class DecodedSet:
         self._all = LabelledImages(classes, labels, decoded.fingerprints, decoded.pixels, self._rows, names)
         self._thumbnails = decoded.thumbnails
         self._parts = np.array([example.part for example in examples], np.int64)
+        self._has_groups = all(example.group for example in examples)
         self._keys = as_numbers(decoded.fingerprints)
         self.skipped = [*index.skipped, *decoded.failures.values()]
         self._rows = np.delete(self._rows, list(decoded.failures))
@@ -78,9 +79,8 @@ class DecodedSet:
                 )
         else:
             held, visits = divided(groups=bursts), bursts
-            method = (
-                "split at random, since the images show no order; groups and near-duplicates stay together"
-            )
+            why = "the data names its groups" if self._has_groups else "the images show no order"
+            method = f"split at random, since {why}; groups and near-duplicates stay together"
         if empty := [part.name.lower() for part in Part if part not in held]:
             raise DataError(
                 f"too few different images to keep some for {' and '.join(empty)}: the {len(labels)} images "
@@ -102,7 +102,7 @@ class DecodedSet:
         clear, likely = near_duplicates(thumbnails, labels)
         bursts = _merged(given, clear, likely)
         # Groups that the user gave for every image override what the files suggest.
-        found = None if all(each.group for each in examples) else find_visits(examples, thumbnails, labels)
+        found = None if self._has_groups else find_visits(examples, thumbnails, labels)
         if found is None:
             return given, clear, bursts, Visits(bursts, bursts, bursts, ())
         # A fixed camera's frames of different days can be near-duplicates, which must not chain the days.
