@@ -36,12 +36,12 @@ def scores_for(
 ) -> Scores:
     """Logits are (stages, images, classes). Validation chooses the exits and their leeways."""
     leeways = _choose_leeways(model, validation_logits, validation_labels)
-    exits = np.flatnonzero(np.isfinite(leeways))
+    exits = np.flatnonzero(np.isfinite(leeways)).tolist()
     order = np.argsort(calibration_labels, kind="stable")
     logits, labels = calibration_logits[:, order], calibration_labels[order]
     odds, rivals, steps = zip(*(_describe(_tempered(model, logits, k), labels) for k in exits), strict=True)
     return Scores(
-        exits=exits.astype(np.int32),
+        exits=np.array(exits, np.int32),
         leeways=leeways[exits].astype(np.float32),
         counts=np.bincount(calibration_labels, minlength=len(model.classes)).astype(np.int32),
         odds=np.array(odds, np.float32),

@@ -45,7 +45,7 @@ def command(
     bgr: Annotated[
         bool | None,
         typer.Option(
-            "--bgr/--rgb", help="The order of its channels; by default the one that DATA bears out."
+            "--bgr/--rgb", help="The order of its channels; by default RGB, unless BGR is clearly better."
         ),
     ] = None,
     precision: Annotated[

@@ -26,7 +26,7 @@ OnCpu = Annotated[bool, typer.Option("--cpu", help="Train on the CPU, even if th
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SpeedOption = Annotated[
     Literal["auto", "fast", "medium", "slow"],
-    typer.Option(help="The exit that answers; auto stops at the first that is sure enough."),
+    typer.Option(help="The exit that answers; auto stops at the first that reaches its threshold."),
 ]
 
 
