@@ -13,7 +13,7 @@ import edgesift
 from edgesift.calibrate.temperature import cross_entropy, fit_temperature
 from edgesift.images import open_data
 from edgesift.learn import Batches, CrossEntropy, Epochs, SmallImagesFirst, architecture, fit, lower
-from edgesift.learn.engine.device import keep_freed_memory
+from edgesift.learn.engine.cpu_tuning import keep_freed_memory
 from edgesift.learn.engine.losses import divergence
 from edgesift.runtime import evaluate
 

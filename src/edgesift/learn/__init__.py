@@ -17,11 +17,11 @@ from edgesift.learn.methods.cascade.reward import Reward
 from edgesift.learn.methods.channel_pruning import PruneChannels
 from edgesift.learn.methods.distillation.features import Guessing, Hints
 from edgesift.learn.methods.early_exit.head_selection import Audition, best_heads, candidate_heads
-from edgesift.learn.methods.early_exit.heads import Exit, Head, WithExits, exit_heads
 from edgesift.learn.methods.grow_prune.callback import GrowAndPrune
 from edgesift.learn.methods.grow_prune.masked_network import Chain
 from edgesift.learn.methods.qat import tune_int8
 from edgesift.learn.model_search import Found, search
+from edgesift.learn.models.exit_heads import Exit, Head, WithExits, exit_heads
 from edgesift.learn.models.registry import architecture
 from edgesift.learn.models.small_cnn import classifier_head, conv_block, small_network
 from edgesift.learn.nn.binary import BinaryConv2d, BinaryLinear

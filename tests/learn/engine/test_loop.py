@@ -22,7 +22,7 @@ from edgesift.learn import (
     small_network,
 )
 from edgesift.learn.engine import checkpoint
-from edgesift.learn.engine.device import has_native_bf16
+from edgesift.learn.engine.cpu_tuning import has_native_bf16
 from edgesift.learn.engine.optimizers import orthogonalised
 from tests.learn.made_up import stripes
 

@@ -9,8 +9,8 @@ import edgesift
 from edgesift.cli import run
 from edgesift.errors import ModelError
 from edgesift.learn import BinaryConv2d, BinaryLinear, ResidualSign, architecture, binarize, lower
+from edgesift.learn.methods.warm_start import start_from
 from edgesift.learn.nn import residual_sign
-from edgesift.learn.nn.warm_start import start_from
 from edgesift.model import Binarize, Conv, load_model
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing

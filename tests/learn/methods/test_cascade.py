@@ -8,7 +8,7 @@ from edgesift import load
 from edgesift.calibrate import Goal
 from edgesift.cli import run
 from edgesift.learn import architecture, best_heads, exit_heads, load_recipe, train
-from edgesift.learn.methods.early_exit.heads import Head
+from edgesift.learn.models.exit_heads import Head
 from edgesift.learn.models.small_cnn import total_macs
 from edgesift.learn.pipeline import build
 from edgesift.model import Resize, load_model, save_model

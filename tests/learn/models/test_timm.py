@@ -29,10 +29,10 @@ from edgesift.learn import (
     small_network,
     train,
 )
+from edgesift.learn.methods.warm_start import continue_from
 from edgesift.learn.models.timm import STUDENT, TEACHER, as_blocks
-from edgesift.learn.nn.warm_start import continue_from
+from edgesift.learn.models.trainables import Ensemble
 from edgesift.learn.pipeline.auto_config import make_plan, pretrained_name
-from edgesift.learn.pipeline.trainables import Ensemble
 from edgesift.model import Conv
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing

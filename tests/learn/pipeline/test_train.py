@@ -13,7 +13,7 @@ from edgesift import load
 from edgesift.cli import run
 from edgesift.images import open_data
 from edgesift.learn import Checkpoint, load_recipe, train
-from edgesift.learn.engine import device as devices
+from edgesift.learn.engine import cpu_tuning as devices
 from edgesift.learn.engine import phase
 from edgesift.preprocessing import Preprocessing
 from edgesift.runtime import evaluate

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from edgesift.images import LabelledImages
-from edgesift.learn.engine.device import evaluating
+from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.engine.loop import Callback, Run
 from edgesift.model import Array
 

@@ -18,7 +18,7 @@ from torch import Tensor, distributed, nn
 
 from edgesift.errors import EdgesiftError
 from edgesift.learn.data.loader import Batch
-from edgesift.learn.engine.device import best_device, fast_arithmetic, keep_freed_memory, place
+from edgesift.learn.engine.cpu_tuning import best_device, fast_arithmetic, keep_freed_memory, place
 
 _T = TypeVar("_T")
 _Loss = Callable[[Any, Batch], Tensor]

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from edgesift.errors import EdgesiftError
 from edgesift.learn.data.loader import Batch, Batches
-from edgesift.learn.engine.device import place
+from edgesift.learn.engine.cpu_tuning import place
 from edgesift.learn.engine.distributed import gradients_by
 from edgesift.learn.engine.optimizers import default_optimizers
 

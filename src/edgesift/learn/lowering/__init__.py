@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from edgesift.learn.engine.device import evaluating
+from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.lowering.tracing import trace
 from edgesift.learn.nn.residual_sign import ResidualSign
 from edgesift.model import IMAGE, Affine, Array, Model, Stage

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from edgesift.compiler.targets import host_target
-from edgesift.learn.engine.device import evaluating
+from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.engine.loop import Callback, Run
 from edgesift.learn.engine.progress import note
 from edgesift.learn.models.small_cnn import layer_macs, total_macs

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from edgesift.learn.data.augmentation import shrunk
 from edgesift.learn.data.loader import Batch, Batches
-from edgesift.learn.engine.device import evaluating
+from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.engine.loop import Callback, Epochs, Seconds, fit
 from edgesift.learn.engine.losses import divergence
 from edgesift.learn.nn.masked_conv import partial_convolution

@@ -14,7 +14,7 @@ from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable, replacing
 from edgesift.images import open_data
 from edgesift.images.data_files import data_files
-from edgesift.learn.engine.device import best_device
+from edgesift.learn.engine.cpu_tuning import best_device
 from edgesift.learn.engine.progress import note
 from edgesift.learn.model_search.cascades import join
 from edgesift.learn.model_search.metrics import Measured
@@ -25,6 +25,7 @@ from edgesift.learn.model_search.strategy import train_candidates
 from edgesift.learn.model_search.trials import Trials
 from edgesift.learn.models.registry import is_architecture, is_saved_model
 from edgesift.learn.models.timm import pretrained_student
+from edgesift.learn.models.trainables import check_networks
 from edgesift.learn.pipeline.auto_config import (
     choose_preprocessing,
     default_minutes,
@@ -35,7 +36,6 @@ from edgesift.learn.pipeline.dataset import note_unlearnable, read_splits
 from edgesift.learn.pipeline.recipe import Recipe, load_recipe
 from edgesift.learn.pipeline.results import Trained, scored
 from edgesift.learn.pipeline.train import check_options
-from edgesift.learn.pipeline.trainables import check_networks
 from edgesift.model import save_model
 from edgesift.runtime.profiling.latency_model import Device
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import torch
 from torch import nn
 
-from edgesift.learn.engine.device import evaluating
+from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.model import Shape
 
 # Maps halve until both sides are below this. A 3×3 convolution on a smaller one would mostly read padding.

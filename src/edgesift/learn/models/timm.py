@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledImages
-from edgesift.learn.engine.device import evaluating, fast_arithmetic, place
+from edgesift.learn.engine.cpu_tuning import evaluating, fast_arithmetic, place
 from edgesift.learn.models.registry import is_saved_model
 from edgesift.model import Shape
 

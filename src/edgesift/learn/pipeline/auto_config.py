@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from edgesift.learn.engine.device import fast_arithmetic, place
+from edgesift.learn.engine.cpu_tuning import fast_arithmetic, place
 from edgesift.learn.models.registry import (
     OF_ANY_WIDTH,
     SCRATCH,

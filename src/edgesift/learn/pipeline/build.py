@@ -28,19 +28,19 @@ from edgesift.learn.methods.early_exit.head_selection import (
     best_heads,
     candidate_heads,
 )
-from edgesift.learn.methods.early_exit.heads import Exit, Head, exit_heads, fitted_to
 from edgesift.learn.methods.grow_prune.callback import GrowAndPrune
 from edgesift.learn.methods.grow_prune.phases import growing
+from edgesift.learn.methods.warm_start import continue_from, start_from
+from edgesift.learn.models.exit_heads import Exit, Head, exit_heads, fitted_to
 from edgesift.learn.models.registry import SCRATCH, architecture, is_architecture
 from edgesift.learn.models.small_cnn import block_costs, nearest_gap, takes_any_size, total_macs
 from edgesift.learn.models.timm import Student
+from edgesift.learn.models.trainables import Ensemble, make_member
 from edgesift.learn.nn.binary import has_binary_layers
 from edgesift.learn.nn.surgery import load_any_size
-from edgesift.learn.nn.warm_start import continue_from, start_from
 from edgesift.learn.pipeline.auto_config import TWIN, USUAL_WIDTH, Plan, choose_style, levels_of, student_name
 from edgesift.learn.pipeline.recipe import Recipe
 from edgesift.learn.pipeline.results import rehearsal
-from edgesift.learn.pipeline.trainables import Ensemble, make_member
 from edgesift.model import Model
 from edgesift.model.policy import policy_macs
 from edgesift.preprocessing import Preprocessing

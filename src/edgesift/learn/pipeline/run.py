@@ -17,7 +17,7 @@ from edgesift.calibrate.cost_model import Prices
 from edgesift.images import Splits
 from edgesift.learn.data.loader import Batches
 from edgesift.learn.engine.checkpoint import Checkpoint
-from edgesift.learn.engine.device import keep_freed_memory
+from edgesift.learn.engine.cpu_tuning import keep_freed_memory
 from edgesift.learn.engine.loop import Epochs, Seconds
 from edgesift.learn.engine.phase import run_phases
 from edgesift.learn.engine.progress import ProgressBar, note

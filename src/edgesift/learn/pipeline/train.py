@@ -12,18 +12,18 @@ from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
 from edgesift.images import open_data
 from edgesift.images.data_files import data_files
-from edgesift.learn.engine.device import best_device
+from edgesift.learn.engine.cpu_tuning import best_device
 from edgesift.learn.methods.distillation.teachers import saved_teacher
 from edgesift.learn.methods.grow_prune.phases import with_verdict
 from edgesift.learn.models.registry import is_architecture, is_saved_model
 from edgesift.learn.models.timm import pretrained_student
+from edgesift.learn.models.trainables import check_networks
 from edgesift.learn.pipeline.auto_config import choose_preprocessing, like_saved, pretrained_name
 from edgesift.learn.pipeline.build import Given
 from edgesift.learn.pipeline.dataset import check_seed, note_unlearnable, read_splits
 from edgesift.learn.pipeline.recipe import Recipe, load_recipe
 from edgesift.learn.pipeline.results import Trained, scored
 from edgesift.learn.pipeline.run import Job, run_job
-from edgesift.learn.pipeline.trainables import check_networks
 from edgesift.model import load_model, save_model
 from edgesift.runtime import load
 

@@ -12,8 +12,8 @@ from edgesift.calibrate.exits.stage_selection import have_learned
 from edgesift.calibrate.stage_logits import Answers
 from edgesift.calibrate.temperature import with_temperatures
 from edgesift.images import Splits
-from edgesift.learn.engine.device import evaluating
-from edgesift.learn.methods.early_exit.heads import USUAL_GROWTH, Head, exit_heads
+from edgesift.learn.engine.cpu_tuning import evaluating
+from edgesift.learn.models.exit_heads import USUAL_GROWTH, Head, exit_heads
 from edgesift.model import Model, Shape
 from edgesift.runtime import load
 

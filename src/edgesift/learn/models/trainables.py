@@ -13,7 +13,7 @@ from edgesift.errors import EdgesiftError
 from edgesift.learn.lowering import lower
 from edgesift.learn.methods.cascade.modules import Smaller
 from edgesift.learn.methods.distillation.teachers import is_from_timm
-from edgesift.learn.methods.early_exit.heads import Head, WithExits, fitted_to
+from edgesift.learn.models.exit_heads import Head, WithExits, fitted_to
 from edgesift.learn.models.registry import architecture, is_architecture
 from edgesift.learn.models.small_cnn import total_macs
 from edgesift.learn.nn.binary import has_binary_layers

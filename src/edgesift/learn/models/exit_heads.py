@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from edgesift.learn.engine.device import evaluating
+from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.models.small_cnn import block_costs, classifier_head, conv_block, halvings, nearest_gap
 from edgesift.learn.nn.surgery import set_input_width
 from edgesift.model import Shape

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgesift.learn.data.loader import Batches
-from edgesift.learn.engine.device import evaluating
+from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.models.small_cnn import layer_macs
 from edgesift.learn.nn.binary import BinaryLayer
 from edgesift.learn.nn.surgery import NORMS
