@@ -12,9 +12,11 @@ import torch
 import edgesift
 from edgesift.calibrate.temperature import cross_entropy, fit_temperature
 from edgesift.images import open_data
-from edgesift.learn import Batches, CrossEntropy, Epochs, SmallImagesFirst, architecture, fit, lower
+from edgesift.learn import Batches, CrossEntropy, Epochs, fit, lower
+from edgesift.learn.engine.augmentation_schedules import SmallImagesFirst
 from edgesift.learn.engine.cpu_tuning import keep_freed_memory
 from edgesift.learn.engine.losses import divergence
+from edgesift.learn.models.registry import architecture
 from edgesift.runtime import evaluate
 
 SETTINGS = [(3, 0.8), (1, 0.8), (8, 0.8), (3, 0.4), (3, 1.0)]

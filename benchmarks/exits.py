@@ -16,18 +16,8 @@ import torch
 
 import edgesift
 from edgesift.images import LabelledImages
-from edgesift.learn import (
-    Batches,
-    CrossEntropy,
-    Epochs,
-    Exit,
-    WithExits,
-    architecture,
-    exit_heads,
-    fit,
-    load_recipe,
-    lower,
-)
+from edgesift.learn import Batches, CrossEntropy, Epochs, Exit, WithExits, exit_heads, fit, load_recipe, lower
+from edgesift.learn.models.registry import architecture
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
 from edgesift.runtime.profiling.benchmark import race

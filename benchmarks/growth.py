@@ -10,19 +10,11 @@ import numpy as np
 import torch
 
 from edgesift.images import open_data
-from edgesift.learn import (
-    Batches,
-    Callback,
-    Chain,
-    CrossEntropy,
-    Epochs,
-    architecture,
-    fit,
-    sparse_optimizers,
-)
+from edgesift.learn import Batches, Callback, Chain, CrossEntropy, Epochs, fit, sparse_optimizers
 from edgesift.learn.engine.augmentation_schedules import logits_for
 from edgesift.learn.methods.grow_prune import grow as growth
 from edgesift.learn.methods.grow_prune.statistics import probe
+from edgesift.learn.models.registry import architecture
 from edgesift.preprocessing import Preprocessing
 
 LOSS, STEPS_A_ROUND, GROWING_ENDS = CrossEntropy(), 10, 0.6

@@ -11,8 +11,9 @@ import torch
 import edgesift
 from benchmarks.plots import plot
 from edgesift.images import open_data
-from edgesift.learn import Batches, Callback, CrossEntropy, Epochs, architecture, fit, load_recipe, lower
+from edgesift.learn import Batches, Callback, CrossEntropy, Epochs, fit, load_recipe, lower
 from edgesift.learn.engine.augmentation_schedules import logits_for
+from edgesift.learn.models.registry import architecture
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
 

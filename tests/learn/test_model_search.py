@@ -17,6 +17,7 @@ from edgesift.learn.model_search import cascades, space, trials
 from edgesift.learn.model_search.metrics import Measured
 from edgesift.learn.model_search.objective import Aim
 from edgesift.learn.models.timm import UnavailableError
+from edgesift.model import load_model
 from edgesift.preprocessing import Preprocessing
 from edgesift.runtime import evaluate
 from edgesift.runtime.profiling.latency_model import Device
@@ -31,16 +32,16 @@ def data(tmp_path_factory):
 @pytest.fixture
 def jobs(monkeypatch):
     """The jobs that ran. Each is a few epochs in place of its minutes, and an error if `stop_at` says so."""
-    ran, real = [], trials.run_job
+    ran, real = [], trials.train_networks
 
-    def run_job(job, output, started):
-        if len(ran) == getattr(run_job, "stop_at", None):
+    def train_networks(job, output, started):
+        if len(ran) == getattr(train_networks, "stop_at", None):
             raise KeyboardInterrupt
         ran.append(job)
         recipe = job.recipe.model_copy(update={"epochs": 4.0})
         return real(replace(job, recipe=recipe, minutes=None), output, started)
 
-    monkeypatch.setattr(trials, "run_job", run_job)
+    monkeypatch.setattr(trials, "train_networks", train_networks)
     monkeypatch.setattr("edgesift.learn.model_search.strategy._SCOUTS", 3)
     return ran
 
@@ -48,19 +49,21 @@ def jobs(monkeypatch):
 def test_a_search_resumes_and_saves_a_model_that_meets_its_accuracy(data, tmp_path, jobs, capsys):
     output = tmp_path / "m.sift"
     command = ["search", str(data), "-o", str(output), "--accuracy", "0.9", "--minutes", "60", "--json"]
-    trials.run_job.stop_at = 2
+    trials.train_networks.stop_at = 2
     assert run(command) == 130
     assert [path.suffix for path in tmp_path.iterdir()] == [".search"]
-    trials.run_job.stop_at = None
+    trial = load_model(next(tmp_path.glob("*.search/trial-0.sift")))
+    trials.train_networks.stop_at = None
     assert run(command) == 0
     report = json.loads(capsys.readouterr().out)
 
     networks = [each for each in report["tried"] if not each["name"].startswith("trial")]
     assert len(jobs) == len(networks) == 5
-    assert all(job.given.teacher is not None for job in jobs[1:3])
-    assert [bool(job.given.weights) for job in (jobs[0], jobs[2], jobs[-1])] == [False, True, True]
+    assert all(job.teacher is not None for job in jobs[1:3])
+    assert [bool(job.start) for job in (jobs[0], jobs[2], jobs[-1])] == [False, True, True]
     assert jobs[2].recipe.keep < 1
     assert not any(job.recipe.grow for job in jobs)
+    assert trial.scores is trial.familiar is None  # Only joined models are calibrated.
 
     classifier = load(output)
     splits = open_data(data).split(classifier.model.preprocessing)
@@ -98,19 +101,19 @@ def clock(monkeypatch):
 @pytest.fixture
 def timed_jobs(jobs, clock, monkeypatch):
     """Each job takes its minutes on that clock, and fails at its end if `fails` says so."""
-    quick = trials.run_job
+    quick = trials.train_networks
 
-    def run_job(job, output, started):
+    def train_networks(job, output, started):
         clock.now += 60 * job.minutes
-        if run_job.fails():
+        if train_networks.fails():
             jobs.append(job)
             raise UnavailableError("give its weights with --set")
         plain = replace(job, recipe=job.recipe.model_copy(update={"exits": []}), precision="float")
         return replace(quick(plain, output, started), overhead=1.0)
 
-    run_job.fails = lambda: False
+    train_networks.fails = lambda: False
     monkeypatch.setattr("edgesift.learn.model_search.metrics._SECONDS_TO_TIME", 0.01)
-    monkeypatch.setattr(trials, "run_job", run_job)
+    monkeypatch.setattr(trials, "train_networks", train_networks)
     return jobs
 
 
@@ -132,8 +135,8 @@ def test_offline_a_pretrained_student_is_searched_from_a_file_within_the_minutes
     changes = [f"student={name}", f"weights={weights}", f"teacher={name}", f"teacher_weights={weights}"]
     assert run([*command, *(f"--set={change}" for change in changes)]) == 0
     assert json.loads(capsys.readouterr().out)["met"]
-    assert all(job.given.student.name == name for job in timed_jobs)
-    assert all(job.given.weights and job.given.teacher is not None for job in timed_jobs[1:])
+    assert all(job.student.name == name for job in timed_jobs)
+    assert all(job.start and job.teacher is not None for job in timed_jobs[1:])
     assert [job.preprocessing.height for job in timed_jobs] == [72, 48, 48]
     assert 50 < clock.now / 60 < 60
 
@@ -141,7 +144,7 @@ def test_offline_a_pretrained_student_is_searched_from_a_file_within_the_minutes
 def test_a_search_whose_scouts_all_fail_keeps_its_minutes_and_its_first_network(
     data, tmp_path, timed_jobs, clock, capsys
 ):
-    trials.run_job.fails = lambda: len(timed_jobs) > 0
+    trials.train_networks.fails = lambda: len(timed_jobs) > 0
     found = search(data, tmp_path / "m.sift", minutes=60)
     assert capsys.readouterr().err.count(": it cannot be downloaded") == len(timed_jobs) - 1 == 4
     assert 50 < clock.now / 60 < 60

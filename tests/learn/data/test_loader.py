@@ -3,16 +3,12 @@ import pytest
 import torch
 
 from edgesift.images import LabelledImages
-from edgesift.learn import (
-    Batches,
-    CrossEntropy,
-    Epochs,
+from edgesift.learn import Batches, CrossEntropy, Epochs, fit, small_network
+from edgesift.learn.engine.augmentation_schedules import (
     MirrorIfHarmless,
     SmallImagesFirst,
-    fit,
-    small_network,
+    mirroring_is_harmless,
 )
-from edgesift.learn.engine.augmentation_schedules import mirroring_is_harmless
 from tests.learn.made_up import arrows, stripes
 
 CPU = torch.device("cpu")

@@ -21,6 +21,7 @@ SAME_AS_ALONE = """
 import torch
 from torch import nn
 from edgesift.learn import Batches, CrossEntropy, Epochs, PruneChannels, fit, lead_or_help
+from edgesift.learn import Chain, GrowAndPrune, small_network, sparse_optimizers
 from tests.learn.made_up import stripes
 
 def trained():
@@ -42,9 +43,22 @@ class Counting(nn.Module):
 
 def work():
     counting = Counting()
-    fit(counting, Batches(stripes([5, 5, 5]), size=15), CrossEntropy(), Epochs(1))
-    fit(counting, Batches(stripes([5, 5, 5]), size=15), lambda logits, batch: logits.sum(), Epochs(1))
+    batches = Batches(stripes([5, 5, 5]), size=15)
+    fit(counting, batches, lambda logits, batch: logits.sum(), Epochs(1))
+    fit(counting, batches, CrossEntropy(), Epochs(1), distributed=False)
+    counting.register_forward_hook(lambda *_: None)
+    fit(counting, batches, CrossEntropy(), Epochs(1))
+    network, loss = small_network((12, 12, 3), 3, 32), CrossEntropy()
+    chain = Chain(network, (12, 12, 3), with_areas=True)
+    chain.make_seed(0.5, 0.2)
+    growing = GrowAndPrune(chain, batches.images, loss, 1.0, 10_000)
+    fit(network, batches, loss, Epochs(25), [growing], sparse_optimizers(network, 0.05))
     return trained(), counting.sizes
+
+def refuse(*_, **__):
+    raise AssertionError("a pickle")
+
+torch.save = torch.load = torch.distributed.distributed_c10d._pickler = refuse
 
 if result := lead_or_help(work):
     torch.testing.assert_close(result[0], trained(), rtol=0.05, atol=2e-3)
@@ -57,14 +71,15 @@ def test_two_processes_share_each_batch_and_learn_what_one_does_while_the_networ
     done = subprocess.run(
         [*TORCHRUN, "script.py"], cwd=tmp_path, env=os.environ | ENVIRONMENT, capture_output=True, text=True
     )
-    assert done.stdout == f"{8 * 28 + 801 * 3} [7, 15]\n", done.stderr
+    assert done.stdout == f"{8 * 28 + 801 * 3} [8, 15, 15]\n", done.stderr
 
 
-def test_a_run_resumes_after_a_helper_is_killed(tmp_path):
+def test_a_run_resumes_after_a_worker_is_killed(tmp_path):
     write_folders(stripes([60, 60, 60]), tmp_path / "data")
     command = [*TORCHRUN, "-m", "edgesift", "train", "data", "-o", "m.sift", "--json"]
     # So loose a promise has stop rules fitted on few images, as the usual one does on 3,000.
     command += ["--set", "epochs=30", "--set", "teacher=true", "--set", "max_loss=0.5", "--cpu"]
+    command += ["--set", "stop=policy"]
     options = {"cwd": tmp_path, "env": os.environ | ENVIRONMENT, "text": True}
     with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as launcher:
         while not list(tmp_path.glob("*.checkpoint")):

@@ -8,8 +8,9 @@ from torch import nn
 import edgesift
 from edgesift.cli import run
 from edgesift.errors import ModelError
-from edgesift.learn import BinaryConv2d, BinaryLinear, ResidualSign, architecture, binarize, lower
+from edgesift.learn import BinaryConv2d, BinaryLinear, ResidualSign, binarize, lower
 from edgesift.learn.methods.warm_start import start_from
+from edgesift.learn.models.registry import architecture
 from edgesift.learn.nn import residual_sign
 from edgesift.model import Binarize, Conv, load_model
 from edgesift.model.quantize import quantize

@@ -7,10 +7,11 @@ import pytest
 from edgesift import load
 from edgesift.calibrate import Goal
 from edgesift.cli import run
-from edgesift.learn import architecture, best_heads, exit_heads, load_recipe, train
+from edgesift.learn import best_heads, exit_heads, load_recipe, train
+from edgesift.learn.methods.early_exit import phases
 from edgesift.learn.models.exit_heads import Head
-from edgesift.learn.models.small_cnn import total_macs
-from edgesift.learn.pipeline import build
+from edgesift.learn.models.registry import architecture
+from edgesift.learn.nn.macs import total_macs
 from edgesift.model import Resize, load_model, save_model
 from edgesift.model.cascade import cascade_of, networks
 from tests.learn.made_up import stripes, write_folders
@@ -51,8 +52,8 @@ def test_the_heads_that_save_most_are_chosen():
     assert best_heads(model, heads, 2, splits, Goal()) == [1, 2]
 
 
-def test_a_recipe_auditions_exits_when_it_has_the_images(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "FEWEST_JUDGES", 10)
+def test_a_recipe_selects_exits_when_it_has_the_images(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(phases, "MIN_VALIDATION", 10)
     trained = train(data, tmp_path / "m.sift", load_recipe(changes=["epochs=12"]), precision="float")
     macs = [trained.scores[speed].mean_macs for speed in ("fast", "medium", "slow")]
     assert trained.model.notes["audition epochs"] > 0
@@ -115,7 +116,10 @@ def test_the_cascade_command_joins_saved_models_and_eval_shows_each_stage(tmp_pa
     assert run([*command, "--set", "max_loss=0.1", "--set", "confidence=0.9", "--mirror"]) == 0
     notes = capsys.readouterr().err
     assert "with 90% confidence, at most 10% of images" in notes
+    assert not any(stage.policy for stage in load_model("both.sift").stages)
     assert "dropped 1 of the stages" in notes  # A mirror reverses these images' classes.
+    assert run([*command, "--set", "max_loss=0.1", "--set", "confidence=0.9", "--set", "stop=policy"]) == 0
+    capsys.readouterr()
     assert run(["eval", "both.sift", "data", "--frontier", "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
     first, last = facts["exits"]

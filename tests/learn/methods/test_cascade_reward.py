@@ -7,7 +7,9 @@ import edgesift
 from edgesift.calibrate import Goal, calibrate
 from edgesift.calibrate.exits.frontier import frontier
 from edgesift.calibrate.stage_logits import Answers
-from edgesift.learn import Batch, Batches, Cascade, Epochs, PolicyNetwork, Reward, Smaller, fit, fit_policies
+from edgesift.learn import Batch, Batches, Cascade, Epochs, Reward, fit, fit_policies
+from edgesift.learn.methods.cascade.modules import PolicyNetwork
+from edgesift.learn.nn.resize import DownscaledInput
 from edgesift.model.cascade import cascade_of
 from edgesift.runtime import evaluate
 from tests.learn.made_up import stripes
@@ -56,7 +58,7 @@ def test_classifiers_and_policies_learn_together_from_the_reward_alone(exact):
     for weight in (0.0, 0.5):
         torch.manual_seed(0)
         dense = [torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * side**2, 3)) for side in (3, 12)]
-        cascade = Cascade([Smaller(dense[0], (0.25, 0.25)), dense[1]], 3)
+        cascade = Cascade([DownscaledInput(dense[0], (0.25, 0.25)), dense[1]], 3)
         batches, reward = Batches(stripes([40, 40, 40]), 60), Reward([0.1, 1.1], weight, exact=exact)
         fit(cascade, batches, reward, Epochs(40), optimizers=cascade.optimizers(0.1))
         batch = batches.at(0)

@@ -6,9 +6,10 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from edgesift.learn import Batches, CrossEntropy, Epochs, PruneChannels, architecture, fit, load_recipe, train
+from edgesift.learn import Batches, CrossEntropy, Epochs, PruneChannels, fit, load_recipe, train
 from edgesift.learn.methods.channel_pruning import channel_groups, remove_channels
-from edgesift.learn.models.small_cnn import total_macs
+from edgesift.learn.models.registry import architecture
+from edgesift.learn.nn.macs import total_macs
 from edgesift.model import Conv, costs
 from tests.learn.made_up import stripes, write_folders
 

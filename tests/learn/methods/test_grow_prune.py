@@ -10,11 +10,12 @@ from torch import nn
 
 from edgesift.cli import run
 from edgesift.errors import ModelError
-from edgesift.learn import Batches, Chain, CrossEntropy, architecture, combine, load_recipe, lower, train
+from edgesift.learn import Batches, Chain, CrossEntropy, combine, load_recipe, lower, train
 from edgesift.learn.engine import phase
 from edgesift.learn.methods.grow_prune import callback, prune
 from edgesift.learn.methods.grow_prune import grow as growth
 from edgesift.learn.methods.grow_prune.statistics import probe
+from edgesift.learn.models.registry import architecture
 from edgesift.learn.nn.masked_conv import partial_convolution
 from edgesift.model import Conv, costs, load_model
 from edgesift.preprocessing import Preprocessing

@@ -7,8 +7,8 @@ import torch
 
 from edgesift.calibrate.mixed_precision import Fidelity, quantizer_for, with_precision
 from edgesift.images import LabelledImages
-from edgesift.learn import Batches, Epochs, tune_int8
-from edgesift.learn.methods.qat import Simulation
+from edgesift.learn import Batches, Epochs
+from edgesift.learn.methods.qat import FakeQuantModel, tune_int8
 from edgesift.model import Relu
 from edgesift.model.interpreter import interpret
 from tests.graphs import Graph, random_int8_model, random_pixels, self_labelled, with_a_sensitive_layer
@@ -21,7 +21,7 @@ def test_the_simulation_computes_what_the_interpreter_does(seed):
     batches = Batches(
         LabelledImages.from_arrays(pixels, [0] * len(pixels), ["a"]), device=torch.device("cpu")
     )
-    simulation = Simulation(model, batches)
+    simulation = FakeQuantModel(model, batches)
     expected = interpret(model, pixels, "slow")[0]
     close = np.isclose(simulation(batches.inputs(pixels))[-1].detach(), expected, rtol=1e-5, atol=1e-6)
     # PyTorch adds in another order, which now and then rounds one value the other way.

@@ -18,10 +18,7 @@ from edgesift.learn import (
     Batches,
     CrossEntropy,
     Epochs,
-    Guessing,
-    Hints,
     WithExits,
-    classifier_head,
     exit_heads,
     fit,
     load_recipe,
@@ -29,10 +26,13 @@ from edgesift.learn import (
     small_network,
     train,
 )
+from edgesift.learn.methods.distillation.features import FeatureDistillation, FeatureRegressor
 from edgesift.learn.methods.warm_start import continue_from
+from edgesift.learn.models.blocks import classifier_head
+from edgesift.learn.models.students import Scratch, Timm
 from edgesift.learn.models.timm import STUDENT, TEACHER, as_blocks
-from edgesift.learn.models.trainables import Ensemble
-from edgesift.learn.pipeline.auto_config import make_plan, pretrained_name
+from edgesift.learn.models.trainables import Trainables
+from edgesift.learn.pipeline.auto_config import choose_student, width_and_teacher
 from edgesift.model import Conv
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
@@ -74,7 +74,7 @@ def test_timm_networks_lower_with_exits_and_keep_their_logits(name):
     np.testing.assert_allclose(logits, expected, atol=0.01 * np.abs(expected).max())
 
 
-def test_the_rehearsal_keeps_trained_layers_and_fills_new_ones():
+def test_random_weights_fill_new_layers_and_spare_trained_ones():
     """Small weights and small variances go together. With other weights, values would leave int8's range."""
     layers = [nn.Conv2d(3, 8, 1, bias=False), nn.BatchNorm2d(8, eps=1e-12)]
     for _ in range(6):
@@ -84,25 +84,27 @@ def test_the_rehearsal_keeps_trained_layers_and_fills_new_ones():
         norm.running_var *= 1e-8
     network = nn.Sequential(*layers, classifier_head(8, 2))
     nn.init.zeros_(network[-1][-1].weight)
-    model = Ensemble(network, [], [], Preprocessing(4, 4), "ab", ([0.5] * 3, [0.25] * 3)).stand_in()
+    model = Trainables(
+        network, [], [], Preprocessing(4, 4), "ab", ([0.5] * 3, [0.25] * 3)
+    ).with_random_weights()
     assert not any(op.is_sparse for op in quantize(model, random_pixels(model)).ops if isinstance(op, Conv))
 
 
-def test_photos_get_a_pretrained_student_and_with_time_a_teacher():
-    recipe = load_recipe()
-    assert [pretrained_name(recipe, shape) for shape in ((32, 32, 3), (480, 640, 3))] == ["", STUDENT]
-    assert not pretrained_name(load_recipe(changes=["width=64"]), (480, 640, 3))
-    student = small_network((128, 128, 3), 10, 64)
-    short, long = (make_plan(recipe, (128, 128, 3), 10, 3000, work, student) for work in (1e11, 1e14))
-    assert (short.teacher, long.teacher) == ("", TEACHER)
+def test_photos_get_a_pretrained_student_and_with_time_a_teacher(weights):
+    recipe, student = load_recipe(), Timm(SMALL, str(weights))
+    assert choose_student(recipe, (32, 32, 3)) == Scratch("scratch")
+    assert choose_student(recipe, (480, 640, 3)) == Timm(STUDENT)
+    assert choose_student(load_recipe(changes=["width=64"]), (480, 640, 3)) == Scratch("scratch", 64)
+    choices = [width_and_teacher(recipe, student, (128, 128, 3), 10, 3000, work) for work in (1e11, 1e14)]
+    assert choices == [(0, ""), (0, TEACHER)]
 
 
-def test_the_guess_is_scored_against_each_images_own_features():
+def test_the_regressor_is_scored_against_each_images_own_features():
     batches = Batches(stripes([8, 8]), size=4)
     student = small_network(batches.images.pixels([0]).shape[1:], 2, 32)
     features, batch = torch.arange(16.0).repeat(5, 1).T, batches.at(1)
-    outputs = Guessing(student, student[-1][-1], 5)(batch.images)
-    loss = Hints(lambda logits, batch: 1.0, features, weight=2.0)(outputs, batch)
+    outputs = FeatureRegressor(student, student[-1][-1], 5)(batch.images)
+    loss = FeatureDistillation(lambda logits, batch: 1.0, features, weight=2.0)(outputs, batch)
     assert loss.item() == pytest.approx(1 + 2 * batch.rows.float().square().mean().item())
     assert batch.labels.tolist() == batches.images.labels[batch.rows].tolist()
 
@@ -139,7 +141,7 @@ def test_any_student_learns_from_any_teacher(data, weights, tmp_path, monkeypatc
     def finish(model, *_):
         raise StopIteration(model.notes)
 
-    monkeypatch.setattr("edgesift.learn.pipeline.run.finish", finish)
+    monkeypatch.setattr("edgesift.learn.pipeline.train.finish", finish)
     changes = [f"student={student}", f"teacher={teacher}", "size=24", "epochs=2", "exits=[]"]
     changes += [f"weights={weights}"] * (student == SMALL)
     changes += [f"teacher_weights={weights}"] * (teacher == SMALL)

@@ -1,16 +1,20 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from edgesift.images import open_data
 from edgesift.learn import WithExits, exit_heads, load_recipe, lower, small_network
-from edgesift.learn.pipeline.auto_config import choose_preprocessing, make_plan
+from edgesift.learn.pipeline.auto_config import choose_preprocessing, choose_student, width_and_teacher
 from edgesift.model import costs
 from edgesift.preprocessing import Preprocessing
 from tests.learn.made_up import stripes, write_folders
 
 
 def plan(images, work, *changes):
-    return make_plan(load_recipe(changes=changes), (32, 32, 3), 10, images, work)
+    recipe, shape = load_recipe(changes=changes), (32, 32, 3)
+    width, teacher = width_and_teacher(recipe, choose_student(recipe, shape), shape, 10, images, work)
+    return SimpleNamespace(width=width, teacher=teacher)
 
 
 def test_the_network_grows_with_both_data_and_time():
@@ -39,7 +43,8 @@ def test_a_teacher_is_used_only_when_the_time_pays_for_one():
 )
 def test_the_input_suits_the_images(tmp_path, shape, changes, chosen):
     data = open_data(write_folders(stripes([1, 1], shape), tmp_path))
-    assert choose_preprocessing(data.typical_shape(), load_recipe(changes=changes)).shape == chosen
+    recipe, typical = load_recipe(changes=changes), data.typical_shape()
+    assert choose_preprocessing(recipe, choose_student(recipe, typical), typical).shape == chosen
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (8, 8, 1), (3, 50, 3), (25, 24, 1), (56, 72, 3), (224, 224, 3)])

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from importlib.resources import files
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ from edgesift import load
 from edgesift.cli import run
 from edgesift.images import open_data
 from edgesift.learn import Checkpoint, load_recipe, train
-from edgesift.learn.engine import cpu_tuning as devices
 from edgesift.learn.engine import phase
+from edgesift.learn.nn import device as devices
 from edgesift.preprocessing import Preprocessing
 from edgesift.runtime import evaluate
 from tests.learn.made_up import stripes, write_folders
@@ -87,7 +88,7 @@ def test_a_run_stopped_in_every_phase_gives_the_same_file(data, tmp_path, monkey
 def test_a_killed_command_resumes(data, tmp_path, capsys):
     arguments = ["train", str(data), "-o", str(tmp_path / "m.sift"), "--minutes", "0.15"]
     script = (
-        "from edgesift.learn import checkpoint; checkpoint._SECONDS_BETWEEN_SAVES = 0.2; "
+        "from edgesift.learn.engine import checkpoint; checkpoint._SECONDS_BETWEEN_SAVES = 0.2; "
         "from edgesift.cli import main; main()"
     )
     with subprocess.Popen([sys.executable, "-c", script, *arguments]) as process:
@@ -131,20 +132,24 @@ def test_a_mistake_gets_one_line_and_spares_the_old_model(data, tmp_path, capsys
     assert output.read_bytes() == b"an older model"
 
 
-def test_a_card_that_pytorch_has_no_kernels_for_is_named_and_left_alone(monkeypatch, caplog):
+@pytest.fixture
+def gpu(monkeypatch):
+    accelerator = SimpleNamespace(is_available=lambda: True, current_accelerator=lambda: torch.device("cuda"))
+    monkeypatch.setattr(devices, "torch", SimpleNamespace(accelerator=accelerator, device=torch.device))
+
+
+def test_a_card_that_pytorch_has_no_kernels_for_is_named_and_left_alone(gpu, monkeypatch, caplog):
     def ones(*_, device):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore")
 
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(devices, "_cuda_works", devices._cuda_works.__wrapped__)
-    monkeypatch.setattr(torch, "ones", ones)
+    monkeypatch.setattr(devices, "_works", devices._works.__wrapped__)
+    devices.torch.ones = ones
     assert devices.best_device().type == "cpu"
     assert caplog.messages[0].endswith("no kernel image is available for execution on the device")
 
 
-def test_the_cpu_can_be_chosen_over_a_gpu(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+def test_the_cpu_can_be_chosen_over_a_gpu(gpu, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "_works", lambda device: True)
     assert devices.best_device().type != "cpu"
     assert run(["train", str(data), "-o", str(tmp_path / "m.sift"), "--set", "epochs=1", "--cpu"]) == 0
 

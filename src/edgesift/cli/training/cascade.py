@@ -25,6 +25,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Join trained models so that each image stops at the cheapest that is sure, or recalibrate one."""
-    from edgesift.learn import combine, load_goal
+    from edgesift.learn import combine
+    from edgesift.learn.pipeline.recipe import load_goal
 
     print_trained(combine(models, data, output, load_goal(changes or []), seed, mirror), output, as_json)

@@ -10,7 +10,7 @@ from edgesift.cli.accuracy import interval_in_words, listed
 from edgesift.cli.output import print_json, print_table, printable, tell
 
 if TYPE_CHECKING:
-    from edgesift.learn import Trained
+    from edgesift.learn.pipeline.results import Trained
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from edgesift.files import check_writable
 
 def _print_recipe(name: str | None) -> None:
     if name is not None:
-        from edgesift.learn import recipe_text
+        from edgesift.learn.pipeline.recipe import recipe_text
 
         print(recipe_text(name), end="")
         raise typer.Exit

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 from torch.nn import functional
 
-from edgesift.model import IMAGE, Array, Resize
+from edgesift.model import Array
 
 # At a strength of 1, the most of each: log zoom, log aspect, radians of tilt, log contrast, and brightness.
 _WARPS = np.array([0.2, 0.12, 0.26, 0.25, 0.35])
@@ -42,14 +42,3 @@ def warped(images: Tensor, strength: float, random: np.random.Generator) -> Tens
     moved = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
     gain, offset = (images.new_tensor(values).view(-1, 1, 1, 1) for values in (np.exp(contrast), brightness))
     return (moved * gain + offset).contiguous(memory_format=torch.channels_last)
-
-
-def shrunk(images: Tensor, size: tuple[int, int], mirror: bool = False) -> Tensor:
-    """Images (N, C, H, W) at a smaller size, as a model's `Resize` makes them."""
-    op, source = (
-        Resize(name="", inputs=(IMAGE,), size=size, mirror=mirror),
-        (images.shape[2], images.shape[3], 0),
-    )
-    down, across = (images.new_tensor(op.overlaps(source, axis)) for axis in (0, 1))
-    means = down @ images @ across.T * float(op.share(source))
-    return means.contiguous(memory_format=torch.channels_last)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from edgesift.images import LabelledImages
 from edgesift.learn.data.augmentation import shifted, warped
-from edgesift.learn.engine.cpu_tuning import best_device
+from edgesift.learn.nn.device import best_device
 from edgesift.model import Array
 
 _SAMPLE_VALUES = 2**21

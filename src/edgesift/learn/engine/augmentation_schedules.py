@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from edgesift.images import LabelledImages
-from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.engine.loop import Callback, Run
+from edgesift.learn.nn.modes import evaluating
 from edgesift.model import Array
 
 

@@ -2,8 +2,9 @@
 
 import pickle
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -11,6 +12,8 @@ from edgesift.errors import EdgesiftError
 from edgesift.files import replacing
 from edgesift.learn.engine.loop import Callback, Run
 from edgesift.learn.nn.surgery import load_any_size
+
+_T = TypeVar("_T")
 
 _SECONDS_BETWEEN_SAVES = 3.0
 _LARGEST_SHARE_OF_TIME = 0.01
@@ -27,6 +30,12 @@ class Checkpoint:
                 self.state = torch.load(path, map_location="cpu", weights_only=True)
             except (pickle.UnpicklingError, RuntimeError, EOFError, ValueError, LookupError, OSError):
                 raise EdgesiftError(f"cannot read the checkpoint {path}: delete it to start again") from None
+
+    def once(self, key: str, compute: Callable[[], _T]) -> _T:
+        """A value that a resumed run takes over, since it is slow to compute or might come out otherwise."""
+        if key not in self.state:
+            self.state[key] = compute()
+        return cast(_T, self.state[key])
 
     def progress(self, phase: str) -> float:
         return float(self.state[phase]["progress"]) if phase in self.state else 0.0

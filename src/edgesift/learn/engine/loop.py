@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 from torch import Tensor, nn
@@ -11,9 +12,10 @@ from torch.optim import Optimizer
 
 from edgesift.errors import EdgesiftError
 from edgesift.learn.data.loader import Batch, Batches
-from edgesift.learn.engine.cpu_tuning import place
-from edgesift.learn.engine.distributed import gradients_by
+from edgesift.learn.engine.cpu_tuning import fast_arithmetic
+from edgesift.learn.engine.distributed import Leader, can_distribute
 from edgesift.learn.engine.optimizers import default_optimizers
+from edgesift.learn.nn.device import place
 
 Loss: TypeAlias = Callable[[Any, Batch], Tensor]
 """From whatever the module returned for a batch, and the batch, to one number."""
@@ -73,10 +75,12 @@ def fit(
     callbacks: Sequence[Callback] = (),
     optimizers: Sequence[Optimizer] | None = None,
     warm_up: float = 0.0,
+    distributed: bool = True,
 ) -> Run:
     """Train `module` in place, and leave it in evaluation mode.
 
     Each learning rate rises over the `warm_up` share of the run, holds until a fifth, then falls to zero.
+    Within `lead_or_help`, other processes take a share of each batch unless `distributed` is false.
     """
     started = time.monotonic()
     place(module, batches.device)
@@ -85,8 +89,8 @@ def fit(
         for callback in callbacks:
             callback.on_start(run)
         resumed_at = run.progress
-        # A loss that is also a callback changes as it goes, which copies of it elsewhere would miss.
-        backward = gradients_by(module, loss, share=not isinstance(loss, Callback))
+        is_shared = distributed and can_distribute(module, batches)
+        backward = Leader(module, loss) if is_shared else partial(_backward, module, loss)
         while run.progress < 1:
             _step(run, backward, callbacks, warm_up)
             if isinstance(length, Epochs):
@@ -101,6 +105,13 @@ def fit(
             callback.on_end(run)
     module.eval()
     return run
+
+
+def _backward(module: nn.Module, loss: Loss, batch: Batch) -> float:
+    with fast_arithmetic(batch.images.device):
+        value = loss(module(batch.images), batch)
+    value.backward()  # type: ignore[no-untyped-call]
+    return value.item()
 
 
 def _step(

@@ -10,10 +10,10 @@ from torch.optim import Optimizer
 
 from edgesift.learn.data.loader import Batches
 from edgesift.learn.engine.checkpoint import Checkpoint, Resume
-from edgesift.learn.engine.cpu_tuning import place
 from edgesift.learn.engine.loop import Callback, Epochs, Loss, Seconds, fit
 from edgesift.learn.engine.precise_batch_norm import PreciseBatchNorm
 from edgesift.learn.engine.progress import ProgressBar
+from edgesift.learn.nn.device import place
 
 _LEAST_SECONDS = 5
 

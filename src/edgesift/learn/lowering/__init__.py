@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.lowering.tracing import trace
+from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.residual_sign import ResidualSign
 from edgesift.model import IMAGE, Affine, Array, Model, Stage
 from edgesift.model.folding import folded

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Size, Tensor, device, dtype, fx, nn
 
 from edgesift.errors import ModelError
-from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.lowering.rules import OWN_LAYERS, RULES, SEEN_THROUGH, Feature
+from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.surgery import NORMS
 from edgesift.model import FLOAT, IMAGE, Op
 from edgesift.model import Tensor as Stored

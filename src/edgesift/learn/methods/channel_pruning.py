@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 import torch_pruning
@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from edgesift.compiler.targets import host_target
-from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.engine.loop import Callback, Run
+from edgesift.learn.engine.phase import Phase
 from edgesift.learn.engine.progress import note
-from edgesift.learn.models.small_cnn import layer_macs, total_macs
+from edgesift.learn.methods.base import Method
+from edgesift.learn.nn.macs import layer_macs, total_macs
+from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.surgery import INPUTS, NORMS, OUTPUTS, keep_channels
 
 _CUTS = 8
@@ -165,3 +167,11 @@ def _can_change(layer: object) -> bool:
     if isinstance(layer, nn.Conv2d):
         return layer.groups == 1 or layer.groups == layer.in_channels == layer.out_channels
     return isinstance(layer, (nn.Linear, *NORMS))
+
+
+@dataclass
+class ChannelPruning(Method):
+    keep: float
+
+    def edit(self, student: Phase) -> Phase:
+        return replace(student, callbacks=[*student.callbacks, PruneChannels(self.keep)])

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgesift.learn.data.augmentation import shrunk
 from edgesift.learn.data.loader import Batch, Batches
-from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.engine.loop import Callback, Epochs, Seconds, fit
 from edgesift.learn.engine.losses import divergence
 from edgesift.learn.nn.masked_conv import partial_convolution
+from edgesift.learn.nn.modes import evaluating
+from edgesift.learn.nn.resize import shrunk
 from edgesift.model import IMAGE, AveragePool, Binarize, Concat, Conv, MaxPool, Model, Op, Resize, Window
 from edgesift.model.tensor import require
 
@@ -31,18 +31,19 @@ def tune_int8(
 ) -> Model:
     """New weights and biases for `int8`. Its scales and zero points stay."""
     require(not any(isinstance(op, Binarize) for op in int8.ops), "a binary model cannot be tuned in int8")
-    student, teacher = Simulation(int8, batches), Simulation(original, batches).to(batches.device)
+    student, teacher = FakeQuantModel(int8, batches), FakeQuantModel(original, batches).to(batches.device)
 
     def loss(logits: list[Tensor], batch: Batch) -> Tensor:
         with evaluating(teacher):
             taught = teacher(batch.images)
         return torch.stack([divergence(*pair) for pair in zip(logits, taught, strict=True)]).sum()
 
-    fit(student, batches, loss, length, callbacks, [torch.optim.Adam(student.parameters(), _RATE)])
+    optimizers = [torch.optim.Adam(student.parameters(), _RATE)]
+    fit(student, batches, loss, length, callbacks, optimizers, distributed=False)
     return student.tuned()
 
 
-class Simulation(nn.Module):
+class FakeQuantModel(nn.Module):
     """A Model in PyTorch, from `batches`' images to each stage's logits. Gradients pass through rounding."""
 
     def __init__(self, model: Model, batches: Batches) -> None:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgesift.learn.data.loader import Batches
-from edgesift.learn.engine.cpu_tuning import evaluating
-from edgesift.learn.models.small_cnn import layer_macs
 from edgesift.learn.nn.binary import BinaryLayer
+from edgesift.learn.nn.macs import layer_macs
+from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.surgery import NORMS
 from edgesift.model import IMAGE, Conv, Model, Shape
 from edgesift.model.tensor import require

@@ -1,12 +1,10 @@
 """Everything that `edgesift search` does: the best model for an accuracy or a time, within some minutes."""
 
-import hashlib
 import os
 import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 
 from edgesift.calibrate import Goal
@@ -14,7 +12,6 @@ from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable, replacing
 from edgesift.images import open_data
 from edgesift.images.data_files import data_files
-from edgesift.learn.engine.cpu_tuning import best_device
 from edgesift.learn.engine.progress import note
 from edgesift.learn.model_search.cascades import join
 from edgesift.learn.model_search.metrics import Measured
@@ -24,18 +21,13 @@ from edgesift.learn.model_search.space import Candidate, described
 from edgesift.learn.model_search.strategy import train_candidates
 from edgesift.learn.model_search.trials import Trials
 from edgesift.learn.models.registry import is_architecture, is_saved_model
-from edgesift.learn.models.timm import pretrained_student
-from edgesift.learn.models.trainables import check_networks
-from edgesift.learn.pipeline.auto_config import (
-    choose_preprocessing,
-    default_minutes,
-    pretrained_name,
-    student_name,
-)
+from edgesift.learn.nn.device import best_device
+from edgesift.learn.pipeline.auto_config import choose_preprocessing, choose_student
 from edgesift.learn.pipeline.dataset import note_unlearnable, read_splits
+from edgesift.learn.pipeline.job import check_networks, check_options, resume_path
 from edgesift.learn.pipeline.recipe import Recipe, load_recipe
 from edgesift.learn.pipeline.results import Trained, scored
-from edgesift.learn.pipeline.train import check_options
+from edgesift.learn.pipeline.time_budget import default_minutes
 from edgesift.model import save_model
 from edgesift.runtime.profiling.latency_model import Device
 
@@ -87,28 +79,20 @@ def search(
         check_writable(path, *inputs)
     labelled = open_data(data)
     typical = labelled.typical_shape()
-    preprocessing, pretrained = choose_preprocessing(typical, recipe), pretrained_name(recipe, typical)
-    check_networks(recipe, preprocessing)
-    if pretrained:  # One that is out of reach is refused now, before the images are read.
-        pretrained_student(pretrained, recipe.weights, preprocessing.shape, len(labelled.classes))
+    student = choose_student(recipe, typical)
+    preprocessing = choose_preprocessing(recipe, student, typical)
+    check_networks(recipe, student, preprocessing, len(labelled.classes))
     splits = read_splits(labelled, preprocessing, seed, _VALIDATION_IMAGES)
     note_unlearnable(splits)
     if minutes is None:
-        minutes = _TIMES_A_TRAINING * default_minutes(len(splits.train), bool(pretrained))
+        minutes = _TIMES_A_TRAINING * default_minutes(len(splits.train), student)
         note(f"searching for {minutes:g} minutes; --minutes sets another time")
 
-    digest = hashlib.sha256(
-        repr((version("edgesift"), output.name, aim, minutes, device, grow, tuple(changes), seed)).encode()
-    )
-    for part in (splits.train, splits.validation, splits.calibration):
-        digest.update(repr(part.classes).encode() + part.fingerprints.tobytes() + part.labels.tobytes())
-    folder = output.with_name(f"{output.name[:50]}.{digest.hexdigest()[:12]}.search")
+    parts = splits.train, splits.validation, splits.calibration
+    folder = resume_path(output, "search", parts, aim, minutes, device, grow, tuple(changes), seed)
     folder.mkdir(exist_ok=True)
-    trials, student = (
-        Trials(folder, labelled, preprocessing, splits, recipe, seed, best_device(cpu)),
-        pretrained or student_name(recipe),
-    )
-    first = Candidate(described(student, 0, preprocessing), student, 0, preprocessing)
+    trials = Trials(folder, labelled, preprocessing, splits, recipe, seed, best_device(cpu))
+    first = Candidate(described(student.name, 0, preprocessing), student.name, 0, preprocessing)
     train_candidates(trials, first, aim, 60 * minutes, grow, started)
     winner, joined = join(trials, aim, goal, 60 * minutes)
 

@@ -7,27 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from edgesift.calibrate.mixed_precision import with_precision
 from edgesift.errors import EdgesiftError
 from edgesift.files import replacing
 from edgesift.images import LabelledData, Splits
 from edgesift.learn.engine.progress import note
+from edgesift.learn.methods.distillation.teachers import SiftFile, Teacher, TimmFeatures
 from edgesift.learn.model_search.metrics import Measured, measure
 from edgesift.learn.model_search.space import Candidate, described
-from edgesift.learn.models.timm import TEACHER, UnavailableError, pretrained_student
-from edgesift.learn.pipeline.build import Given
+from edgesift.learn.models.timm import UnavailableError
+from edgesift.learn.pipeline.auto_config import choose_student
 from edgesift.learn.pipeline.dataset import reading_progress
+from edgesift.learn.pipeline.job import Job
 from edgesift.learn.pipeline.recipe import Recipe
-from edgesift.learn.pipeline.run import Job, run_job
-from edgesift.model import load_model
+from edgesift.learn.pipeline.run import train_networks
+from edgesift.model import load_model, save_model
 from edgesift.preprocessing import Preprocessing
-from edgesift.runtime import Classifier, load
 
-_SCOUT_VALIDATION, _SCOUT_CALIBRATION = 300, 50
-"""A scout is calibrated only for form's sake. It is judged afterwards, on all validation images."""
+_SHORT_TRIAL_VALIDATION = 300
+"""For choosing its precision. Its accuracy is measured on all validation images."""
 _MOST_OVERHEAD = 30.0
-"""Any more of a trial's is its teacher or its calibration, which scouts do not pay for."""
+"""Any more of a trial's is for its teacher, which short trials do not pay for."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Trial:
 
 
 class Trials:
-    """A search makes the same choices again from the journal's figures, and so comes back to where it was."""
+    """Runs trials, and replays the journal to resume."""
 
     def __init__(
         self,
@@ -70,94 +71,108 @@ class Trials:
         return self._splits[preprocessing]
 
     def run(
-        self, candidate: Candidate, seconds: float, is_scout: bool = False, started: float | None = None
+        self, candidate: Candidate, seconds: float, is_short: bool = False, started: float | None = None
     ) -> Trial:
         number, started = len(self.done), started or time.monotonic()
         if [entry["name"] for entry in self._journal[number : number + 1]] != [candidate.name]:
             note(f"trial {number}: {candidate.name}, for {seconds:.0f} s")
-            learned = run_job(self._job(candidate, seconds, is_scout), self._file(number, "sift"), started)
-            with replacing(self._file(number, "pt")) as file:
-                torch.save(
-                    {"weights": learned.weights, "features": None if number else learned.features}, file
-                )
-            measured = self._measure(number, candidate)
-            entry: dict[str, Any] = {
-                "name": candidate.name,
-                "width": learned.width,
-                "overhead": min(learned.overhead, _MOST_OVERHEAD),
-                "microseconds": measured.microseconds,
-                "seconds": max(seconds, time.monotonic() - started),
-            }
-            self._journal[number:] = [entry]
-            with replacing(self._path) as file:
-                file.write(json.dumps(self._journal).encode())
-            learned.checkpoint.remove()
+            measured = self._train(number, candidate, seconds, is_short, started)
         else:
-            entry = self._journal[number]
-            measured = replace(self._measure(number, candidate), microseconds=entry["microseconds"])
+            measured = self._measure(number, candidate)
+        entry = self._journal[number]
         if not number:
             name = described(candidate.student, entry["width"], candidate.preprocessing)
             candidate = replace(candidate, name=name, width=entry["width"])
         self.spent += entry["seconds"]
-        self.done.append(Trial(number, candidate, replace(measured, name=candidate.name), entry["overhead"]))
+        measured = replace(measured, name=candidate.name, microseconds=entry["microseconds"])
+        self.done.append(Trial(number, candidate, measured, entry["overhead"]))
         note(f"trial {number}: {self.done[-1].measured}")
         return self.done[-1]
 
-    def attempt(self, candidate: Candidate, seconds: float, is_scout: bool = False) -> Trial | None:
+    def attempt(self, candidate: Candidate, seconds: float, is_short: bool = False) -> Trial | None:
         """As `run`, for a trial that the search can do without. One that fails still costs its time."""
         started = time.monotonic()
         try:
-            return self.run(candidate, seconds, is_scout)
+            return self.run(candidate, seconds, is_short)
         except EdgesiftError as error:
             self.spent += time.monotonic() - started
-            # No weights can be given for a scout, so the advice on that would mislead.
+            # No weights can be given for a later trial, so the advice on that would mislead.
             cause = "it cannot be downloaded" if isinstance(error, UnavailableError) else error
             note(f"left out {candidate.name}: {cause}")
             return None
 
+    def _train(
+        self, number: int, candidate: Candidate, seconds: float, is_short: bool, started: float
+    ) -> Measured:
+        """Train, quantise and time it. Calibration waits until networks are joined."""
+        job, path = self._job(candidate, seconds, is_short), self._file(number, "sift")
+        state = train_networks(job, path, started)
+        trained, teacher = time.monotonic(), state.recipe.teacher
+        save_model(
+            with_precision(state.model, job.splits, job.precision, state.qat, state.seconds_for_int8), path
+        )
+        features = teacher.features if isinstance(teacher, TimmFeatures) and not number else None
+        with replacing(self._file(number, "pt")) as file:
+            torch.save({"weights": state.weights, "features": features}, file)
+        measured = self._measure(number, candidate)
+        entry = {
+            "name": candidate.name,
+            "width": state.recipe.student.width,
+            "overhead": min(state.overhead + time.monotonic() - trained, _MOST_OVERHEAD),
+            "microseconds": measured.microseconds,
+            "seconds": max(seconds, time.monotonic() - started),
+        }
+        self._journal[number:] = [entry]
+        with replacing(self._path) as file:
+            file.write(json.dumps(self._journal).encode())
+        state.checkpoint.remove()
+        return measured
+
     def _measure(self, number: int, candidate: Candidate) -> Measured:
-        model, images = (
-            load_model(self._file(number, "sift")),
-            self.splits(candidate.preprocessing).validation,
-        )
-        return measure(candidate.name, model, images, "slow", self._recipe)
+        images = self.splits(candidate.preprocessing).validation
+        return measure(candidate.name, load_model(self._file(number, "sift")), images, "slow", self._recipe)
 
-    def _job(self, candidate: Candidate, seconds: float, is_scout: bool) -> Job:
-        splits, shape = self.splits(candidate.preprocessing), candidate.preprocessing.shape
+    def _job(self, candidate: Candidate, seconds: float, is_short: bool) -> Job:
+        preprocessing, teacher = candidate.preprocessing, None
+        splits = self.splits(preprocessing)
         changes = {"student": candidate.student, "width": candidate.width or "auto", **candidate.changes}
-        student, teacher, weights = None, None, None
-        if candidate.is_pretrained:
-            is_first = not self.done or candidate.student == self.done[0].candidate.student
-            file = self._recipe.weights if is_first else ""
-            student = pretrained_student(candidate.student, file, shape, len(splits.train.classes))
         if self.done:
-            teacher = self._teacher(candidate)
-            changes["mirror"] = self.done[0].measured.model.notes["mirrored"] == "yes"
-            changes["teacher"] = teacher is not None and (TEACHER if student else "trial 0")
-        if candidate.parent is not None:
-            weights = self._saved(candidate.parent)["weights"]
-        if is_scout:
+            first, teacher = self.done[0], self._teacher(candidate)
+            changes |= {"mirror": first.measured.model.notes["mirrored"] == "yes", "teacher": False}
+            if candidate.student != first.candidate.student:
+                changes["weights"] = ""
+        if is_short:
             changes["exits"] = []
-            validation, calibration = (
-                splits.validation.spread(_SCOUT_VALIDATION),
-                splits.calibration.spread(_SCOUT_CALIBRATION),
-            )
-            splits = replace(splits, validation=validation, calibration=calibration)
+            splits = replace(splits, validation=splits.validation.spread(_SHORT_TRIAL_VALIDATION))
         recipe = self._recipe.model_copy(update=changes)
-        given = Given(student, teacher, None, weights)
+        student = choose_student(recipe, preprocessing.shape)
+        start = None if candidate.parent is None else self._saved(candidate.parent)["weights"]
         return Job(
-            recipe, candidate.preprocessing, splits, given, (), seconds / 60, "auto", self._seed, self._device
+            recipe,
+            preprocessing,
+            splits,
+            student,
+            teacher,
+            start,
+            seconds / 60,
+            "auto",
+            self._seed,
+            self._device,
+            calibrates=False,
         )
 
-    def _teacher(self, candidate: Candidate) -> Classifier | Tensor | None:
+    def _teacher(self, candidate: Candidate) -> Teacher | None:
         """The first trial's own teacher, whose features suit any size, or else the first trial."""
         first = self.done[0]
         if candidate.is_pretrained:
-            features: Tensor | None = self._saved(0)["features"]
-            return features
-        return (
-            load(first.measured.model) if candidate.preprocessing == first.candidate.preprocessing else None
-        )
+            features = self._saved(0)["features"]
+            return (
+                None
+                if features is None
+                else TimmFeatures(str(first.measured.model.notes["teacher"]), features)
+            )
+        is_same_input = candidate.preprocessing == first.candidate.preprocessing
+        return SiftFile("trial 0", first.measured.model) if is_same_input else None
 
     def _saved(self, number: int) -> dict[str, Any]:
         saved: dict[str, Any] = torch.load(self._file(number, "pt"), map_location="cpu", weights_only=True)

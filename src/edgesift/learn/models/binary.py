@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from edgesift.errors import EdgesiftError
-from edgesift.learn.models.small_cnn import classifier_head, conv_block, first_steps
+from edgesift.learn.models.blocks import classifier_head, conv_block
+from edgesift.learn.models.small_cnn import first_steps
 from edgesift.learn.nn.binary import BinaryConv2d, BinaryLinear
 from edgesift.learn.nn.residual_sign import ResidualSign
 from edgesift.model import Shape

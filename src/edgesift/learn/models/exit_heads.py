@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from edgesift.learn.engine.cpu_tuning import evaluating
-from edgesift.learn.models.small_cnn import block_costs, classifier_head, conv_block, halvings, nearest_gap
+from edgesift.learn.models.blocks import classifier_head, conv_block, halvings
+from edgesift.learn.nn.macs import block_costs, nearest_gap
+from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.surgery import set_input_width
 from edgesift.model import Shape
 

@@ -4,25 +4,22 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from edgesift.errors import EdgesiftError
+from edgesift.images import Splits
 from edgesift.learn.lowering import lower
-from edgesift.learn.methods.cascade.modules import Smaller
-from edgesift.learn.methods.distillation.teachers import is_from_timm
 from edgesift.learn.models.exit_heads import Head, WithExits, fitted_to
-from edgesift.learn.models.registry import architecture, is_architecture
-from edgesift.learn.models.small_cnn import total_macs
-from edgesift.learn.nn.binary import has_binary_layers
-from edgesift.learn.pipeline.auto_config import student_name
-from edgesift.learn.pipeline.recipe import Recipe
-from edgesift.model import Model
+from edgesift.learn.models.registry import architecture
+from edgesift.learn.models.students import Normalisation
+from edgesift.learn.nn.macs import total_macs
+from edgesift.learn.nn.resize import DownscaledInput
+from edgesift.model import Model, Round, Shape
 from edgesift.model.cascade import cascade_of
+from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
-from edgesift.runtime.profiling.latency_model import Device
 
 _MEMBER = re.compile(r"(?P<name>[^:@]+)(:(?P<width>\d{2,3}))?(@(?P<side>\d{1,3}))?")
 _USUAL_WIDTH = 64
@@ -33,7 +30,7 @@ class Member:
     network: nn.Sequential
     preprocessing: Preprocessing
     module: nn.Module
-    """The network, behind a step that shrinks the student's images for it."""
+    """The network, behind a step that downscales the student's images for it."""
 
     @property
     def macs(self) -> int:
@@ -48,54 +45,37 @@ def make_member(title: str, full: Preprocessing, classes: int, levels: int) -> M
     share = min(1, int(match["side"]) / max(full.height, full.width)) if match["side"] else 1
     own = replace(full, height=max(1, round(share * full.height)), width=max(1, round(share * full.width)))
     network = architecture(match["name"], own.shape, classes, int(match["width"] or _USUAL_WIDTH), levels)
-    return Member(network, own, Smaller(network, (own.height / full.height, own.width / full.width)))
+    return Member(network, own, DownscaledInput(network, (own.height / full.height, own.width / full.width)))
 
 
-def check_networks(recipe: Recipe, preprocessing: Preprocessing) -> None:
-    """Refuse a mistyped name now, before the images are read."""
-    if recipe.profile:
-        Device.load(Path(recipe.profile))
-    names = (name for name in (recipe.student, str(recipe.teacher)) if is_architecture(name))
-    with torch.device("meta"):
-        networks = [make_member(title, preprocessing, 2, 1).network for title in (*names, *recipe.members)]
-    pretrained = recipe.teacher_weights or is_from_timm(recipe.teacher) or is_from_timm(student_name(recipe))
-    if recipe.grow and pretrained:
-        raise EdgesiftError(
-            "grow=true starts from nothing, so neither student nor teacher can be one of timm's"
-        )
-    if recipe.levels != "auto" and not any(map(has_binary_layers, networks)):
-        raise EdgesiftError(
-            "the recipe sets levels, but has no binary network: set student=binary, or take a rebnet recipe"
-        )
-
-
-@dataclass
-class Ensemble:
+@dataclass(frozen=True)
+class Trainables:
     student: nn.Sequential
     heads: list[Head]
     members: list[Member]
     preprocessing: Preprocessing
     classes: Sequence[str]
-    normalisation: tuple[Sequence[float], Sequence[float]]
+    normalisation: Normalisation
+    rounds: tuple[Round, ...] = ()
+    """The history of grow-and-prune."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.preprocessing.shape
 
     def lowered(self) -> Model:
         student = self.student_with(self.heads)
         if not self.members:
-            return student
+            return replace(student, rounds=self.rounds)
         # For the cascade, a member's input is the student's, shrunk, whatever the student's fit.
         members = {
-            f"member {index}": lower(
-                member.network,
-                replace(member.preprocessing, fit="stretch"),
-                self.classes,
-                *self.normalisation,
-            )
+            f"member {index}": self._lower(member.network, replace(member.preprocessing, fit="stretch"))
             for index, member in enumerate(self.members)
         }
         student = replace(student, preprocessing=replace(self.preprocessing, fit="stretch"))
         return replace(cascade_of({**members, "the student": student}), preprocessing=self.preprocessing)
 
-    def stand_in(self) -> Model:
+    def with_random_weights(self) -> Model:
         """A model that costs what this one will. New layers are mostly zeros, and would seem pruned."""
         other, random = copy.deepcopy(self), torch.Generator().manual_seed(0)
         parts = [other.student, *(head for _, head in other.heads), *(each.network for each in other.members)]
@@ -107,9 +87,13 @@ class Ensemble:
         return other.lowered()
 
     def student_with(self, heads: Sequence[Head]) -> Model:
-        return lower(
-            WithExits(self.student, fitted_to(self.student, self.preprocessing.shape, heads)),
-            self.preprocessing,
-            self.classes,
-            *self.normalisation,
-        )
+        network = WithExits(self.student, fitted_to(self.student, self.shape, heads))
+        return self._lower(network, self.preprocessing)
+
+    def _lower(self, network: nn.Module, preprocessing: Preprocessing) -> Model:
+        return lower(network, preprocessing, self.classes, *self.normalisation)
+
+
+def dummy_int8(model: Model, splits: Splits) -> Model:
+    """An untrained model in int8, which is as quick as the trained one will be."""
+    return quantize(model, splits.train.spread(8).pixels(slice(None)))

@@ -1,75 +1,60 @@
-"""What a recipe's "auto" settings come to, for this data, this machine and this much time."""
+"""Resolving a recipe's "auto" keys, for this data, this machine and this much time."""
 
 import math
 import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
 
 import torch
-from torch import nn
 
-from edgesift.learn.engine.cpu_tuning import fast_arithmetic, place
+from edgesift.learn.engine.checkpoint import Checkpoint
+from edgesift.learn.engine.progress import note
+from edgesift.learn.methods.distillation.teachers import (
+    TWIN,
+    Teacher,
+    TimmFeatures,
+    TrainedFirst,
+    extract_features,
+)
 from edgesift.learn.models.registry import (
     OF_ANY_WIDTH,
     SCRATCH,
     USUAL_LEVELS,
-    architecture,
     is_architecture,
     is_saved_model,
 )
-from edgesift.learn.models.small_cnn import small_network, total_macs
-from edgesift.learn.models.timm import STUDENT, TEACHER
-from edgesift.learn.pipeline.recipe import MAX_SIZE, Recipe
+from edgesift.learn.models.students import Scratch, Student, Timm
+from edgesift.learn.models.timm import STUDENT, TEACHER, UnavailableError
+from edgesift.learn.nn.macs import total_macs
+from edgesift.learn.pipeline.job import Job
+from edgesift.learn.pipeline.recipe import MAX_SIZE, Auto, Recipe
+from edgesift.learn.pipeline.time_budget import training_speed
 from edgesift.model import Model, Shape
 from edgesift.preprocessing import Preprocessing
 
-TWIN = "twin"
-"""A teacher of the student's own kind at twice its width, trained first."""
-USUAL_WIDTH = 96
+_T = TypeVar("_T")
+
+_USUAL_WIDTH = 96
 """Sizes the teacher of a student that has a width of its own."""
 _WIDTHS = (32, 48, 64, 96, 128, 160, 192, 256)
-# A network that starts from nothing gains little from more pixels, and pays for each.
-_SCRATCH_AREA, _PRETRAINED_AREA = 64 * 64, 128 * 128
-# In epochs that the time would give a lone student. With fewer, it learns more from training alone.
-_EPOCHS_THAT_PAY_FOR_A_TWIN, _EPOCHS_THAT_PAY_FOR_FEATURES = 200, 22
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The choices that depend on measured speed, which a checkpoint must therefore keep."""
+class ResolvedRecipe:
+    """All that is decided before training. Mirroring and the best exits are found out during it."""
 
-    width: int
-    """Of a student trained from nothing."""
-    teacher: str
-    """A network's name, a .sift file, TWIN or nothing."""
-
-
-@dataclass(frozen=True)
-class Style:
-    """The settings whose "auto" depends only on whether the student is pretrained."""
-
+    keys: Recipe
+    """As written, for those that need no resolving."""
+    student: Student
+    teacher: Teacher | None
+    levels: int
+    batch_size: int
     exits: Sequence[float]
     smoothing: float
     warp: float
     small_images_first: float
-
-
-def choose_style(recipe: Recipe, pretrained: bool) -> Style:
-    # A pretrained network spends its first half on large maps, and knows little by then.
-    usual = Style((0.5, 0.7), 0.1, 1.0, 0.0) if pretrained else Style((0.2, 0.55), 0.2, 0.0, 0.5)
-    return replace(usual, **{key: value for key in vars(usual) if (value := getattr(recipe, key)) != "auto"})
-
-
-def pretrained_name(recipe: Recipe, typical: Shape) -> str:
-    """The timm network to start from, or nothing. They learned on photos, and are no use on icons."""
-    if recipe.student != "auto":
-        return "" if is_architecture(recipe.student) else recipe.student
-    if recipe.grow:
-        return ""
-    area = min(typical[0] * typical[1], math.inf if recipe.size == "auto" else recipe.size**2)
-    is_photo = area > _SCRATCH_AREA and recipe.width == "auto"
-    return STUDENT if is_photo or (recipe.weights and not is_saved_model(recipe.weights)) else ""
 
 
 def like_saved(recipe: Recipe, start: Model) -> Recipe:
@@ -81,92 +66,113 @@ def like_saved(recipe: Recipe, start: Model) -> Recipe:
     return recipe.model_copy(update={"student": noted[1], "width": width})
 
 
-def student_name(recipe: Recipe) -> str:
-    """Of a student that trains from nothing."""
-    return SCRATCH if recipe.student == "auto" else recipe.student
+def choose_student(recipe: Recipe, typical: Shape) -> Student:
+    """timm's networks learned on photos, and are no use on icons."""
+    name = recipe.student
+    if name == "auto":
+        area = min(typical[0] * typical[1], math.inf if recipe.size == "auto" else recipe.size**2)
+        is_photo = area > Scratch.defaults.input_area and recipe.width == "auto"
+        has_weights = recipe.weights and not is_saved_model(recipe.weights)
+        name = STUDENT if (is_photo or has_weights) and not recipe.grow else SCRATCH
+    if not is_architecture(name):
+        return Timm(name, recipe.weights)
+    return Scratch(name, _or(recipe.width, 0), _or(recipe.levels, USUAL_LEVELS))
 
 
-def levels_of(recipe: Recipe) -> int:
-    return USUAL_LEVELS if recipe.levels == "auto" else recipe.levels
-
-
-def choose_preprocessing(typical: Shape, recipe: Recipe) -> Preprocessing:
+def choose_preprocessing(recipe: Recipe, student: Student, typical: Shape) -> Preprocessing:
     """Small images stay as they are; larger ones shrink, in about their own proportions."""
     height, width, channels = typical
-    area, step = _SCRATCH_AREA, 8
-    if pretrained_name(recipe, typical):
-        area, step, channels = _PRETRAINED_AREA, 16, 3
+    area, step = student.defaults.input_area, student.defaults.side_multiple
     if recipe.size != "auto":
         height = width = recipe.size
     elif height * width > area:
         shrink = math.sqrt(area / (height * width))
         height, width = (step * max(1, round(side * shrink / step)) for side in (height, width))
-    return Preprocessing(min(height, MAX_SIZE), min(width, MAX_SIZE), 1 if channels == 1 else 3, recipe.fit)
+    is_grey = channels == 1 and isinstance(student, Scratch)
+    return Preprocessing(min(height, MAX_SIZE), min(width, MAX_SIZE), 1 if is_grey else 3, recipe.fit)
 
 
-def default_minutes(images: int, pretrained: bool) -> float:
-    """Up to 14, which leaves a minute for reading."""
-    return min(14.0, max(0.5, round(math.sqrt(images) / (7 if pretrained else 15), 1)))
+def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe:
+    """The checkpoint keeps the choices that rest on measured speed, and a timm teacher's features."""
+    recipe, student, shape = job.recipe, job.student, job.preprocessing.shape
+    images, classes = len(job.splits.train), len(job.splits.train.classes)
+
+    def measured() -> dict[str, Any]:
+        work = None
+        if deadline < math.inf:
+            work = training_speed(shape, classes, job.device) * max(0, deadline - time.monotonic())
+        width, teacher = width_and_teacher(recipe, student, shape, classes, images, work)
+        return {"width": width, "teacher": teacher}
+
+    plan = checkpoint.once("plan", measured)
+    student = replace(student, width=plan["width"]) if isinstance(student, Scratch) else student
+    levels, defaults = _or(recipe.levels, USUAL_LEVELS), student.defaults
+    teacher = job.teacher or _teacher(plan["teacher"], student, levels, job, checkpoint)
+    # A teacher that is trained first sees the same images as its student.
+    is_size_fixed = isinstance(teacher, TrainedFirst) and not teacher.network.takes_any_size
+    # Small enough for several steps an epoch, and for memory.
+    for_steps = 32 if isinstance(student, Timm) else max(32, images // 8)
+    return ResolvedRecipe(
+        recipe,
+        student,
+        teacher,
+        levels,
+        batch_size=min(recipe.batch_size, for_steps, max(8, 2**21 // (shape[0] * shape[1]))),
+        exits=_or(recipe.exits, defaults.exits),
+        smoothing=_or(recipe.smoothing, defaults.smoothing),
+        warp=_or(recipe.warp, defaults.warp),
+        small_images_first=0
+        if is_size_fixed
+        else _or(recipe.small_images_first, defaults.small_images_first),
+    )
 
 
-def batch_size(recipe: Recipe, images: int, shape: Shape, pretrained: bool) -> int:
-    """Small enough for several steps an epoch, and for memory."""
-    for_steps = 32 if pretrained else max(32, images // 8)
-    return min(recipe.batch_size, for_steps, max(8, 2**21 // (shape[0] * shape[1])))
-
-
-def make_plan(
-    recipe: Recipe,
-    shape: Shape,
-    classes: int,
-    images: int,
-    work: float | None,
-    student: nn.Sequential | None = None,
-) -> Plan:
-    """`work` is the multiply-adds that there is time to train through, or None if epochs set the length.
-
-    `student` is the pretrained one, if there is one.
-    """
-    width = 0 if student else _width(recipe, shape, classes, images, work)
-    macs = total_macs(student or architecture(student_name(recipe), shape, classes, width), shape)
-    epochs = None if work is None else work / (macs * images)
+def width_and_teacher(
+    recipe: Recipe, student: Student, shape: Shape, classes: int, images: int, work: float | None
+) -> tuple[int, str]:
+    """`work` is the multiply-adds that there is time to train through, or None if epochs set the length."""
+    if isinstance(student, Scratch) and not student.width:
+        student = replace(student, width=_width(student, shape, classes, images, work))
     teacher = recipe.teacher
     if teacher == "auto":
-        enough = _EPOCHS_THAT_PAY_FOR_FEATURES if student else _EPOCHS_THAT_PAY_FOR_A_TWIN
-        teacher = bool(recipe.teacher_weights) or (epochs is not None and epochs >= enough)
+        epochs = (work or 0) / (total_macs(student.build(shape, classes), shape) * images)
+        teacher = bool(recipe.teacher_weights) or epochs >= student.defaults.epochs_for_teacher
     if teacher is True:
-        teacher = TEACHER if student or recipe.teacher_weights else TWIN
-    return Plan(width, teacher or "")
+        teacher = TEACHER if isinstance(student, Timm) or recipe.teacher_weights else TWIN
+    return student.width, teacher or ""
 
 
-def _width(recipe: Recipe, shape: Shape, classes: int, images: int, work: float | None) -> int:
+def _width(student: Scratch, shape: Shape, classes: int, images: int, work: float | None) -> int:
     """More data supports a wider network. More time is best shared evenly between its size and its epochs."""
 
     def macs(width: int) -> int:
-        return total_macs(architecture(student_name(recipe), shape, classes, width), shape)
+        return total_macs(replace(student, width=width).build(shape, classes), shape)
 
-    if recipe.width != "auto":
-        return recipe.width
-    if student_name(recipe) not in OF_ANY_WIDTH:
-        return USUAL_WIDTH
+    if student.name not in OF_ANY_WIDTH:
+        return _USUAL_WIDTH
     widest = max(_WIDTHS[0], 160 * (images / 40_000) ** 0.25)
     affordable = math.inf if work is None else max(5 * math.sqrt(work), 2 * macs(_WIDTHS[0]))
     return max(width for width in _WIDTHS if width <= widest and macs(width) <= affordable)
 
 
-def training_speed(shape: Shape, classes: int, device: torch.device) -> float:
-    """The multiply-adds of a forward pass that this machine trains through in a second."""
-    network = small_network(shape, classes, 96)
-    macs = total_macs(network, shape)
-    count = max(2, min(128, 1_200_000_000 // macs))
-    place(network, device)
-    images = torch.randn(count, *shape, device=device).permute(0, 3, 1, 2)
-    seconds = []
-    for _ in range(4):
-        start = time.monotonic()
-        with fast_arithmetic(device):
-            network(images).sum().backward()
-        next(network.parameters()).sum().item()  # Waits for a GPU.
-        seconds.append(time.monotonic() - start)
-    warm = seconds[1:]
-    return macs * count * len(warm) / sum(warm)
+def _teacher(name: str, student: Student, levels: int, job: Job, checkpoint: Checkpoint) -> Teacher | None:
+    if name == TWIN or is_architecture(name):
+        # A binary student's teacher is float at the same width.
+        width = (student.width or _USUAL_WIDTH) * (1 if student.is_binary else 2)
+        return TrainedFirst(name, Scratch(SCRATCH if name == TWIN else name, width, levels))
+
+    def extracted() -> torch.Tensor | None:
+        try:
+            return extract_features(name, job.recipe.teacher_weights, job.splits.train, job.device)
+        except UnavailableError as error:
+            if job.recipe.teacher != "auto":
+                raise
+            note(f"training without a teacher: {error}")
+            return None
+
+    features = checkpoint.once("features", extracted) if name else None
+    return None if features is None else TimmFeatures(name, features)
+
+
+def _or(value: _T | Auto, default: _T) -> _T:
+    return default if value == "auto" else cast(_T, value)

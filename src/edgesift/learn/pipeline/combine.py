@@ -56,9 +56,7 @@ def combine(
     model = replace(model, notes={"members": names})
     if len(members) == 1:
         model = replace(model, notes=parents[0].notes, rounds=parents[0].rounds)
-    model = calibrate(
-        model, splits.validation, splits.calibration, goal, policy_fitter(goal, len(model.classes))
-    )
+    model = calibrate(model, splits.validation, splits.calibration, goal, policy_fitter(goal))
     if dropped := stages - len(model.stages):
         note(f"dropped {dropped} of the stages, which have not learned or which a cheaper one beats")
     model = with_familiarity(model, splits)

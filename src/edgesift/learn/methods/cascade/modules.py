@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
-from edgesift.learn.data.augmentation import shrunk
 from edgesift.model import Policy
 from edgesift.model.policy import policy_sizes
 
@@ -42,20 +41,6 @@ class PolicyNetwork(nn.Sequential):
             tuple(layer.weight.detach().cpu().numpy().T.copy() for layer in layers),
             tuple(layer.bias.detach().cpu().numpy().copy() for layer in layers),
         )
-
-
-class Smaller(nn.Module):
-    """A member that reads the image at a share of its height and width."""
-
-    def __init__(self, network: nn.Module, shares: tuple[float, float]) -> None:
-        super().__init__()
-        self.network, self._shares = network, shares
-
-    def forward(self, images: Tensor) -> Tensor:
-        height, width = (max(1, round(images.shape[2 + axis] * self._shares[axis])) for axis in (0, 1))
-        same = (height, width) == images.shape[2:]
-        logits: Tensor = self.network(images if same else shrunk(images, (height, width)))
-        return logits
 
 
 class Cascade(nn.Module):

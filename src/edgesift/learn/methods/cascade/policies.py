@@ -17,12 +17,10 @@ from edgesift.model import Policy
 
 _STEPS, _BATCH_SIZE = 400, 512
 _RATE = 0.003
-_MOST_CLASSES_TO_COMPARE = 100
 
 
-def policy_fitter(goal: Goal, classes: int) -> PolicyFitter | None:
-    """Small policies are fitted even if thresholds decide, so that a report can compare the two."""
-    return fit_policies if goal.stop == "policy" or classes <= _MOST_CLASSES_TO_COMPARE else None
+def policy_fitter(goal: Goal) -> PolicyFitter | None:
+    return fit_policies if goal.stop == "policy" else None
 
 
 def fit_policies(lesson: Lesson) -> tuple[list[Policy], float]:
@@ -43,6 +41,7 @@ def fit_policies(lesson: Lesson) -> tuple[list[Policy], float]:
         Epochs(_STEPS / batches.per_epoch),
         [reward],
         [torch.optim.Adam(module.parameters(), _RATE, fused=True)],
+        distributed=False,
     )
     return [network.lowered() for network in networks], reward.cost_weight
 

@@ -9,7 +9,7 @@ from edgesift.learn.data.loader import Batch
 from edgesift.learn.engine.loop import Loss
 
 
-class Guessing(nn.Module):
+class FeatureRegressor(nn.Module):
     """A network's logits, and a guess at the teacher's features from its classifier's input."""
 
     def __init__(self, network: nn.Module, classifier: nn.Module, features: int) -> None:
@@ -29,7 +29,7 @@ class Guessing(nn.Module):
 
 
 @dataclass(frozen=True)
-class Hints:
+class FeatureDistillation:
     """The loss on the labels, plus `weight` × the mean squared error of the guess.
 
     Every augmented view of an image aims at the features of the plain one.

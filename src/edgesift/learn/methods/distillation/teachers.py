@@ -1,60 +1,97 @@
-"""Teachers that come trained: a saved model, or a timm network whose features are worked out once."""
+"""The kinds of teacher: a network trained first, a saved model, or a timm network's features."""
 
 from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 
 from edgesift.errors import EdgesiftError
-from edgesift.learn.data.loader import Batches
-from edgesift.learn.engine.checkpoint import Checkpoint
-from edgesift.learn.engine.progress import ProgressBar, note
+from edgesift.images import LabelledImages
+from edgesift.learn.engine.cpu_tuning import fast_arithmetic
+from edgesift.learn.engine.progress import ProgressBar
 from edgesift.learn.models.registry import is_architecture, is_saved_model
-from edgesift.learn.models.timm import Teacher, UnavailableError
-from edgesift.learn.pipeline.auto_config import TWIN, Plan
-from edgesift.learn.pipeline.recipe import Recipe
+from edgesift.learn.models.students import Scratch
+from edgesift.learn.models.timm import load_pretrained
+from edgesift.learn.nn.device import place
 from edgesift.model import Model, load_model
 from edgesift.model.cascade import in_class_order
 from edgesift.preprocessing import Preprocessing
 
-
-def saved_teacher(recipe: Recipe, preprocessing: Preprocessing, classes: tuple[str, ...]) -> Model | None:
-    """The teacher, if the recipe names a .sift file."""
-    if not is_saved_model(recipe.teacher):
-        return None
-    name = str(recipe.teacher)
-    teacher = load_model(name)
-    if odd := sorted(set(teacher.classes) ^ set(classes)):
-        raise EdgesiftError(f"the teacher {name} and the data differ in the class {odd[0]!r}")
-    own = teacher.preprocessing
-    if own != preprocessing:
-        raise EdgesiftError(
-            f"the teacher {name} and the student must take the same input, not {own.shape} with fit "
-            f"{own.fit!r} and {preprocessing.shape} with {preprocessing.fit!r}: set size and fit"
-        )
-    return in_class_order(teacher, classes, name)
+TWIN = "twin"
+"""The default network, wider than the student."""
+_BATCH_SIZE = 32
+# A transformer sees more in a picture that is spread over more patches, even if it gains no detail.
+_LEAST_AREA = 176 * 176
 
 
-def teacher_features(recipe: Recipe, plan: Plan, batches: Batches, checkpoint: Checkpoint) -> Tensor | None:
-    """A timm teacher's, worked out once and kept in the checkpoint."""
-    name = plan.teacher
-    if "features" not in checkpoint.state and is_from_timm(name):
-        try:
-            shape = batches.images.pixels(slice(1)).shape[1:]
-            teacher = Teacher(name, recipe.teacher_weights, shape, batches.device)
-        except UnavailableError as error:
-            if recipe.teacher != "auto":
-                raise
-            note(f"training without a teacher: {error}")
-            checkpoint.state["features"] = None
-        else:
-            with closing(ProgressBar("teacher")) as bar:
-                checkpoint.state["features"] = teacher.features(
-                    batches.images, lambda share: bar.show(share, name)
-                )
-    return checkpoint.state.get("features")
+@dataclass(frozen=True)
+class TrainedFirst:
+    name: str
+    """TWIN, or the network's own."""
+    network: Scratch
+
+
+@dataclass(frozen=True)
+class SiftFile:
+    name: str
+    model: Model
+
+    @classmethod
+    def load(cls, name: str, preprocessing: Preprocessing, classes: tuple[str, ...]) -> Self:
+        model = load_model(name)
+        if odd := sorted(set(model.classes) ^ set(classes)):
+            raise EdgesiftError(f"the teacher {name} and the data differ in the class {odd[0]!r}")
+        if (own := model.preprocessing) != preprocessing:
+            raise EdgesiftError(
+                f"the teacher {name} and the student must take the same input, not {own.shape} with fit "
+                f"{own.fit!r} and {preprocessing.shape} with {preprocessing.fit!r}: set size and fit"
+            )
+        return cls(name, in_class_order(model, classes, name))
+
+
+@dataclass(frozen=True)
+class TimmFeatures:
+    name: str
+    features: Tensor
+    """A row for each training image."""
+
+
+Teacher: TypeAlias = TrainedFirst | SiftFile | TimmFeatures
 
 
 def is_from_timm(name: bool | str) -> bool:
     return isinstance(name, str) and not (
         name in ("", "auto", TWIN) or is_architecture(name) or is_saved_model(name)
     )
+
+
+def extract_features(name: str, weights: str, images: LabelledImages, device: torch.device) -> Tensor:
+    """A timm network's last features (images, features) in float16, each standardised."""
+    _, height, width, _ = images.pixels(slice(1)).shape
+    zoom = max(1.0, (_LEAST_AREA / (height * width)) ** 0.5)
+    size = round(zoom * height), round(zoom * width)
+    advice = "--set teacher_weights=FILE, or do without with --set teacher=false"
+    network = load_pretrained(name, weights, advice, (*size, 3), num_classes=0).eval()
+    place(network, device)
+    mean, std = (torch.tensor(network.pretrained_cfg[key], device=device) for key in ("mean", "std"))
+    parts = []
+    with closing(ProgressBar("teacher")) as bar:
+        for start in range(0, len(images), _BATCH_SIZE):
+            pixels = torch.from_numpy(images.pixels(slice(start, start + _BATCH_SIZE))).to(device)
+            inputs = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
+            inputs = functional.interpolate(inputs, size, mode="bilinear")
+            with torch.no_grad(), fast_arithmetic(device):
+                parts.append(_pooled_features(network, inputs).half().cpu())
+            bar.show(min(1, (start + _BATCH_SIZE) / len(images)), name)
+    features = torch.cat(parts)
+    return features.sub_(features.mean(0)).div_(features.std(0, correction=0).clamp(min=1e-3))
+
+
+def _pooled_features(network: Any, inputs: Tensor) -> Tensor:
+    maps = network.forward_features(inputs)
+    pooled: Tensor = network.forward_head(maps)
+    # A transformer's class token and the mean of its patches carry different information.
+    return torch.cat([pooled, maps[:, 1:].mean(1)], 1) if maps.ndim == 3 else pooled

@@ -12,13 +12,11 @@ from edgesift.calibrate.exits.stage_selection import have_learned
 from edgesift.calibrate.stage_logits import Answers
 from edgesift.calibrate.temperature import with_temperatures
 from edgesift.images import Splits
-from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.models.exit_heads import USUAL_GROWTH, Head, exit_heads
+from edgesift.learn.nn.modes import evaluating
 from edgesift.model import Model, Shape
 from edgesift.runtime import load
 
-FEWEST_JUDGES = 500
-"""Fewer validation images hold too few mistakes to tell one head from another."""
 _SHARES = (0.05, 0.2, 0.35, 0.55, 0.75)
 
 

@@ -14,7 +14,7 @@ from edgesift.learn.engine.augmentation_schedules import logits_for
 from edgesift.learn.engine.loop import Callback, Loss, Run
 from edgesift.learn.methods.grow_prune import grow, prune
 from edgesift.learn.methods.grow_prune.masked_network import Chain
-from edgesift.learn.methods.grow_prune.statistics import Seen, probe
+from edgesift.learn.methods.grow_prune.statistics import LayerStats, probe
 from edgesift.learn.nn.surgery import load_any_size
 from edgesift.model import Round
 
@@ -126,19 +126,19 @@ class GrowAndPrune(Callback):
                     prune.mask_areas(link, own.inputs[:_IMAGES_FOR_AREAS], _MASKED, self.partial_area)
             prune.remove_dead_units(chain, seen)
 
-    def _prune(self, seen: list[Seen], share: float) -> None:
+    def _prune(self, seen: list[LayerStats], share: float) -> None:
         counts = prune.counts_to_prune(self.chain, seen, share)
         for link, own, count in zip(self.chain.links, seen, counts, strict=True):
             prune.prune_weights(link, own.inputs, count)
 
-    def _wake(self, seen: list[Seen], share: float) -> None:
+    def _wake(self, seen: list[LayerStats], share: float) -> None:
         chain, gradients = self.chain, [own.gradients.mean(0) for own in seen]
         total = min(math.ceil(share * chain.parameters), self.max_parameters - chain.parameters)
         counts = grow.counts_to_wake(chain, gradients, max(0, total))
         for link, gradient, count in zip(chain.links, gradients, counts, strict=True):
             grow.wake_connections(link, gradient, count)
 
-    def _grow(self, run: Run, seen: list[Seen]) -> None:
+    def _grow(self, run: Run, seen: list[LayerStats]) -> None:
         chain, batch = self.chain, run.batches.at(run.step)
         self._wake(seen, _NEW_CONNECTIONS)
 

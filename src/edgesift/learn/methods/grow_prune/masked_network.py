@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from edgesift.learn.engine.cpu_tuning import evaluating
 from edgesift.learn.lowering.tracing import trace
 from edgesift.learn.nn.masked_conv import PartialConv2d
+from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.surgery import INPUTS, NORMS, OUTPUTS, keep_channels
 from edgesift.model import IMAGE, Activation, Affine, Conv, Pool, Relu, Shape
 from edgesift.model.tensor import require

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgesift.learn.methods.grow_prune.grow import largest, shares_of_largest
 from edgesift.learn.methods.grow_prune.masked_network import Chain, Link
-from edgesift.learn.methods.grow_prune.statistics import Seen
+from edgesift.learn.methods.grow_prune.statistics import LayerStats
 from edgesift.learn.nn.masked_conv import PartialConv2d
 
 _NEGLIGIBLE = 1e-3
@@ -25,7 +25,7 @@ def prune_weights(link: Link, inputs: Tensor, count: int) -> None:
     link.weight.mul_(link.live)
 
 
-def counts_to_prune(chain: Chain, seen: Sequence[Seen], share: float) -> list[int]:
+def counts_to_prune(chain: Chain, seen: Sequence[LayerStats], share: float) -> list[int]:
     """For each layer, how many of its weights are in the share of all live ones that matters least.
 
     Sizes mean nothing from layer to layer, and equal shares would starve a small one; (w·∂L/∂w)² compares.
@@ -37,7 +37,7 @@ def counts_to_prune(chain: Chain, seen: Sequence[Seen], share: float) -> list[in
     return shares_of_largest([-each for each in effects], math.ceil(share * sum(map(len, effects))))
 
 
-def remove_dead_units(chain: Chain, seen: Sequence[Seen]) -> None:
+def remove_dead_units(chain: Chain, seen: Sequence[LayerStats]) -> None:
     """Those with no inputs, no outputs, or an output that hardly varies. The next bias takes its mean."""
     inputs = [own.inputs for own in seen]
     for index in reversed(range(len(chain.links) - 1)):

@@ -12,7 +12,7 @@ from edgesift.learn.engine.loop import Loss
 from edgesift.learn.methods.grow_prune.masked_network import Chain
 
 
-class Seen(NamedTuple):
+class LayerStats(NamedTuple):
     """For one layer."""
 
     gradients: Tensor
@@ -22,7 +22,7 @@ class Seen(NamedTuple):
     """∂L/∂u for each image, where u is the layer's output."""
 
 
-def probe(chain: Chain, loss: Loss, batches: Iterable[Batch]) -> list[Seen]:
+def probe(chain: Chain, loss: Loss, batches: Iterable[Batch]) -> list[LayerStats]:
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []
 
@@ -41,4 +41,4 @@ def probe(chain: Chain, loss: Loss, batches: Iterable[Batch]) -> list[Seen]:
             by_batch.append([(found[k][None], inputs[k], found[count + k]) for k in range(count)])
             inputs.clear()
             outputs.clear()
-    return [Seen(*map(torch.cat, zip(*layer, strict=True))) for layer in zip(*by_batch, strict=True)]
+    return [LayerStats(*map(torch.cat, zip(*layer, strict=True))) for layer in zip(*by_batch, strict=True)]
