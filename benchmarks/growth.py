@@ -20,20 +20,20 @@ from edgesift.preprocessing import Preprocessing
 LOSS, STEPS_A_ROUND, GROWING_ENDS = CrossEntropy(), 10, 0.6
 
 
-def connections(chain, seen, batch, guided):
-    for link, own in zip(chain.links, seen, strict=True):
+def connections(chain, stats, batch, guided):
+    for link, own in zip(chain.links, stats, strict=True):
         gradient = own.gradients.mean(0)
-        growth.wake_connections(
+        growth.grow_connections(
             link, gradient if guided else torch.rand(gradient.shape), int(link.live.sum()) // 10
         )
 
 
-def neurons(chain, seen, batch, guided):
-    bridging = growth.bridging_gradient(seen[0].inputs, seen[1].slopes)
+def neurons(chain, stats, batch, guided):
+    bridging = growth.bridging_gradient(stats[0].inputs, stats[1].output_grads)
     growth.grow_neuron(chain, 0, bridging if guided else torch.randn(bridging.shape))
 
 
-def maps(chain, seen, batch, guided):
+def maps(chain, stats, batch, guided):
     growth.grow_map(chain, 1, lambda: loss_on(batch, chain) if guided else 0.0)
 
 
@@ -60,9 +60,9 @@ class Grow(Callback):
         self.chain.zero_dormant()
         if run.step % STEPS_A_ROUND == 0 and run.progress < GROWING_ENDS:
             batches = [run.batches.at(run.step + ahead) for ahead in range(3)]
-            seen, other = probe(self.chain, LOSS, batches), run.batches.at(run.step + 3)
+            stats, other = probe(self.chain, LOSS, batches), run.batches.at(run.step + 3)
             before = loss_on(other, self.chain)
-            self.policy(self.chain, seen, batches[0], self.guided)
+            self.policy(self.chain, stats, batches[0], self.guided)
             self.changes.append(loss_on(other, self.chain) - before)
 
 

@@ -42,7 +42,7 @@ def jobs(monkeypatch):
         return real(replace(job, recipe=recipe, minutes=None), output, started)
 
     monkeypatch.setattr(trials, "train_networks", train_networks)
-    monkeypatch.setattr("edgesift.learn.model_search.strategy._SCOUTS", 3)
+    monkeypatch.setattr("edgesift.learn.model_search.strategy._SHORT_TRIALS", 3)
     return ran
 
 
@@ -120,7 +120,7 @@ def timed_jobs(jobs, clock, monkeypatch):
 def test_offline_a_pretrained_student_is_searched_from_a_file_within_the_minutes(
     tmp_path, timed_jobs, clock, monkeypatch, capsys
 ):
-    monkeypatch.setattr("edgesift.learn.model_search.strategy._SCOUTS", 1)
+    monkeypatch.setattr("edgesift.learn.model_search.strategy._SHORT_TRIALS", 1)
     name, weights = "test_efficientnet.r160_in1k", tmp_path / "net.safetensors"
     torch.manual_seed(0)
     save_file(timm.create_model(name).state_dict(), weights)
@@ -141,7 +141,7 @@ def test_offline_a_pretrained_student_is_searched_from_a_file_within_the_minutes
     assert 50 < clock.now / 60 < 60
 
 
-def test_a_search_whose_scouts_all_fail_keeps_its_minutes_and_its_first_network(
+def test_a_search_whose_short_trials_all_fail_keeps_its_minutes_and_its_first_network(
     data, tmp_path, timed_jobs, clock, capsys
 ):
     trials.train_networks.fails = lambda: len(timed_jobs) > 0
@@ -164,7 +164,7 @@ def test_joining_runs_late_only_for_a_goal_that_is_unmet(clock, monkeypatch, acc
         return measured(accuracies[round(clock.now) - 2])
 
     done = [trials.Trial(0, None, measured(0.8), 0)]
-    monkeypatch.setattr(cascades, "_teams", lambda *_: [done] * 20)
+    monkeypatch.setattr(cascades, "_member_lists", lambda *_: [done] * 20)
     monkeypatch.setattr(cascades, "_finished", finished)
     winner, made = cascades.join(SimpleNamespace(done=done, spent=97), Aim(0.9), None, seconds=100)
     assert (len(made), winner.accuracy) == (joined, max(accuracies))
@@ -192,14 +192,14 @@ def test_the_margin_is_given_up_before_the_goal_is(best, wanted):
     assert Aim(0.9).with_margin(best, 900).accuracy == pytest.approx(wanted)
 
 
-def test_a_scout_is_judged_by_the_cascade_that_it_would_begin():
-    scout = Measured("", None, np.array([1, 0, 1, 0], bool), np.array([0.9, 0.2, 0.8, 0.5]), 10)
+def test_a_short_trial_is_ranked_by_the_cascade_that_it_would_begin():
+    trial = Measured("", None, np.array([1, 0, 1, 0], bool), np.array([0.9, 0.2, 0.8, 0.5]), 10)
     last = Measured("", None, np.array([1, 1, 0, 1], bool), np.ones(4), 100)
-    accuracies, times = scout.ahead_of(last)
+    accuracies, times = trial.ahead_of(last)
     assert accuracies.tolist() == [0.75, 0.75, 1, 0.75, 0.5]
     assert times.tolist() == [110, 85, 60, 35, 10]
-    assert Aim(0.75).drawback(accuracies, times) == (0, 35)
-    assert Aim(latency_us=70).drawback(accuracies, times) == (0, -1)
+    assert Aim(0.75).sort_key(accuracies, times) == (0, 35)
+    assert Aim(latency_us=70).sort_key(accuracies, times) == (0, -1)
 
 
 def test_smaller_inputs_keep_the_proportions_and_the_very_same_images(data):

@@ -81,6 +81,6 @@ def test_one_harmed_class_of_many_rules_out_mirroring():
     assert not mirroring_is_harmless(plain, np.where(labels == 7, 0.1, mirrored), labels)
 
 
-def test_a_network_that_has_learned_nothing_cannot_vouch_for_mirroring():
+def test_a_network_that_has_learned_nothing_does_not_turn_on_mirroring():
     guesses = np.full(20, 0.5)
     assert not mirroring_is_harmless(guesses, guesses, np.arange(20) % 2)

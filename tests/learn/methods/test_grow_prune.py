@@ -64,29 +64,29 @@ def test_a_seed_is_thin_and_sparse_with_every_unit_connected():
     assert chain.network(torch.zeros(2, 1, 28, 28)).shape == (2, 10)
 
 
-def test_the_connections_woken_are_those_that_change_the_loss_most(batch):
+def test_the_connections_grown_are_those_that_change_the_loss_most(batch):
     chain = perceptron()
-    link, slopes = chain.links[2], {}
+    link, grads = chain.links[2], {}
     gradient = probe(chain, LOSS, [batch])[2].gradients[0]
     for place in map(tuple, (~link.live).nonzero().tolist()):
         losses = []
         for step in (0.01, -0.01, 0):
             link.weight[place] = step
             losses.append(loss_of(chain, batch))
-        slopes[place] = abs(losses[0] - losses[1])
+        grads[place] = abs(losses[0] - losses[1])
     before = link.live.clone()
-    growth.wake_connections(link, gradient, 4)
-    assert set(map(tuple, (link.live & ~before).nonzero().tolist())) == set(
-        sorted(slopes, key=slopes.get)[-4:]
-    )
+    growth.grow_connections(link, gradient, 4)
+    assert set(map(tuple, (link.live & ~before).nonzero().tolist())) == set(sorted(grads, key=grads.get)[-4:])
 
 
 def test_the_bridging_gradient_is_that_of_a_link_across_the_layer(batch):
     chain = perceptron()
-    seen, network = probe(chain, LOSS, [batch]), chain.network
+    stats, network = probe(chain, LOSS, [batch]), chain.network
     bridge, pixels = torch.zeros(10, 144, requires_grad=True), batch.images.flatten(1)
     LOSS(network[4:](network[:4](batch.images) + pixels @ bridge.T), batch).backward()
-    torch.testing.assert_close(growth.bridging_gradient(seen[0].inputs, seen[1].slopes) * 60, bridge.grad)
+    torch.testing.assert_close(
+        growth.bridging_gradient(stats[0].inputs, stats[1].output_grads) * 60, bridge.grad
+    )
 
 
 def test_a_new_neuron_takes_the_strongest_bridges_at_its_birth_strength():
@@ -110,8 +110,8 @@ def test_a_new_neuron_lowers_the_loss_more_than_a_random_one(batch):
     gains = []
     for _ in range(10):
         guided = perceptron()
-        blind, seen = copy.deepcopy(guided), probe(guided, LOSS, [batch])
-        growth.grow_neuron(guided, 0, growth.bridging_gradient(seen[0].inputs, seen[1].slopes))
+        blind, stats = copy.deepcopy(guided), probe(guided, LOSS, [batch])
+        growth.grow_neuron(guided, 0, growth.bridging_gradient(stats[0].inputs, stats[1].output_grads))
         growth.grow_neuron(blind, 0, torch.randn(10, 144))
         gains.append(loss_of(blind, batch) - loss_of(guided, batch))
     assert np.mean(gains) > 2 * np.std(gains) / np.sqrt(10)
@@ -150,9 +150,9 @@ def test_dead_maps_are_removed_with_their_optimiser_state_and_no_change_to_the_l
     LOSS(chain.network(batch.images), batch).backward()
     optimizer.step()
     moments = optimizer.state[second.layer.weight]["exp_avg"].clone()
-    seen = probe(chain, LOSS, [batch])
+    stats = probe(chain, LOSS, [batch])
     before = chain.network.eval()(batch.images)
-    prune.remove_dead_units(chain, seen)
+    prune.remove_dead_units(chain, stats)
     assert (first.layer.out_channels, second.layer.weight.shape[:2], last.layer.in_features) == (
         3,
         (5, 3),
@@ -251,7 +251,7 @@ def test_a_run_that_misses_says_so_stays_within_its_size_and_resumes_to_the_same
         (["grow=true"], "go together"),
         (["accuracy=0.9"], "go together"),
         (["grow=true", "accuracy=0.9", "keep=0.5"], "takes no keep"),
-        (["grow=true", "accuracy=0.9", "student=resnet18"], "starts from nothing"),
+        (["grow=true", "accuracy=0.9", "student=resnet18"], "starts from scratch"),
         (["grow=true", "accuracy=0.9", "max_parameters=10"], "over max_parameters of 10"),
     ],
 )

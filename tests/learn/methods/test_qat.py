@@ -15,7 +15,7 @@ from tests.graphs import Graph, random_int8_model, random_pixels, self_labelled,
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_simulation_computes_what_the_interpreter_does(seed):
+def test_the_fake_quantised_model_computes_what_the_interpreter_does(seed):
     model = random_int8_model(seed)
     pixels = random_pixels(model)
     batches = Batches(

@@ -20,11 +20,11 @@ def command(
         int, typer.Option(help="Sets the splits: give the one that the models were trained with.")
     ] = 0,
     mirror: Annotated[
-        bool, typer.Option("--mirror", help="Ask the dearest model again, on the mirrored image.")
+        bool, typer.Option("--mirror", help="Run the costliest model again, on the mirrored image.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Join trained models so that each image stops at the cheapest that is sure, or recalibrate one."""
+    """Join trained models so that each image stops at the first that is confident, or recalibrate one."""
     from edgesift.learn import combine
     from edgesift.learn.pipeline.recipe import load_goal
 

@@ -1,4 +1,4 @@
-"""Random changes to a batch that leave its labels true."""
+"""Data augmentation: random shifts, affine warps and lighting."""
 
 import numpy as np
 import torch

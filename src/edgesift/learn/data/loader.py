@@ -1,4 +1,4 @@
-"""Labelled pixels as augmented, normalised batches for a network."""
+"""The data loader: labelled pixels as augmented, normalised batches."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from edgesift.images import LabelledImages
 from edgesift.learn.data.augmentation import shifted, warped
+from edgesift.learn.models.students import Normalisation
 from edgesift.learn.nn.device import best_device
-from edgesift.model import Array
+from edgesift.model import Array, Shape
 
 _SAMPLE_VALUES = 2**21
 
@@ -30,7 +31,7 @@ class Batches:
     """Full batches in shuffled epochs. A batch depends only on the seed and its step, so a run can resume.
 
     Each image moves by up to `shift` of its side. With `mirror`, it is mirrored in every other epoch, which
-    repeats less than a coin toss would. `warp` is the strength of random zoom, tilt and lighting. The
+    repeats less than random flips would. `warp` is the strength of random zoom, tilt and lighting. The
     `normalisation`, a mean and a deviation on the 0 to 1 scale, is by default the images' own. Callbacks may
     change `mirror`, `warp` and `scale` between steps.
     """
@@ -43,9 +44,10 @@ class Batches:
         mirror: bool = False,
         seed: int = 0,
         device: torch.device | None = None,
-        normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None,
+        normalisation: Normalisation | None = None,
     ) -> None:
         self.images = images
+        self.shape: Shape = images.pixels(slice(1)).shape[1:]
         self.size = min(size, len(images))
         self.shift = shift
         self.warp = 0.0
@@ -90,7 +92,7 @@ class Batches:
         return images
 
 
-def _statistics(images: LabelledImages) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _statistics(images: LabelledImages) -> Normalisation:
     """Each channel's mean and deviation, 0 to 1.
 
     A mean is a whole pixel value, so int8 can pad with it. All share one deviation, so that binary weights on

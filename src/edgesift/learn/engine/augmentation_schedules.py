@@ -1,4 +1,4 @@
-"""Callbacks that change the batches as training goes."""
+"""Callbacks that schedule the augmentation."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from edgesift.model import Array
 
 @dataclass
 class SmallImagesFirst(Callback):
-    """Train on images at three quarters of their size, for about half the cost, until `share` of the run.
+    """Progressive resizing: three quarters of the size, for about half the cost, until `share` of the run.
 
     The network must take any size, as one that ends in global pooling does.
     """
@@ -43,7 +43,7 @@ class WarpUntil(Callback):
 
 @dataclass
 class MirrorIfHarmless(Callback):
-    """Start without mirroring, and take it up if the young network already knows mirrored held-out images.
+    """Start without mirroring, and turn it on if the network soon does as well on mirrored held-out images.
 
     It does where left and right mean nothing, as in most photos. It does not for digits, letters or arrows.
     """
@@ -58,12 +58,12 @@ class MirrorIfHarmless(Callback):
         if "mirror" not in run.memory and run.progress >= self.after:
             # A short run cannot spare the time to look at many.
             images = self.held_out.spread(min(2000, max(200, run.step * run.batches.size // 8)))
-            plain, mirrored = (_belief_in_truth(run, images, direction) for direction in (1, -1))
+            plain, mirrored = (_label_probability(run, images, direction) for direction in (1, -1))
             run.batches.mirror = run.memory["mirror"] = mirroring_is_harmless(plain, mirrored, images.labels)
 
 
 def mirroring_is_harmless(plain: Array, mirrored: Array, labels: Array) -> bool:
-    """Judge by each image's probability for its true class, as it is and mirrored. In doubt, say no."""
+    """From each image's probability for its true class, as it is and mirrored. In doubt, say no."""
     shares = np.bincount(labels) / len(labels)
     learned = plain.mean() - shares @ shares
     lost = plain - mirrored
@@ -89,5 +89,5 @@ def logits_for(run: Run, images: LabelledImages, direction: int = 1) -> torch.Te
     return torch.cat(logits)
 
 
-def _belief_in_truth(run: Run, images: LabelledImages, direction: int) -> Array:
+def _label_probability(run: Run, images: LabelledImages, direction: int) -> Array:
     return logits_for(run, images, direction).softmax(1).cpu().numpy()[np.arange(len(images)), images.labels]

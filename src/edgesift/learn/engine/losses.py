@@ -17,8 +17,8 @@ class CrossEntropy:
         return functional.cross_entropy(logits.float(), batch.labels, label_smoothing=self.smoothing)
 
 
-def divergence(logits: Tensor, taught: Tensor) -> Tensor:
-    """The mean over a batch of KL(softmax(taught) ‖ softmax(logits))."""
+def divergence(logits: Tensor, targets: Tensor) -> Tensor:
+    """The mean over a batch of KL(softmax(targets) ‖ softmax(logits))."""
     return functional.kl_div(
-        logits.log_softmax(1), taught.log_softmax(1), reduction="batchmean", log_target=True
+        logits.log_softmax(1), targets.log_softmax(1), reduction="batchmean", log_target=True
     )

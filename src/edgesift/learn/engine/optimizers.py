@@ -35,8 +35,8 @@ class Muon(Optimizer):
                     self.state[weights]["velocity"] = torch.zeros_like(weights)
                 velocity = self.state[weights]["velocity"].mul_(_MOMENTUM).add_(weights.grad)
                 # Channels last, as they lie in memory, so that flattening copies nothing.
-                ahead = weights.grad.add(velocity, alpha=_MOMENTUM).movedim(1, -1)
-                update = orthogonalised(ahead.flatten(1)).reshape(ahead.shape).movedim(-1, 1)
+                nesterov = weights.grad.add(velocity, alpha=_MOMENTUM).movedim(1, -1)
+                update = orthogonalised(nesterov.flatten(1)).reshape(nesterov.shape).movedim(-1, 1)
                 weights.mul_(len(weights) ** 0.5 / weights.norm()).sub_(update, alpha=group["lr"])
 
 
@@ -78,7 +78,7 @@ def default_optimizers(module: nn.Module, rate: float = 0.05) -> list[Optimizer]
 
 
 def sparse_optimizers(module: nn.Module, rate: float) -> list[Optimizer]:
-    """AdamW, whose decay lets the weights that do little sink to where pruning finds them."""
+    """AdamW, whose decay shrinks unimportant weights, so that magnitude pruning finds them."""
     trained = [weights for weights in module.parameters() if weights.requires_grad]
     groups = [
         {"params": [weights for weights in trained if weights.ndim >= 2], "weight_decay": _DECAY},

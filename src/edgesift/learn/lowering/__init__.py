@@ -56,7 +56,7 @@ def lower(
 
 @contextmanager
 def _signs_left_out(module: nn.Module) -> Iterator[None]:
-    """One sign that float rounding turns would turn more in each later layer, and look like a fault."""
+    """One sign that float rounding flips would flip more in each later layer, and look like a fault."""
     with ExitStack() as hooks:
         for layer in module.modules():
             if isinstance(layer, ResidualSign):

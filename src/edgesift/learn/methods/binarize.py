@@ -1,4 +1,4 @@
-"""Making any network binary."""
+"""Converting any network's convolutions and dense layers to binary ones."""
 
 import copy
 from collections.abc import Collection, Mapping
@@ -103,9 +103,8 @@ class _SharedNorm(nn.BatchNorm1d):
         if self.training:
             return super().forward(values[:, None])[:, 0]
         assert self.running_mean is not None and self.running_var is not None
-        return (values - self.running_mean) * (
-            self.weight * (self.running_var + self.eps).rsqrt()
-        ) + self.bias
+        gain = self.weight * (self.running_var + self.eps).rsqrt()
+        return (values - self.running_mean) * gain + self.bias
 
 
 def _binary(layer: nn.Conv2d | nn.Linear, signs: ResidualSign | None) -> nn.Module:

@@ -1,4 +1,4 @@
-"""Structured pruning: whole channels leave, so that the dense kernels get quicker."""
+"""Structured channel pruning by first-order Taylor importance (Molchanov and others, 2019)."""
 
 import warnings
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.surgery import INPUTS, NORMS, OUTPUTS, keep_channels
 
 _CUTS = 8
-_STEPS_TO_WATCH = 48
+_STEPS_TO_AVERAGE = 48
 _FEWEST_LANES = 8
 
 
 @dataclass
 class Group:
-    """Channels that can only go together, through shortcuts, depthwise layers and concatenations."""
+    """Channels that must be removed together, tied by shortcuts, depthwise layers and concatenations."""
 
     width: int
     members: list[tuple[nn.Module, int, Tensor, Tensor]]
@@ -71,7 +71,7 @@ def remove_channels(removals: Sequence[tuple[Group, Tensor]], optimizers: Sequen
 
 @dataclass
 class PruneChannels(Callback):
-    """Remove channels, in a few cuts between `start` and `end` of the run, until `share` of the work is left.
+    """Remove channels, in a few cuts between `start` and `end` of the run, until `share` of the MACs is left.
 
     Widths become multiples of `multiple`, by default this CPU's vector. The channels that go are those whose
     removal would change the loss least, to first order, for the multiply-adds that they save.
@@ -83,12 +83,12 @@ class PruneChannels(Callback):
     end: float = 0.45
 
     def after_backward(self, run: Run) -> None:
-        state = run.memory.setdefault("channels", {"cuts": 0, "slopes": {}})
+        state = run.memory.setdefault("channels", {"cuts": 0, "grads": {}})
         for name, layer in run.module.named_modules() if state["cuts"] < _CUTS else ():
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer.weight.grad is not None:
-                # The loss's slope for a gate on each input channel.
-                slopes = (layer.weight.data * layer.weight.grad).sum([0, *range(2, layer.weight.ndim)])
-                state["slopes"][name] = [*state["slopes"].get(name, []), slopes][-_STEPS_TO_WATCH:]
+                # The loss's gradient for a gate on each input channel.
+                grads = (layer.weight.data * layer.weight.grad).sum([0, *range(2, layer.weight.ndim)])
+                state["grads"][name] = [*state["grads"].get(name, []), grads][-_STEPS_TO_AVERAGE:]
 
     def after_step(self, run: Run) -> None:
         state = run.memory["channels"]
@@ -96,49 +96,45 @@ class PruneChannels(Callback):
             run.progress >= self.start + (self.end - self.start) * cut / (_CUTS - 1) for cut in range(_CUTS)
         )
         if due > state["cuts"]:
-            macs = layer_macs(run.module, run.batches.images.pixels(slice(1)).shape[1:])
+            macs = layer_macs(run.module, run.batches.shape)
             goal = state.setdefault("macs", sum(macs.values())) * self.share ** (due / _CUTS)
-            slopes = {
+            grads = {
                 run.module.get_submodule(name): torch.stack([each.cpu() for each in own])
-                for name, own in state["slopes"].items()
+                for name, own in state["grads"].items()
             }
             groups = channel_groups(run.module, run.batches.inputs(run.batches.images.pixels(slice(2))))
-            remove_channels(self._choose(groups, slopes, macs, goal), run.optimizers)
-            state["cuts"], state["slopes"] = due, {}
+            remove_channels(self._choose(groups, grads, macs, goal), run.optimizers)
+            state["cuts"], state["grads"] = due, {}
 
     def on_end(self, run: Run) -> None:
         if run.progress >= 1:
-            left = (
-                total_macs(run.module, run.batches.images.pixels(slice(1)).shape[1:])
-                / run.memory["channels"]["macs"]
-            )
+            left = total_macs(run.module, run.batches.shape) / run.memory["channels"]["macs"]
             if left > self.share:
                 note(f"pruning left {left:.0%} of the multiply-adds, not {self.share:.0%}: no more can go")
 
     def _choose(
-        self, groups: list[Group], slopes: dict[nn.Module, Tensor], macs: dict[nn.Module, int], goal: float
+        self, groups: list[Group], grads: dict[nn.Module, Tensor], macs: dict[nn.Module, int], goal: float
     ) -> list[tuple[Group, Tensor]]:
-        ranked = [_effects(group, slopes).sort() for group in groups]
+        ranked = [_taylor_importance(group, grads).sort() for group in groups]
         removed = [0] * len(groups)
 
-        def work(counts: list[int]) -> float:
+        def macs_left(counts: list[int]) -> float:
             left = {layer: [1.0, 1.0] for layer in macs}
             for group, count in zip(groups, counts, strict=True):
                 for layer, axis, places, _ in group.members:
                     if layer in left:
-                        left[layer][axis] -= (
-                            count / group.width * len(places) / layer.get_parameter("weight").shape[axis]
-                        )
+                        size = layer.get_parameter("weight").shape[axis]
+                        left[layer][axis] -= count / group.width * len(places) / size
             return sum(macs[layer] * outputs * inputs for layer, (outputs, inputs) in left.items())
 
-        while (now := work(removed)) > goal:
+        while (now := macs_left(removed)) > goal:
             options = []
             for index, (group, count) in enumerate(zip(groups, removed, strict=True)):
                 width = (group.width - count - 1) // self.multiple * self.multiple
                 if width:
                     trial = [*removed[:index], group.width - width, *removed[index + 1 :]]
-                    harm = float(ranked[index].values[count : trial[index]].sum())
-                    options.append((harm / max(now - work(trial), 1), trial))
+                    importance = float(ranked[index].values[count : trial[index]].sum())
+                    options.append((importance / max(now - macs_left(trial), 1), trial))
             if not options:
                 break
             removed = min(options)[1]
@@ -154,12 +150,12 @@ def _as_in_training(module: nn.Module, images: Tensor) -> object:
     return module(images)
 
 
-def _effects(group: Group, slopes: dict[nn.Module, Tensor]) -> Tensor:
-    """For each channel, the mean square of the loss's slope for one gate on it before all of its readers."""
-    total = torch.zeros(len(next(iter(slopes.values()))), group.width)
+def _taylor_importance(group: Group, grads: dict[nn.Module, Tensor]) -> Tensor:
+    """For each channel, the mean squared gradient of one gate on it before all of its readers."""
+    total = torch.zeros(len(next(iter(grads.values()))), group.width)
     for layer, places, channels in group.readers():
-        if layer in slopes:
-            total.index_add_(1, channels, slopes[layer][:, places].float())
+        if layer in grads:
+            total.index_add_(1, channels, grads[layer][:, places].float())
     return total.square().mean(0)
 
 

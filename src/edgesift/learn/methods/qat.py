@@ -1,4 +1,4 @@
-"""Tuning an int8 model with its own rounding in the loop, to answer as its float original does."""
+"""Quantisation-aware training (QAT: Jacob and others, 2018) of an int8 model, by self-distillation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,8 +35,8 @@ def tune_int8(
 
     def loss(logits: list[Tensor], batch: Batch) -> Tensor:
         with evaluating(teacher):
-            taught = teacher(batch.images)
-        return torch.stack([divergence(*pair) for pair in zip(logits, taught, strict=True)]).sum()
+            targets = teacher(batch.images)
+        return torch.stack([divergence(*pair) for pair in zip(logits, targets, strict=True)]).sum()
 
     optimizers = [torch.optim.Adam(student.parameters(), _RATE)]
     fit(student, batches, loss, length, callbacks, optimizers, distributed=False)
@@ -44,14 +44,13 @@ def tune_int8(
 
 
 class FakeQuantModel(nn.Module):
-    """A Model in PyTorch, from `batches`' images to each stage's logits. Gradients pass through rounding."""
+    """A Model in PyTorch, from `batches`' images to each stage's logits, with straight-through rounding."""
 
     def __init__(self, model: Model, batches: Batches) -> None:
         super().__init__()
         self._model, self._mean, self._std = model, np.array(batches.mean), np.array(batches.std)
-        convs = [op for op in model.ops if isinstance(op, Conv)]
-        self.layers = nn.ModuleList(_Layer(op) for op in convs)
-        self._layers: dict[str, Any] = {op.name: layer for op, layer in zip(convs, self.layers, strict=True)}
+        self._layers = {op.name: _Layer(op) for op in model.ops if isinstance(op, Conv)}
+        self.layers = nn.ModuleList(self._layers.values())
 
     def forward(self, images: Tensor) -> list[Tensor]:
         # bf16 could not tell one stored value from the next.
@@ -83,14 +82,9 @@ class FakeQuantModel(nn.Module):
         return op.apply(inputs, sources)
 
     def tuned(self) -> Model:
+        tuned = {name: layer.tuned() for name, layer in self._layers.items()}
         stages = (
-            replace(
-                stage,
-                ops=tuple(
-                    self._layers[op.name].tuned() if op.name in self._layers else op for op in stage.ops
-                ),
-            )
-            for stage in self._model.stages
+            replace(each, ops=tuple(tuned.get(op.name, op) for op in each.ops)) for each in self._model.stages
         )
         return replace(self._model, stages=tuple(stages))
 
@@ -113,19 +107,17 @@ class _Layer(nn.Module):
         padded = functional.pad(values, (left, right, top, bottom))
         if self._op.areas is not None:
             areas = values.new_tensor(self._op.areas).permute(0, 3, 1, 2)
-            return partial_convolution(padded, *self._numbers(), areas)
-        return functional.conv2d(padded, *self._numbers(), self._op.stride, groups=self._op.groups)
+            return partial_convolution(padded, *self._fake_quantized(), areas)
+        return functional.conv2d(padded, *self._fake_quantized(), self._op.stride, groups=self._op.groups)
 
-    def _numbers(self) -> tuple[Tensor, Tensor]:
+    def _fake_quantized(self) -> tuple[Tensor, Tensor]:
         bias = self.shift.new_tensor(self._op.bias) + self.shift * self.shift.new_tensor(self._shift_unit)
-        return (
-            (self.weights, bias)
-            if self._op.is_float
-            else (_rounded(self.weights.clamp(-127, 127) * self.live), _rounded(bias))
-        )
+        if self._op.is_float:
+            return self.weights, bias
+        return _rounded(self.weights.clamp(-127, 127) * self.live), _rounded(bias)
 
     def tuned(self) -> Conv:
-        weights, bias = (values.detach().cpu().numpy() for values in self._numbers())
+        weights, bias = (values.detach().cpu().numpy() for values in self._fake_quantized())
         return replace(
             self._op,
             weights=weights.transpose(0, 2, 3, 1).astype(self._op.weights.dtype),

@@ -1,4 +1,4 @@
-"""Starting a network from a saved model's weights."""
+"""Warm starts: initialising a network from a saved model's weights."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -23,7 +23,7 @@ def start_from(network: nn.Module, shape: Shape, model: Model, title: str) -> No
     for layer, op, weights, bias in _saved_layers(network, shape, model, title):
         rows = weights.flatten(1)
         if isinstance(layer, BinaryLayer) and op.is_binary:
-            # With sizes all alike, no sign would be near turning.
+            # With sizes all alike, no sign would be near flipping.
             rows = rows.sign() * layer.weight.data.abs().flatten(1)
         elif layer.bias is None:
             rows = functional.normalize(rows)
@@ -38,24 +38,24 @@ def continue_from(network: nn.Module, shape: Shape, batches: Batches, model: Mod
     Each batch norm takes the statistics of some training images, and a gain and bias that undo them.
     """
     images = batches.inputs(batches.images.spread(_IMAGES_FOR_NORMS).pixels(slice(None))).cpu()
-    left_over: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-    due: list[tuple[Tensor, Tensor]] = []
+    folded: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+    pending: list[tuple[Tensor, Tensor]] = []
     for layer, op, weights, bias in _saved_layers(network, shape, model, title):
         if op.inputs == (IMAGE,):  # The normalisation was folded into it.
             weights = weights * 255 * torch.tensor(batches.std)[:, None, None]
         rows = weights.flatten(1)
         if layer.bias is None:
             # Its batch norm takes its size. At their folded sizes, a few steps would wreck the faint filters.
-            left_over[layer], rows = (rows.norm(dim=1), bias), functional.normalize(rows)
+            folded[layer], rows = (rows.norm(dim=1), bias), functional.normalize(rows)
         else:
             layer.bias.data.copy_(bias)
         layer.weight.data.copy_(rows.reshape(layer.weight.shape))
 
-    def hand_over(layer: nn.Module, _: object) -> None:
-        due[:] = [left_over[layer]]
+    def note_folded(layer: nn.Module, _: object) -> None:
+        pending[:] = [folded[layer]]
 
-    def take_over(norm: nn.BatchNorm1d | nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
-        gain, bias = due.pop() if due else (1, 0)
+    def unfold(norm: nn.BatchNorm1d | nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+        gain, bias = pending.pop() if pending else (1, 0)
         norm.running_var, norm.running_mean = torch.var_mean(inputs[0].transpose(0, 1).flatten(1), 1)
         norm.weight.copy_(gain * (norm.running_var + norm.eps).sqrt())
         norm.bias.copy_(gain * norm.running_mean + bias)
@@ -63,9 +63,9 @@ def continue_from(network: nn.Module, shape: Shape, batches: Batches, model: Mod
     with evaluating(network), ExitStack() as hooks:
         for part in network.modules():
             if isinstance(part, NORMS):
-                hooks.enter_context(part.register_forward_pre_hook(take_over))
-            elif part in left_over:
-                hooks.enter_context(part.register_forward_pre_hook(hand_over))
+                hooks.enter_context(part.register_forward_pre_hook(unfold))
+            elif part in folded:
+                hooks.enter_context(part.register_forward_pre_hook(note_folded))
         network(images)
 
 

@@ -68,7 +68,7 @@ def search(
     choose the first network and its teacher. The same call resumes a search.
     """
     started = time.monotonic() if started is None else started
-    aim, output = Aim(accuracy, latency_us), Path(output)
+    objective, output = Aim(accuracy, latency_us), Path(output)
     plot = output.with_name(f"{output.stem}.frontier.svg")
     check_options(minutes, "auto", seed)
     device = Device.load(Path(profile)) if profile else None
@@ -89,23 +89,22 @@ def search(
         note(f"searching for {minutes:g} minutes; --minutes sets another time")
 
     parts = splits.train, splits.validation, splits.calibration
-    folder = resume_path(output, "search", parts, aim, minutes, device, grow, tuple(changes), seed)
+    folder = resume_path(output, "search", parts, objective, minutes, device, grow, tuple(changes), seed)
     folder.mkdir(exist_ok=True)
     trials = Trials(folder, labelled, preprocessing, splits, recipe, seed, best_device(cpu))
     first = Candidate(described(student.name, 0, preprocessing), student.name, 0, preprocessing)
-    train_candidates(trials, first, aim, 60 * minutes, grow, started)
-    winner, joined = join(trials, aim, goal, 60 * minutes)
+    train_candidates(trials, first, objective, 60 * minutes, grow, started)
+    winner, joined = join(trials, objective, goal, 60 * minutes)
 
-    met = aim.is_met(winner.accuracy, winner.microseconds)
+    met = objective.is_met(winner.accuracy, winner.microseconds)
     where = "as predicted for the device" if device else "on this machine"
-    verdict = (
-        f"{'met' if met else 'missed'} {aim}: {'' if met else 'the nearest has '}{winner.accuracy:.1%} on "
-        f"{len(winner.correct):,} validation images, in {winner.microseconds:,.1f} µs {where}"
-    )
+    verdict = f"met {objective}:" if met else f"missed {objective}: the nearest has"
+    verdict += f" {winner.accuracy:.1%} on {len(winner.correct):,} validation images,"
+    verdict += f" in {winner.microseconds:,.1f} µs {where}"
     save_model(replace(winner.model, notes={"seed": seed, "target": verdict, **winner.model.notes}), output)
     networks = [trial.measured for trial in trials.done]
     with replacing(plot) as file:
-        file.write(frontier_svg(networks, joined, winner, aim).encode())
+        file.write(frontier_svg(networks, joined, winner, objective).encode())
     trained = scored(output, trials.splits(winner.model.preprocessing), started)
     shutil.rmtree(folder)
     return Found(trained, met, verdict, winner, [*networks, *joined], plot)

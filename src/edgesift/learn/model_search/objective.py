@@ -1,4 +1,4 @@
-"""What a search is for, and how to tell the better of two outcomes."""
+"""The search objective, and how it ranks two models."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from edgesift.model import Array
 
 _MARGIN = 1.3
 """In standard errors: nine times in ten, new images then meet the goal too."""
-_LUCK = 0.5
+_NOISE = 0.5
 """In standard errors: a lead so small is not worth paying time for."""
 _USUAL_LOSS = 0.01
 
@@ -43,10 +43,10 @@ class Aim:
         if self.accuracy is None:
             return replace(self, accuracy=max(best - _USUAL_LOSS, 1e-9))
         error = math.sqrt(self.accuracy * (1 - self.accuracy) / images)
-        wanted = min(self.accuracy + _MARGIN * error, best - _LUCK * error)
+        wanted = min(self.accuracy + _MARGIN * error, best - _NOISE * error)
         return replace(self, accuracy=max(self.accuracy, wanted))
 
-    def drawback(self, accuracy: float | Array, microseconds: float | Array) -> tuple[float, float]:
+    def sort_key(self, accuracy: float | Array, microseconds: float | Array) -> tuple[float, float]:
         """How far it falls short, then what it costs: lower is better. Of several outcomes, the best's."""
         accuracy, microseconds = np.atleast_1d(accuracy, microseconds)
         if self.latency_us is not None:
@@ -57,4 +57,4 @@ class Aim:
         return float(keys[0][best]), float(keys[1][best])
 
     def is_met(self, accuracy: float, microseconds: float) -> bool:
-        return not self.drawback(accuracy, microseconds)[0]
+        return not self.sort_key(accuracy, microseconds)[0]

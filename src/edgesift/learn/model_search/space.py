@@ -1,4 +1,4 @@
-"""The networks to try: cheaper and stronger variants of one that is trained already."""
+"""The search space: cheaper and stronger variants of a network that is trained already."""
 
 import math
 from collections.abc import Iterator
@@ -46,12 +46,15 @@ def cheaper(parent: Candidate, number: int, cost: float) -> Iterator[Candidate]:
             yield from (*smaller, pruned)
             if share == cost:
                 small = smaller[0] if smaller else parent
-                yield _anew(small, _OTHER_PRETRAINED, 0, frozen=_FROZEN_AT_A_NEW_SIZE)
+                yield _from_scratch(small, _OTHER_PRETRAINED, 0, frozen=_FROZEN_AT_A_NEW_SIZE)
             continue
         width = parent.width * math.sqrt(share)
-        yield from (_anew(parent, SCRATCH, width), pruned, *smaller)
+        yield from (_from_scratch(parent, SCRATCH, width), pruned, *smaller)
         if share != cost:
-            yield from (_anew(parent, DEEP, width), _anew(parent, BINARY, 1.5 * width, levels=1))
+            yield from (
+                _from_scratch(parent, DEEP, width),
+                _from_scratch(parent, BINARY, 1.5 * width, levels=1),
+            )
 
 
 def longer(parent: Candidate, number: int) -> Candidate:
@@ -71,7 +74,7 @@ def stronger(parent: Candidate, number: int) -> Candidate:
 def grown(parent: Candidate, accuracy: float) -> Candidate:
     own = parent.preprocessing
     own = _scaled(own, min(1, _SCRATCH_SIDE / math.sqrt(own.height * own.width)), 1)
-    candidate = _anew(replace(parent, preprocessing=own), SCRATCH, parent.width or 128)
+    candidate = _from_scratch(replace(parent, preprocessing=own), SCRATCH, parent.width or 128)
     changes = {"grow": True, "accuracy": accuracy, "exits": []}
     return replace(candidate, name=f"{candidate.name}, grown and pruned", changes=changes)
 
@@ -81,7 +84,7 @@ def described(student: str, width: int, preprocessing: Preprocessing) -> str:
     return f"{network} at {preprocessing.width}×{preprocessing.height}"
 
 
-def _anew(like: Candidate, student: str, width: float, **changes: Any) -> Candidate:
+def _from_scratch(like: Candidate, student: str, width: float, **changes: Any) -> Candidate:
     whole = min(_MOST_WIDTH, max(_LEAST_WIDTH, 16 * round(width / 16))) if width else 0
     return Candidate(
         described(student, whole, like.preprocessing), student, whole, like.preprocessing, changes

@@ -1,4 +1,4 @@
-"""Early exits: small heads on a finished network, each trained alone while the network stays as it is."""
+"""Early-exit heads: small classifiers on the inner layers of a frozen network."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate

@@ -1,4 +1,4 @@
-"""Networks that train from nothing, by name. Each is a sequence of blocks that ends in logits."""
+"""Networks that train from scratch, by name. Each is a sequence of blocks that ends in logits."""
 
 import re
 

@@ -81,7 +81,7 @@ class Timm:
     def build(self, shape: Shape, classes: int) -> nn.Sequential:
         """A new copy, whose classifier is zero. Only the first call loads the weights."""
         if (shape, classes) not in self._loaded:
-            advice = "--set weights=FILE, or train from nothing with --set student=scratch"
+            advice = "--set weights=FILE, or train from scratch with --set student=scratch"
             network = load_pretrained(self.name, self.weights, advice, shape, classes)
             for parameter in network.get_classifier().parameters():
                 nn.init.zeros_(parameter)

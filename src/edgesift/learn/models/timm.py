@@ -60,7 +60,7 @@ def _opened(module: nn.Module) -> Iterator[nn.Module]:
 
 def load_pretrained(name: str, weights: str, advice: str, shape: Shape, num_classes: int) -> Any:
     """Where `weights` is a saved model, the caller brings them in. `advice` is for a failed download."""
-    import timm  # It takes seconds to import, which training from nothing need not wait for.
+    import timm  # It takes seconds to import, which training from scratch need not wait for.
 
     if not timm.is_model(name):
         raise EdgesiftError(f"timm has no network named {name!r}")

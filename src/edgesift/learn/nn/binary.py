@@ -11,8 +11,8 @@ from edgesift.learn.nn.residual_sign import signs_of, straight_through
 class BinaryLayer(nn.Module):
     """Multiplies by γ·sign(weight), with sign(0) = +1 and one learned γ for the layer.
 
-    Gradients pass straight through to `weight`, which keeps full precision. Training holds it within ±1, so
-    that no sign sets for good.
+    A straight-through estimator trains `weight`, which keeps full precision. It is clipped to ±1, so that
+    every sign can still flip.
     """
 
     weight: Tensor

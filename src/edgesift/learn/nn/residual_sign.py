@@ -1,4 +1,4 @@
-"""Activations of one to three bits, each the sign of what the bits before it left over."""
+"""Residual binarisation (ReBNet: Ghasemzadeh and others, 2018): activations of one to three bits."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -32,7 +32,7 @@ def combine(
 ) -> Trained:
     """Join saved models as a cascade, or calibrate one anew. No weights change.
 
-    With `mirror`, the dearest model comes once more at the end, on the mirrored image.
+    With `mirror`, the costliest model comes once more at the end, on the mirrored image.
     """
     started, goal, output = time.monotonic(), goal or Goal(), Path(output)
     check_seed(seed)
@@ -43,8 +43,8 @@ def combine(
         raise EdgesiftError("a model can be a member of a cascade only once")
     parents = list(members.values())
     if mirror:
-        dearest = by_cost(members)[-1]
-        members[f"{dearest} mirrored"] = mirrored(members[dearest])
+        costliest = by_cost(members)[-1]
+        members[f"{costliest} mirrored"] = mirrored(members[costliest])
     model = cascade_of(members)
     stages = len(model.stages)
     Prices.of(model, goal).check_budget(model, goal)

@@ -63,7 +63,7 @@ def check_networks(recipe: Recipe, student: Student, preprocessing: Preprocessin
     pretrained = recipe.teacher_weights or is_from_timm(recipe.teacher) or isinstance(student, Timm)
     if recipe.grow and pretrained:
         raise EdgesiftError(
-            "grow=true starts from nothing, so neither student nor teacher can be one of timm's"
+            "grow=true starts from scratch, so neither student nor teacher can be one of timm's"
         )
     if recipe.levels != "auto" and not any(map(has_binary_layers, networks)):
         raise EdgesiftError(

@@ -52,10 +52,9 @@ class Cascade(nn.Module):
         self.policies = nn.ModuleList(PolicyNetwork(classes) for _ in members[1:])
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        answers = torch.stack([member(images).float().log_softmax(1) for member in self.members], 1)
-        return answers, torch.stack(
-            [policy(answers[:, k].exp()) for k, policy in enumerate(self.policies)], 1
-        )
+        log_probs = torch.stack([member(images).float().log_softmax(1) for member in self.members], 1)
+        scores = [policy(log_probs[:, k].exp()) for k, policy in enumerate(self.policies)]
+        return log_probs, torch.stack(scores, 1)
 
     def optimizers(self, rate: float) -> list[Optimizer]:
         """SGD, as published. Muon would move a member that few images reach as far as any other."""

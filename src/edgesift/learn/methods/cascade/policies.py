@@ -1,4 +1,4 @@
-"""Fitting stop policies to a finished model's answers on images that it has not memorised."""
+"""Fitting stop policies to a trained model's probabilities on held-out images."""
 
 from dataclasses import replace
 
@@ -23,17 +23,17 @@ def policy_fitter(goal: Goal) -> PolicyFitter | None:
     return fit_policies if goal.stop == "policy" else None
 
 
-def fit_policies(lesson: Lesson) -> tuple[list[Policy], float]:
+def fit_policies(dataset: Lesson) -> tuple[list[Policy], float]:
     """A policy for each early stage, by the exact expected reward, and the weight that cost came to."""
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        networks = [PolicyNetwork(lesson.probabilities.shape[2]) for _ in lesson.probabilities[1:]]
-    costs, correct = lesson.costs.tolist(), torch.from_numpy(lesson.correct.T).float()
-    if lesson.cost_weight is None:
-        reward = Reward(costs, USUAL_COST_WEIGHT, lesson.budget)
+        networks = [PolicyNetwork(dataset.probabilities.shape[2]) for _ in dataset.probabilities[1:]]
+    costs, correct = dataset.costs.tolist(), torch.from_numpy(dataset.correct.T).float()
+    if dataset.cost_weight is None:
+        reward = Reward(costs, USUAL_COST_WEIGHT, dataset.budget)
     else:
-        reward = Reward(costs, lesson.cost_weight)
-    module, batches = _SideBySide(networks), _Probabilities(lesson)
+        reward = Reward(costs, dataset.cost_weight)
+    module, batches = _Policies(networks), _Probabilities(dataset)
     fit(
         module,
         batches,
@@ -46,7 +46,7 @@ def fit_policies(lesson: Lesson) -> tuple[list[Policy], float]:
     return [network.lowered() for network in networks], reward.cost_weight
 
 
-class _SideBySide(nn.ModuleList):
+class _Policies(nn.ModuleList):
     def forward(self, probabilities: Tensor) -> Tensor:
         # bf16 could not tell a probability of 0.999 from 1.
         with torch.autocast("cpu", enabled=False):
@@ -56,11 +56,11 @@ class _SideBySide(nn.ModuleList):
 class _Probabilities(Batches):
     """Batches whose "images" are each stage's probabilities, (stages, N, classes)."""
 
-    def __init__(self, lesson: Lesson) -> None:
-        count = lesson.correct.shape[1]
+    def __init__(self, dataset: Lesson) -> None:
+        count = dataset.correct.shape[1]
         blank = LabelledImages.from_arrays(np.zeros((count, 1, 1, 1), np.uint8), np.zeros(count), ["any"])
         super().__init__(blank, _BATCH_SIZE, device=torch.device("cpu"))
-        self._probabilities = torch.from_numpy(lesson.probabilities)
+        self._probabilities = torch.from_numpy(dataset.probabilities)
 
     def at(self, step: int) -> Batch:
         batch = super().at(step)

@@ -1,4 +1,4 @@
-"""A cascade's reward, −(1 if wrong) − α × (cost so far), and two gradients of its expectation."""
+"""A cascade's reward, −(1 if wrong) − α × (cost so far), with its exact and REINFORCE gradients."""
 
 import math
 from collections.abc import Sequence
@@ -34,34 +34,32 @@ class Reward(Callback):
         self._costs, self._budget, self._exact = costs, budget, exact
 
     def __call__(self, outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
-        answers, scores = outputs
+        log_probs, scores = outputs
         if self._exact:
-            return -self.expected(scores, answers[torch.arange(len(answers)), :, batch.labels].exp())
-        return -self._sampled(scores, answers, batch.labels)
+            return -self.expected(scores, log_probs[torch.arange(len(log_probs)), :, batch.labels].exp())
+        return -self._sampled(scores, log_probs, batch.labels)
 
     def expected(self, scores: Tensor, right: Tensor) -> Tensor:
         """The mean reward, where `right` (N, K) is each member's chance of giving the label."""
         stops, costs = self._stops(scores)
         return (stops.exp() * (right - 1 - self.cost_weight * costs)).sum(1).mean()
 
-    def _sampled(self, scores: Tensor, answers: Tensor, labels: Tensor) -> Tensor:
+    def _sampled(self, scores: Tensor, log_probs: Tensor, labels: Tensor) -> Tensor:
         """Its value is the mean sampled reward, and its gradient estimates the expected reward's."""
         (stops, costs), images = self._stops(scores), torch.arange(len(labels))
         stop = torch.multinomial(stops.detach().exp(), 1)[:, 0]
-        answer = torch.multinomial(answers[images, stop].detach().exp(), 1)[:, 0]
+        answer = torch.multinomial(log_probs[images, stop].detach().exp(), 1)[:, 0]
         rewards = -(answer != labels).to(costs) - self.cost_weight * costs[stop]
         # The mean of the other images' rewards: with its own in it, the gradient would come out too small.
         baseline = (rewards.sum() - rewards) / max(1, len(rewards) - 1)
-        chances = stops[images, stop] + answers[images, stop, answer]
-        return rewards.mean() + ((chances - chances.detach()) * (rewards - baseline)).mean()
+        log_likelihood = stops[images, stop] + log_probs[images, stop, answer]
+        return rewards.mean() + ((log_likelihood - log_likelihood.detach()) * (rewards - baseline)).mean()
 
     def _stops(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability (N, K) of stopping at each member, and the costs."""
         passed = functional.pad(functional.logsigmoid(-scores).cumsum(1), (1, 0))
-        stops, costs = (
-            passed + functional.pad(functional.logsigmoid(scores), (0, 1)),
-            scores.new_tensor(self._costs),
-        )
+        stops = passed + functional.pad(functional.logsigmoid(scores), (0, 1))
+        costs = scores.new_tensor(self._costs)
         self.mean_cost = float((stops.detach().exp() * costs).sum(1).mean())
         return stops, costs
 

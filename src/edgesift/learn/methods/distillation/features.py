@@ -1,4 +1,4 @@
-"""Distilling a teacher's features, worked out once for each training image (Romero and others, FitNets)."""
+"""Feature distillation (FitNets: Romero and others, 2015), from features cached for each training image."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,14 @@ from edgesift.learn.engine.loop import Loss
 
 
 class FeatureRegressor(nn.Module):
-    """A network's logits, and a guess at the teacher's features from its classifier's input."""
+    """A network's logits, and a linear prediction of the teacher's features from its classifier's input."""
 
     def __init__(self, network: nn.Module, classifier: nn.Module, features: int) -> None:
         super().__init__()
         self.network = network
         self._classifier = [classifier]  # In a list, as it is part of the network already.
-        self.guess = nn.Linear(classifier.get_parameter("weight").shape[1], features)
-        for parameter in self.guess.parameters():
+        self.regressor = nn.Linear(classifier.get_parameter("weight").shape[1], features)
+        for parameter in self.regressor.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
@@ -25,12 +25,12 @@ class FeatureRegressor(nn.Module):
         inputs: list[Tensor] = []
         with self._classifier[0].register_forward_pre_hook(lambda _, arguments: inputs.extend(arguments)):
             logits: Tensor = self.network(images)
-        return (logits, self.guess(inputs[0].flatten(1))) if self.training else logits
+        return (logits, self.regressor(inputs[0].flatten(1))) if self.training else logits
 
 
 @dataclass(frozen=True)
 class FeatureDistillation:
-    """The loss on the labels, plus `weight` × the mean squared error of the guess.
+    """The loss on the labels, plus `weight` × the mean squared error of the predicted features.
 
     Every augmented view of an image aims at the features of the plain one.
     """
@@ -40,6 +40,6 @@ class FeatureDistillation:
     weight: float = 4.0
 
     def __call__(self, outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
-        logits, guess = outputs
-        wanted = self.features[batch.rows].to(guess.device).float()
-        return self.labels(logits, batch) + self.weight * functional.mse_loss(guess.float(), wanted)
+        logits, predicted = outputs
+        targets = self.features[batch.rows].to(predicted.device).float()
+        return self.labels(logits, batch) + self.weight * functional.mse_loss(predicted.float(), targets)

@@ -26,10 +26,10 @@ class Distillation:
 
     def __call__(self, logits: Tensor, batch: Batch) -> Tensor:
         if isinstance(self.teacher, Classifier):
-            taught = batch.images.new_tensor(self.teacher.run(np.asarray(batch.pixels), "slow").logits)
+            targets = batch.images.new_tensor(self.teacher.run(np.asarray(batch.pixels), "slow").logits)
         else:
             with evaluating(self.teacher):
-                taught = self.teacher(batch.images)
-        soft = divergence(logits.float() / self.temperature, taught.float() / self.temperature)
+                targets = self.teacher(batch.images)
+        soft = divergence(logits.float() / self.temperature, targets.float() / self.temperature)
         hard = CrossEntropy(self.smoothing)(logits, batch)
         return self.alpha * self.temperature**2 * soft + (1 - self.alpha) * hard

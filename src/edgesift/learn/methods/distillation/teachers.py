@@ -21,7 +21,7 @@ from edgesift.model.cascade import in_class_order
 from edgesift.preprocessing import Preprocessing
 
 TWIN = "twin"
-"""The default network, wider than the student."""
+"""The default network, as a teacher that is sized by its student."""
 _BATCH_SIZE = 32
 # A transformer sees more in a picture that is spread over more patches, even if it gains no detail.
 _LEAST_AREA = 176 * 176

@@ -1,4 +1,4 @@
-"""Choosing a network's exits: many heads train briefly side by side, and those that save most work go on."""
+"""Selecting exits: candidate heads train briefly side by side, and those that save most work are kept."""
 
 from collections.abc import Sequence
 from itertools import combinations, pairwise
@@ -27,7 +27,7 @@ def candidate_heads(network: nn.Sequential, shape: Shape, classes: int) -> list[
 
 
 class Audition(nn.Module):
-    """Heads on a frozen network, which runs once for all of them. Returns each head's logits."""
+    """Candidate heads on a frozen backbone, which runs once for all. Returns each head's logits."""
 
     def __init__(self, network: nn.Sequential, heads: Sequence[Head]) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ def best_heads(model: Model, heads: Sequence[Head], count: int, splits: Splits, 
     never = chooser.thresholds([]).drawback
     alone = [min(chooser.thresholds([index]).drawback, never) for index in range(len(heads))]
 
-    def drawback(chosen: tuple[int, ...]) -> tuple[object, ...]:
+    def sort_key(chosen: tuple[int, ...]) -> tuple[object, ...]:
         # Each is a speed of its own too, so among equals the better alone wins.
         own = sorted(alone[index] for index in chosen)
         in_order = all(costs[a] < costs[b] for a, b in pairwise((*chosen, -1)))
@@ -64,4 +64,4 @@ def best_heads(model: Model, heads: Sequence[Head], count: int, splits: Splits, 
         return not in_order, -learned[list(chosen)].sum(), together, own, -accuracies[list(chosen)].sum()
 
     groups = combinations(range(len(heads)), count)
-    return list(min((g for g in groups if len({heads[k].position for k in g}) == count), key=drawback))
+    return list(min((g for g in groups if len({heads[k].position for k in g}) == count), key=sort_key))

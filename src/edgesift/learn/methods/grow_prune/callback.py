@@ -1,4 +1,4 @@
-"""The grow-and-prune loop, as a callback: rounds of training, judging and changing shape."""
+"""NeST's grow-and-prune loop, as a callback: rounds of training, validating and changing shape."""
 
 import copy
 import math
@@ -21,7 +21,7 @@ from edgesift.model import Round
 _ROUNDS, _FEWEST_STEPS = 200, 10
 _GROWING_ENDS, _MASKING_BEGINS = 0.2, 0.75
 _NEW_CONNECTIONS, _NEW_UNITS = 0.1, 0.04
-_LEAST_PRUNED, _MOST_PRUNED, _REWOKEN, _MASKED = 0.02, 0.1, 0.01, 0.03
+_LEAST_PRUNED, _MOST_PRUNED, _REGROWN, _MASKED = 0.02, 0.1, 0.01, 0.03
 _BATCHES_TO_PROBE, _IMAGES_FOR_AREAS = 3, 128
 _NETWORKS_KEPT = 12
 
@@ -53,7 +53,7 @@ class GrowAndPrune(Callback):
         self.chain.zero_dormant()
         state = run.memory["nest"]
         state["steps"] += 1
-        # A round's mean weights are far more accurate than its last, and later steps count for more.
+        # Weight averaging, in which later steps count for more: far more accurate than the last weights.
         for name, values in self._tensors().items():
             if state["steps"] == 1:
                 state["mean"][name] = values.clone()
@@ -64,7 +64,7 @@ class GrowAndPrune(Callback):
             for name, values in self._tensors().items():
                 values.copy_(state["mean"].pop(name))
             state["steps"] = 0
-            accuracy = self._judge(run, state)
+            accuracy = self._validate(run, state)
             if run.progress < 1:
                 self._change(run, state, accuracy)
 
@@ -81,23 +81,17 @@ class GrowAndPrune(Callback):
         )
 
     def _tensors(self) -> dict[str, Tensor]:
-        return {
-            name: each for name, each in self.chain.network.state_dict().items() if each.is_floating_point()
-        }
+        state = self.chain.network.state_dict()
+        return {name: each for name, each in state.items() if each.is_floating_point()}
 
-    def _judge(self, run: Run, state: dict[str, Any]) -> float:
-        """Record a round. Keep the best network, and those on target that none as small is as good as."""
+    def _validate(self, run: Run, state: dict[str, Any]) -> float:
+        """Record a round. Keep the most accurate network, and the Pareto front of those on target."""
         answers = logits_for(run, self.validation).argmax(1).cpu().numpy()
-        accuracy, rounds, kept = (
-            float((answers == self.validation.labels).mean()),
-            state["rounds"],
-            state["kept"],
-        )
+        accuracy = float((answers == self.validation.labels).mean())
+        rounds, kept = state["rounds"], state["kept"]
         rounds.append((run.step / run.batches.per_epoch, self.chain.parameters, accuracy, state["growing"]))
         front: list[int] = []
-        for index in sorted(
-            [len(rounds) - 1, *kept], key=lambda index: (rounds[index][1], -rounds[index][2])
-        ):
+        for index in sorted([len(rounds) - 1, *kept], key=lambda k: (rounds[k][1], -rounds[k][2])):
             if not front or rounds[index][2] > rounds[front[-1]][2]:
                 front.append(index)
         on_target = [index for index in front if rounds[index][2] >= self.accuracy]
@@ -109,38 +103,38 @@ class GrowAndPrune(Callback):
 
     def _change(self, run: Run, state: dict[str, Any], accuracy: float) -> None:
         chain, allowed = self.chain, max(1 - self.accuracy, 1 / len(self.validation))
-        seen = probe(chain, self.loss, (run.batches.at(run.step + k) for k in range(_BATCHES_TO_PROBE)))
+        stats = probe(chain, self.loss, (run.batches.at(run.step + k) for k in range(_BATCHES_TO_PROBE)))
         is_full = chain.parameters * (1 + _NEW_CONNECTIONS / 2) > self.max_parameters
         state["growing"] &= accuracy < self.accuracy and run.progress < _GROWING_ENDS and not is_full
         slack = (accuracy - self.accuracy) / allowed
         if state["growing"]:
-            self._grow(run, seen)
+            self._grow(run, stats)
         elif slack < 0:
             if is_full:
-                self._prune(seen, _REWOKEN)
-            self._wake(seen, _REWOKEN)
+                self._prune(stats, _REGROWN)
+            self._grow_connections(stats, _REGROWN)
         else:
-            self._prune(seen, min(_LEAST_PRUNED + slack / 5, _MOST_PRUNED))
+            self._prune(stats, min(_LEAST_PRUNED + slack / 5, _MOST_PRUNED))
             if run.progress >= _MASKING_BEGINS:
-                for link, own in zip(chain.links, seen, strict=True):
+                for link, own in zip(chain.links, stats, strict=True):
                     prune.mask_areas(link, own.inputs[:_IMAGES_FOR_AREAS], _MASKED, self.partial_area)
-            prune.remove_dead_units(chain, seen)
+            prune.remove_dead_units(chain, stats)
 
-    def _prune(self, seen: list[LayerStats], share: float) -> None:
-        counts = prune.counts_to_prune(self.chain, seen, share)
-        for link, own, count in zip(self.chain.links, seen, counts, strict=True):
+    def _prune(self, stats: list[LayerStats], share: float) -> None:
+        counts = prune.counts_to_prune(self.chain, stats, share)
+        for link, own, count in zip(self.chain.links, stats, counts, strict=True):
             prune.prune_weights(link, own.inputs, count)
 
-    def _wake(self, seen: list[LayerStats], share: float) -> None:
-        chain, gradients = self.chain, [own.gradients.mean(0) for own in seen]
+    def _grow_connections(self, stats: list[LayerStats], share: float) -> None:
+        chain, gradients = self.chain, [own.gradients.mean(0) for own in stats]
         total = min(math.ceil(share * chain.parameters), self.max_parameters - chain.parameters)
-        counts = grow.counts_to_wake(chain, gradients, max(0, total))
+        counts = grow.counts_to_grow(chain, gradients, max(0, total))
         for link, gradient, count in zip(chain.links, gradients, counts, strict=True):
-            grow.wake_connections(link, gradient, count)
+            grow.grow_connections(link, gradient, count)
 
-    def _grow(self, run: Run, seen: list[LayerStats]) -> None:
+    def _grow(self, run: Run, stats: list[LayerStats]) -> None:
         chain, batch = self.chain, run.batches.at(run.step)
-        self._wake(seen, _NEW_CONNECTIONS)
+        self._grow_connections(stats, _NEW_CONNECTIONS)
 
         def loss_now() -> float:
             with torch.no_grad():
@@ -149,7 +143,7 @@ class GrowAndPrune(Callback):
         for index, link in enumerate(chain.links[:-1]):
             bridging = None
             if isinstance(link.layer, nn.Linear):
-                bridging = grow.bridging_gradient(seen[index].inputs, seen[index + 1].slopes)
+                bridging = grow.bridging_gradient(stats[index].inputs, stats[index + 1].output_grads)
                 # No link bridges from the units that the layer before has gained since the probe.
                 bridging = nn.functional.pad(bridging, (0, link.weight.shape[1] - bridging.shape[1]))
             for _ in range(min(math.ceil(_NEW_UNITS * link.width), link.full_width - link.width)):

@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from edgesift.learn.methods.grow_prune.masked_network import Chain, Link
+from edgesift.learn.methods.grow_prune.masked_network import Chain, MaskedLayer
 
 BIRTH_STRENGTH = 0.5
 """α: a new unit's weights against the layer's mean, large enough that pruning does not take them at once."""
 _MAPS_TO_TRY = 6
 
 
-def wake_connections(link: Link, gradient: Tensor, count: int) -> None:
+def grow_connections(link: MaskedLayer, gradient: Tensor, count: int) -> None:
     """Those dormant ones with the largest |∂L/∂w|. They start at zero."""
     link.live.logical_or_(largest(gradient.abs(), ~link.live, count))
 
 
-def counts_to_wake(chain: Chain, gradients: Sequence[Tensor], count: int) -> list[int]:
+def counts_to_grow(chain: Chain, gradients: Sequence[Tensor], count: int) -> list[int]:
     """For each layer, how many of the dormant weights that would help most are its own.
 
     A gradient counts times its layer's mean weight, which compares from layer to layer. Equal shares would
@@ -28,9 +28,9 @@ def counts_to_wake(chain: Chain, gradients: Sequence[Tensor], count: int) -> lis
     return shares_of_largest([each[~link.live].abs() * _mean_size(link) for link, each in pairs], count)
 
 
-def bridging_gradient(inputs: Tensor, slopes: Tensor) -> Tensor:
+def bridging_gradient(inputs: Tensor, output_grads: Tensor) -> Tensor:
     """G[m, n]: what a link from a layer's input n to the next layer's output m would get as its gradient."""
-    return slopes.T @ inputs / len(inputs)
+    return output_grads.T @ inputs / len(inputs)
 
 
 def grow_neuron(chain: Chain, index: int, bridging: Tensor) -> None:
@@ -82,12 +82,11 @@ def shares_of_largest(scores: Sequence[Tensor], count: int) -> list[int]:
 
 
 def _random(shape: torch.Size, density: float) -> Tensor:
-    return torch.randn(shape) * largest(
-        torch.rand(shape), torch.ones(shape), math.ceil(density * shape.numel())
-    )
+    count = math.ceil(density * shape.numel())
+    return torch.randn(shape) * largest(torch.rand(shape), torch.ones(shape), count)
 
 
-def _mean_size(link: Link) -> Tensor:
+def _mean_size(link: MaskedLayer) -> Tensor:
     return link.weight.abs().sum() / link.live.sum().clamp(min=1)
 
 

@@ -1,4 +1,4 @@
-"""A network as grow-and-prune sees it: layers in a row, each with a mask of its live weights."""
+"""A sequential network in which each layer has a mask of its live weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from edgesift.model.tensor import require
 
 
 @dataclass(frozen=True)
-class Link:
+class MaskedLayer:
     layer: nn.Conv2d | nn.Linear
     norms: list[nn.BatchNorm1d | nn.BatchNorm2d]
     """Those between it and the next layer."""
@@ -49,10 +49,10 @@ class Link:
 
 
 class Chain:
-    """Gives each layer a mask, and each convolution without a stride its areas, if wanted."""
+    """A masked sequential network. `with_areas` also masks positions of convolutions without a stride."""
 
     def __init__(self, network: nn.Module, shape: Shape, with_areas: bool = False) -> None:
-        self.network, self.links = network, list[Link]()
+        self.network, self.links = network, list[MaskedLayer]()
         self.optimizers: Sequence[Optimizer] = ()
         ones = np.ones(shape[2], np.float32)
         example = next(network.parameters()).new_zeros(2, shape[2], *shape[:2])
@@ -75,7 +75,7 @@ class Chain:
                 network.set_submodule(op.name, layer := PartialConv2d(layer, size))
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 layer.live = nn.Buffer(torch.ones_like(layer.weight, dtype=torch.bool))
-                self.links.append(Link(layer, [], len(layer.weight)))
+                self.links.append(MaskedLayer(layer, [], len(layer.weight)))
             elif isinstance(layer, NORMS) and self.links:
                 self.links[-1].norms.append(layer)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from edgesift.learn.methods.grow_prune.grow import largest, shares_of_largest
-from edgesift.learn.methods.grow_prune.masked_network import Chain, Link
+from edgesift.learn.methods.grow_prune.masked_network import Chain, MaskedLayer
 from edgesift.learn.methods.grow_prune.statistics import LayerStats
 from edgesift.learn.nn.masked_conv import PartialConv2d
 
@@ -15,8 +15,8 @@ _NEGLIGIBLE = 1e-3
 """Of the layer's mean: the spread of what a unit passes on."""
 
 
-def prune_weights(link: Link, inputs: Tensor, count: int) -> None:
-    """The smallest, with batch norm folded in and for inputs of one spread.
+def prune_weights(link: MaskedLayer, inputs: Tensor, count: int) -> None:
+    """Magnitude pruning, with batch norm folded in and each weight scaled by its input's deviation.
 
     By size alone, a large weight on a pixel that hardly ever changes would stay for good.
     """
@@ -25,21 +25,21 @@ def prune_weights(link: Link, inputs: Tensor, count: int) -> None:
     link.weight.mul_(link.live)
 
 
-def counts_to_prune(chain: Chain, seen: Sequence[LayerStats], share: float) -> list[int]:
+def counts_to_prune(chain: Chain, stats: Sequence[LayerStats], share: float) -> list[int]:
     """For each layer, how many of its weights are in the share of all live ones that matters least.
 
     Sizes mean nothing from layer to layer, and equal shares would starve a small one; (w·∂L/∂w)² compares.
     """
     effects = [
         (link.weight.square() * own.gradients.square().mean(0))[link.live]
-        for link, own in zip(chain.links, seen, strict=True)
+        for link, own in zip(chain.links, stats, strict=True)
     ]
     return shares_of_largest([-each for each in effects], math.ceil(share * sum(map(len, effects))))
 
 
-def remove_dead_units(chain: Chain, seen: Sequence[LayerStats]) -> None:
+def remove_dead_units(chain: Chain, stats: Sequence[LayerStats]) -> None:
     """Those with no inputs, no outputs, or an output that hardly varies. The next bias takes its mean."""
-    inputs = [own.inputs for own in seen]
+    inputs = [own.inputs for own in stats]
     for index in reversed(range(len(chain.links) - 1)):
         link, following, values = chain.links[index], chain.links[index + 1], inputs[index + 1]
         spread = _by_unit(chain, index, values.std(0, keepdim=True)).mean(1)
@@ -57,7 +57,7 @@ def remove_dead_units(chain: Chain, seen: Sequence[LayerStats]) -> None:
         chain.keep_units(index, alive.nonzero()[:, 0])
 
 
-def mask_areas(link: Link, inputs: Tensor, share: float, most: float) -> None:
+def mask_areas(link: MaskedLayer, inputs: Tensor, share: float, most: float) -> None:
     """Mask a share of the positions with the smallest mean response, until `most` of them are."""
     if not isinstance(link.layer, PartialConv2d):
         return

@@ -1,4 +1,4 @@
-"""What a chain's layers see on a few batches, which guides both growing and pruning."""
+"""Each layer's activations and gradients on a few batches, which guide growing and pruning."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -13,12 +13,10 @@ from edgesift.learn.methods.grow_prune.masked_network import Chain
 
 
 class LayerStats(NamedTuple):
-    """For one layer."""
-
     gradients: Tensor
     """∂L/∂w for each batch, dormant weights included."""
     inputs: Tensor
-    slopes: Tensor
+    output_grads: Tensor
     """∂L/∂u for each image, where u is the layer's output."""
 
 
