@@ -95,7 +95,7 @@ class Leader:
 
     def _new_description(self) -> str:
         """Empty while the replicas still fit. DDP hooks gradient accumulators, which surgery replaces."""
-        structure = [
+        structure: list[object] = [
             *(
                 get_gradient_edge(each).node if each.requires_grad else each.shape
                 for each in self._module.parameters()

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 
@@ -175,4 +175,4 @@ def _teacher(name: str, student: Student, levels: int, job: Job, checkpoint: Che
 
 
 def _or(value: _T | Auto, default: _T) -> _T:
-    return default if value == "auto" else cast(_T, value)
+    return default if value == "auto" else value

@@ -71,7 +71,8 @@ def build_phases(
         earlier += method.earlier_phases()
         student = method.edit(student)
         later += method.later_phases()
-    first, *rest = *earlier, student, *later
+    phases = [*earlier, student, *later]
     if keys.mirror == "auto":
-        first = replace(first, callbacks=[*first.callbacks, MirrorIfHarmless(job.splits.validation)])
-    return methods, [first, *rest]
+        mirroring = MirrorIfHarmless(job.splits.validation)
+        phases[0] = replace(phases[0], callbacks=[*phases[0].callbacks, mirroring])
+    return methods, phases
