@@ -95,14 +95,19 @@ def test_a_saved_teacher_teaches_whatever_the_order_of_its_classes(data, tmp_pat
     assert trained.model.notes["teacher"] == "t.sift"
 
 
-def test_the_vgg_recipe_trains_its_teacher_first(data, tmp_path):
+def test_the_vgg_recipe_trains_its_teacher_first(data, tmp_path, monkeypatch):
+    """Before calibration, which drops stages that have not learned in so few steps."""
+
+    def finish(model, *_):
+        raise StopIteration(model)
+
+    monkeypatch.setattr("edgesift.learn.pipeline.train.finish", finish)
     changes = ["student=cifar-vgg11x0.1", "teacher=cifar-vgg19x0.1", "epochs=1"]
-    model = train(data, tmp_path / "m.sift", load_recipe("vgg-gateway", changes)).model
-    assert (len(model.stages), model.notes["teacher"], model.notes["teacher epochs"]) == (
-        3,
-        "cifar-vgg19x0.1",
-        1,
-    )
+    with pytest.raises(StopIteration) as trained:
+        train(data, tmp_path / "m.sift", load_recipe("vgg-gateway", changes))
+    model = trained.value.value
+    assert len(model.stages) == 3
+    assert (model.notes["teacher"], model.notes["teacher epochs"]) == ("cifar-vgg19x0.1", 1)
 
 
 def test_the_cascade_command_joins_saved_models_and_eval_shows_each_stage(tmp_path, capsys, monkeypatch):
@@ -118,17 +123,16 @@ def test_the_cascade_command_joins_saved_models_and_eval_shows_each_stage(tmp_pa
     assert "with 90% confidence, at most 10% of images" in notes
     assert not any(stage.policy for stage in load_model("both.sift").stages)
     assert "dropped 1 of the stages" in notes  # A mirror reverses these images' classes.
-    assert run([*command, "--set", "max_loss=0.1", "--set", "confidence=0.9", "--set", "stop=policy"]) == 0
-    capsys.readouterr()
     assert run(["eval", "both.sift", "data", "--frontier", "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
     first, last = facts["exits"]
     assert first["share"] + last["share"] == pytest.approx(1)
     assert (first["macs"], last["macs"]) == (2000, 52_000)
     assert first["latency_us"] > 0
-    assert facts["frontier"].keys() == {"alone", "thresholds", "policy"}
+    assert facts["frontier"].keys() == {"alone", "thresholds"}
     classifier = load("both.sift")
     assert [classifier.predict(facts[kind][0]).exit for kind in ("easy", "hard")] == [0, 1]
+    assert run([*command, "--set", "max_loss=0.1", "--set", "confidence=0.9", "--set", "stop=policy"]) == 0
     assert run(["eval", "both.sift", "data", "--frontier"]) == 0
     assert "million MACs  alone  thresholds  policy" in capsys.readouterr().out
 

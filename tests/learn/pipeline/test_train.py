@@ -135,7 +135,7 @@ def test_a_mistake_gets_one_line_and_spares_the_old_model(data, tmp_path, capsys
 @pytest.fixture
 def gpu(monkeypatch):
     accelerator = SimpleNamespace(is_available=lambda: True, current_accelerator=lambda: torch.device("cuda"))
-    monkeypatch.setattr(devices, "torch", SimpleNamespace(accelerator=accelerator, device=torch.device))
+    monkeypatch.setattr(devices, "torch", SimpleNamespace(**vars(torch) | {"accelerator": accelerator}))
 
 
 def test_a_card_that_pytorch_has_no_kernels_for_is_named_and_left_alone(gpu, monkeypatch, caplog):
