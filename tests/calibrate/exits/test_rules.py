@@ -186,3 +186,12 @@ def test_images_that_a_member_was_trained_on_do_not_calibrate_or_test_the_cascad
     assert SPLITS.test.seen_in(child.seen).sum() == 70
     with pytest.raises(EdgesiftError, match="made from all 1,500 validation images"):
         unknown_to([replace(child, held_out=0)], SPLITS)
+
+
+def test_an_exit_that_is_worse_than_a_cheaper_one_goes_even_if_auto_could_use_it():
+    splits = evidence_splits((3.5, 3, 5))
+    model = with_exits(0, 1, 2)
+    hidden, head = member(2, 0.2).stages[0].ops[1:]
+    dear = Stage((replace(hidden, name="hidden2"), replace(head, name="row 2", inputs=("hidden2",))))
+    kept = calibrated(replace(model, stages=(*model.stages[:2], dear)), splits).model
+    assert [stage.logits for stage in kept.stages] == ["row 0", "row 2"]

@@ -22,18 +22,15 @@ class StageSelector:
         self._costs, self._networks = cost_model.alone(model), networks(model)
 
     def usable(self) -> list[int]:
-        """Those that have learned, up to the last that no other dominates, which will be `slow`."""
+        """Those that have learned and that no other dominates. The last will be `slow`."""
         stages = np.flatnonzero(have_learned(self._correct, self._labels)).tolist()
-        while self._is_dominated(stages[-1], stages):
-            stages.pop()
-        return stages
+        return [stage for stage in stages if not self._is_dominated(stage, stages)]
 
     def worth_keeping(self, selected: Sequence[int]) -> list[int]:
-        """A stage that auto skips stays for the fixed speeds, unless it is dominated or out of order."""
-        *early, last = stages = range(len(self._costs))
+        """A stage that auto skips stays for the fixed speeds, unless its cost is out of order."""
+        *early, last = range(len(self._costs))
         in_order = (self._costs[0] <= self._costs) & (self._costs <= self._costs[last])
-        kept = (k for k in early if k in selected or (in_order[k] and not self._is_dominated(k, stages)))
-        return [*kept, last]
+        return [*(k for k in early if k in selected or in_order[k]), last]
 
     def _is_dominated(self, stage: int, others: Iterable[int]) -> bool:
         for other in others:
