@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -10,7 +9,7 @@ from pathlib import PurePath
 import numpy as np
 
 from edgesift.images import LabelledImages
-from edgesift.images.decode.pixels import to_picture
+from edgesift.images.decode.pixels import scaled_down, to_picture
 from edgesift.model import Array
 from edgesift.runtime import Evaluation
 from edgesift.runtime.difficulty import easiest_and_hardest
@@ -52,10 +51,7 @@ def examples(classes: Sequence[str], images: LabelledImages, evaluation: Evaluat
 
 
 def thumbnail(pixels: Array) -> str:
-    image = to_picture(pixels)
-    # Pillow 13.1's own `thumbnail` rounds a thin image's shorter side to 0.
-    longer = max(*image.size, _THUMBNAIL_SIDE)
-    image = image.resize([math.ceil(side * _THUMBNAIL_SIDE / longer) for side in image.size])
+    image = scaled_down(to_picture(pixels), _THUMBNAIL_SIDE)
     # JPEG's blocks would show in a tiny image once it is enlarged.
     kind = "png" if pixels.size <= _LOSSLESS_BYTES else "jpeg"
     file = io.BytesIO()

@@ -4,7 +4,7 @@ import io
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -16,7 +16,7 @@ from edgesift.gateway.pipeline.inputs import Region
 from edgesift.images.capture import capture_time
 from edgesift.images.decode.colour import flatten
 from edgesift.images.decode.formats import decoding, open_image
-from edgesift.images.decode.pixels import upright_size
+from edgesift.images.decode.pixels import Opened, scaled_down, upright_size
 from edgesift.model import Array
 from edgesift.runtime import Classifier
 
@@ -35,6 +35,7 @@ class Header:
     shrinks: bool
     """A JPEG in one scan shrinks as it is decoded; all else unpacks whole."""
     captured: datetime | None
+    opened: Opened
 
 
 def read_header(image: bytes) -> Header:
@@ -45,7 +46,7 @@ def read_header(image: bytes) -> Header:
     shrinks = picture.format == "JPEG" and holds_all and not picture.info.get("progressive")
     # Asked for EXIF data that is not in its header, Pillow would decode a PNG to look behind the pixels.
     captured = capture_time(picture) if "exif" in picture.info or picture.format == "TIFF" else None
-    return Header(*picture.size, shrinks, captured)
+    return Header(*picture.size, shrinks, captured, Opened(picture))
 
 
 def decode(classifier: Classifier, image: bytes, header: Header, region: Region | None) -> Array:
@@ -54,8 +55,10 @@ def decode(classifier: Classifier, image: bytes, header: Header, region: Region 
         across, down = region.right - region.left, region.bottom - region.top
         with _upright(image, header, width / across, height / down) as picture:
             return classifier.preprocess(crop(picture, region))
-    with _memory_guard(header.width * header.height // (64 if header.shrinks else 1)):
-        return classifier.preprocess(image)
+    pixels = header.width * header.height // (64 if header.shrinks else 1)
+    # Closing frees the decoded picture before the next large frame starts.
+    with _memory_guard(pixels), closing(header.opened.image):
+        return classifier.preprocess(header.opened)
 
 
 def crop(picture: Image.Image, region: Region) -> Image.Image:
@@ -75,8 +78,7 @@ def reduced_copy(image: bytes, side: int) -> bytes | None:
         return None
     shorter = scale * min(header.width, header.height)
     with _upright(image, header, shorter, shorter) as picture, decoding():
-        copy = flatten(picture, "RGB")
-        copy.thumbnail((side, side))
+        copy = scaled_down(flatten(picture, "RGB"), side)
     data = to_jpeg(copy, exif=_exif_with(header.captured))
     return data if len(data) < len(image) else None
 

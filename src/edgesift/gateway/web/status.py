@@ -14,7 +14,7 @@ from edgesift.gateway.pipeline.decoding import to_jpeg
 from edgesift.gateway.service import Gateway
 from edgesift.gateway.stats import SourceStats
 from edgesift.gateway.tokens import LOCAL_ADMIN
-from edgesift.images.decode.pixels import to_picture
+from edgesift.images.decode.pixels import scaled_down, to_picture
 from edgesift.model import Array
 
 PAGE = Path(__file__).with_name("page")
@@ -63,8 +63,7 @@ def _source(source: SourceStats) -> dict[str, Any]:
 
 
 def _thumbnail(pixels: Array) -> str:
-    picture = to_picture(pixels)
-    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    picture = scaled_down(to_picture(pixels), THUMBNAIL_SIDE)
     return f"data:image/jpeg;base64,{base64.b64encode(to_jpeg(picture)).decode()}"
 
 

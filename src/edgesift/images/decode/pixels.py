@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,16 @@ from edgesift.images.decode.formats import check_size, decoding, open_image
 from edgesift.images.types import Pixels
 from edgesift.preprocessing import Preprocessing
 
-ImageLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
+
+class Opened(NamedTuple):
+    """From `open_image`, for a caller that has read the header. Preprocessing may decode it scaled down."""
+
+    image: Image.Image
+
+
+ImageLike: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any] | Opened
+)
 
 _SIDEWAYS = (5, 6, 7, 8)
 # Average whole blocks first, until the image is within this factor of its final size.
@@ -29,6 +38,8 @@ def preprocess(image: ImageLike, settings: Preprocessing) -> Pixels:
     """A new uint8 array of `settings.shape` from a path, a file's bytes, a PIL image or a uint8 array."""
     if isinstance(image, bytes | bytearray | memoryview):
         return preprocess_file(io.BytesIO(image), settings)
+    if isinstance(image, Opened):
+        return _draft_and_fit(image.image, settings)
     if isinstance(image, str | os.PathLike):
         with reading(image) as file:
             return preprocess_file(file, settings)
@@ -41,7 +52,10 @@ def preprocess(image: ImageLike, settings: Preprocessing) -> Pixels:
 
 
 def preprocess_file(file: IO[bytes], settings: Preprocessing) -> Pixels:
-    image = open_image(file)
+    return _draft_and_fit(open_image(file), settings)
+
+
+def _draft_and_fit(image: Image.Image, settings: Preprocessing) -> Pixels:
     extent = None
     if image.format == "JPEG":
         # The decoder can scale by 1/2, 1/4 or 1/8, and skip colour, for far less than a full decode.
@@ -74,6 +88,12 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 def to_picture(pixels: Pixels) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def scaled_down(picture: Image.Image, side: int) -> Image.Image:
+    """With a longer side of at most `side`. Pillow 13.1's `thumbnail` rounds a thin one's other side to 0."""
+    longer = max(*picture.size, side)
+    return picture.resize([max(1, round(own * side / longer)) for own in picture.size], reducing_gap=2)
 
 
 def _preprocess_array(array: NDArray[Any], settings: Preprocessing) -> Pixels:
