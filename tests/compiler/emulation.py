@@ -81,11 +81,11 @@ def _emulated_call(original):
     def call(code, name, returns, *arguments):
         if not name.startswith("llvm.x86."):
             return original(code, name, returns, *arguments)
-        module, stand_in = code.function.module, name.replace("llvm.", "emulated.")
-        if stand_in not in module.globals:
-            body = Code(module, stand_in, returns, [argument.type for argument in arguments])
+        module, emulated = code.function.module, name.replace("llvm.", "emulated.")
+        if emulated not in module.globals:
+            body = Code(module, emulated, returns, [argument.type for argument in arguments])
             body.ir.ret(next(rule for key, rule in INTRINSICS.items() if key in name)(body, *body.arguments))
-        return original(code, stand_in, returns, *arguments)
+        return original(code, emulated, returns, *arguments)
 
     return call
 

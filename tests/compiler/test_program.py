@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from llvmlite import binding
 
 from benchmarks.networks import NETWORKS
+from edgesift.compiler.abi import exit_control
 from edgesift.compiler.backends.cpython import compile_for_python
-from edgesift.compiler.exit_control import exit_control
 from edgesift.compiler.ir.builder import I64, POINTER
 from edgesift.compiler.passes.memory import plan_memory
 from edgesift.compiler.passes.schedule import Schedule

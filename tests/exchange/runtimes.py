@@ -1,4 +1,4 @@
-"""Other runtimes, as independent judges of what an ONNX graph means."""
+"""Other runtimes, as independent references for what an ONNX graph means."""
 
 import onnxruntime
 import openvino

@@ -87,7 +87,7 @@ def test_few_images_or_only_some_classes(tmp_path, capsys, count, colours):
     assert edgesift.load(tmp_path / "m.sift").model.classes == COLOURS
 
 
-def test_test_images_never_stand_in_for_too_few_others(tmp_path):
+def test_test_images_never_replace_too_few_others(tmp_path):
     colour_photos(tmp_path / "data" / "train", 1)
     colour_photos(tmp_path / "data" / "test", 5)
     assert convert(tmp_path, *NAMED) == 2

@@ -91,7 +91,7 @@ def test_a_bad_binarize_is_refused_by_name(change, message):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_binary_model_comes_back_whole(seed, tmp_path):
+def test_a_binary_model_round_trips(seed, tmp_path):
     model = random_binary_model(seed)
     save_model(model, tmp_path / "m.sift")
     pixels = random_pixels(model)

@@ -37,7 +37,7 @@ def rewrite(path, change, sign=True):
 
 @pytest.mark.parametrize("make", [random_float_model, random_int8_model])
 @pytest.mark.parametrize("seed", range(8))
-def test_a_model_comes_back_whole(make, seed, tmp_path):
+def test_a_model_round_trips(make, seed, tmp_path):
     model = make(seed)
     names = ("007", '猫 "<b>\n', *model.classes[2:])
     model = replace(

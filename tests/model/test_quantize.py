@@ -68,7 +68,7 @@ def test_the_first_layers_rounding_errors_cancel_on_smooth_images():
     assert run_peaks(spans(careful.weights)).max() <= RUN_LIMIT
 
 
-def test_faint_and_dead_channels_survive():
+def test_narrow_range_and_dead_channels_survive():
     graph = Graph((6, 6, 3))
     x = graph.conv(graph.normalised(), 8)
     loudness = np.array([1, 1, 1, 1, 0.01, 0.01, 1e-20, 0], np.float32)

@@ -56,7 +56,7 @@ def test_areas_that_do_not_fit_are_refused(change, message):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_rounding_wakes_no_pruned_weight(seed):
+def test_rounding_leaves_pruned_weights_at_zero(seed):
     model = pruned(random_float_model(seed), seed)
     before = {op.name: op.weights for op in model.ops if isinstance(op, Conv)}
     for op in quantize(model, random_pixels(model, 64)).ops:
@@ -65,7 +65,7 @@ def test_rounding_wakes_no_pruned_weight(seed):
 
 @pytest.mark.parametrize("make", [random_float_model, random_int8_model])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_pruned_model_comes_back_whole(make, seed, tmp_path):
+def test_a_pruned_model_round_trips(make, seed, tmp_path):
     model = pruned(make(seed), seed)
     save_model(model, tmp_path / "m.sift")
     pixels = random_pixels(model)

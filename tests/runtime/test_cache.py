@@ -50,7 +50,7 @@ def test_another_process_runs_the_kept_code(folder, compiles, tmp_path):
     compiles()
     script = (
         "import sys, edgesift, numpy; result = edgesift.load('m.sift').run(numpy.zeros((12, 10, 3), 'u1'));"
-        "print('edgesift.compiler.passes.schedule' in sys.modules, result.logits.tolist())"
+        "print('edgesift.compiler.kernels' in sys.modules, result.logits.tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed == f"False {interpret(with_exits(), np.zeros((1, 12, 10, 3), 'u1'))[0][0].tolist()}\n"

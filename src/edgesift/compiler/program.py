@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from edgesift.compiler.exit_control import FIRST, LAST, THRESHOLDS, WANTED
+from edgesift.compiler.abi import FIRST, LAST, THRESHOLDS, WANTED
 from edgesift.compiler.ir.builder import F32, I32, POINTER, VOID, Code, Value
 from edgesift.compiler.ir.layout import Constants
 from edgesift.compiler.kernels.base import Kernel
@@ -72,8 +72,8 @@ def build_program(schedule: Schedule, around_calls: Callable[[Code], None] = lam
                 return_if(code.ir.icmp_signed("==", last, I32(index)), index)
                 threshold = code.load(F32, code.at(control, THRESHOLDS + 4 * index))
                 with code.ir.if_then(code.ir.fcmp_ordered("<", threshold, F32(np.inf))):
-                    sure = rules.exit_score(stage, code.at(scratch, schedule.logits_address(index)))
-                    return_if(code.ir.fcmp_ordered(">=", sure, threshold), index)
+                    score = rules.exit_score(stage, code.at(scratch, schedule.logits_address(index)))
+                    return_if(code.ir.fcmp_ordered(">=", score, threshold), index)
     code.ir.ret(I32(len(model.stages) - 1))
     return Program(module, code.function, weights)
 

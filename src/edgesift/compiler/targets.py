@@ -1,4 +1,4 @@
-"""The CPUs that the compiler can write for."""
+"""The CPUs that the compiler can generate code for."""
 
 import platform
 from dataclasses import dataclass, replace
@@ -15,7 +15,6 @@ from edgesift.errors import EdgesiftError
 PlannerName: TypeAlias = Literal["direct", "winograd", "binary", "by channel", "by pixel", "csr"]
 """Names and not classes, so that loading cached code imports no kernel."""
 _VECTOR_PLANNERS: tuple[PlannerName, ...] = "by channel", "by pixel", "binary", "direct"
-_SCALAR_PLANNERS: tuple[PlannerName, ...] = "csr", "binary", "direct"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,43 +136,37 @@ AVX512_WITH_POPCOUNT = replace(
 )
 """What `avx512` means to `load` on all such CPUs but Cascade Lake and Cooper Lake."""
 
-LIBRARY_TARGETS = TARGETS | {
-    target.name: target
-    for target in (
-        Target(
-            name="armv7",
-            triple="armv7a-unknown-linux-gnueabihf",
-            cpu="cortex-a9",
-            features=("neon",),
-            lanes=4,
-            registers=16,
-            int8_dots=_NEON.int8_dots,
-            int16_dot=_NEON.int16_dot,
-            popcount=_NEON.popcount,
-        ),
-        Target(
-            name="cortex-m4",
-            triple="thumbv7em-unknown-none-eabihf",
-            cpu="cortex-m4",
-            lanes=1,
-            registers=12,
-            int8_dots=(scalar.SmladDot(),),
-            popcount=scalar.WordPopcount(),
-            planners=_SCALAR_PLANNERS,
-        ),
-        Target(
-            name="riscv32",
-            triple="riscv32-unknown-none-elf",
-            cpu="generic-rv32",
-            features=("m", "c"),
-            lanes=1,
-            registers=24,
-            int8_dots=(scalar.ByteDot(),),
-            popcount=scalar.WordPopcount(),
-            planners=_SCALAR_PLANNERS,
-        ),
-    )
-}
+_ARMV7 = Target(
+    name="armv7",
+    triple="armv7a-unknown-linux-gnueabihf",
+    cpu="cortex-a9",
+    features=("neon",),
+    lanes=4,
+    registers=16,
+    int8_dots=_NEON.int8_dots,
+    int16_dot=_NEON.int16_dot,
+    popcount=_NEON.popcount,
+)
+_CORTEX_M4 = Target(
+    name="cortex-m4",
+    triple="thumbv7em-unknown-none-eabihf",
+    cpu="cortex-m4",
+    lanes=1,
+    registers=12,
+    int8_dots=(scalar.SmladDot(),),
+    popcount=scalar.WordPopcount(),
+    planners=("csr", "binary", "direct"),
+)
+_RISCV32 = replace(
+    _CORTEX_M4,
+    name="riscv32",
+    triple="riscv32-unknown-none-elf",
+    cpu="generic-rv32",
+    features=("m", "c"),
+    registers=24,
+    int8_dots=(scalar.ByteDot(),),
+)
+LIBRARY_TARGETS = TARGETS | {target.name: target for target in (_ARMV7, _CORTEX_M4, _RISCV32)}
 EVERY_TARGET = LIBRARY_TARGETS | {"avx512 with popcount": AVX512_WITH_POPCOUNT}
 
 

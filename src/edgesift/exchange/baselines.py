@@ -1,4 +1,4 @@
-"""ONNX Runtime and OpenVINO on the same network: one thread, each quantised its own way."""
+"""ONNX Runtime and OpenVINO as baselines on the same network: one thread, each quantised its own way."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from edgesift.exchange.onnx_out import to_onnx
-from edgesift.model import IMAGE, Array, Conv, Model, Op
+from edgesift.model import IMAGE, Array, Conv, Model
 from edgesift.model.ops.binarize import without_signs
 from edgesift.runtime.profiling.benchmark import Workload
 
@@ -44,8 +44,9 @@ def peer_workloads(model: Model, pixels: Array, batch: int = 1) -> dict[str, Wor
 
 def for_peers(model: Model, pixels: Array, batch: int) -> tuple[onnx.ModelProto, Array]:
     """The float network after its normalisation, and the images as its batches."""
-    stages = (replace(stage, ops=tuple(map(_ordinary, stage.ops))) for stage in model.stages)
-    model = replace(model, stages=tuple(stages))
+    model = model.rewritten(
+        lambda op: [replace(op, areas=None) if isinstance(op, Conv) else without_signs(op)]
+    )
     network = onnx.shape_inference.infer_shapes(
         to_onnx(model, len(model.stages) - 1, quantized=False, batch=batch)
     )
@@ -60,10 +61,6 @@ def for_peers(model: Model, pixels: Array, batch: int) -> tuple[onnx.ModelProto,
         [prepare.run(None, {"pixels": images})[0] for images in np.split(pixels, len(pixels) // batch)]
     )
     return extractor.extract_model([start], ["logits"]), inputs
-
-
-def _ordinary(op: Op) -> Op:
-    return replace(op, areas=None) if isinstance(op, Conv) else without_signs(op)
 
 
 def peers(network: onnx.ModelProto, inputs: Array) -> dict[str, Peer]:

@@ -166,7 +166,7 @@ class _Graph:
         encoding = self._model.tensors[op.inputs[0]].encoding
         if op.centre:
             value = self._node("Sub", value, np.array(op.centre, np.float32).reshape(-1, 1, 1))
-        # An int8 layer's weights hold its input's scales: either the input sheds them or the weights do.
+        # An int8 layer's weights hold its input's scales, so one of the two must be divided by them.
         weights = op.weights
         if op.inputs[0] in self._steps:
             value = self._steps[op.inputs[0]]
@@ -186,12 +186,12 @@ class _Graph:
             value = value if op.inputs[0] in self._flat else self._node("Flatten", value)
             value = self._node("Gemm", value, *operands, transB=1)
         elif op.areas is not None:
-            value = self._partial(op, op.areas, value, operands[0], operands[1])
+            value = self._masked(op, op.areas, value, operands[0], operands[1])
         else:
             value = self._node("Conv", value, *operands, group=op.groups, **_window(op.window))
         return self._node("Mul", value, self._by_channel(op, scales)) if whole else value
 
-    def _partial(self, op: Conv, areas: Array, value: str, weights: str | Array, bias: str | Array) -> str:
+    def _masked(self, op: Conv, areas: Array, value: str, weights: str | Array, bias: str | Array) -> str:
         """Each pair of maps is convolved apart and masked, and then an output's pairs are added."""
         outputs, rows, columns, inputs = areas.shape
         by_input = self._node("Transpose", weights, perm=[1, 0, 2, 3])

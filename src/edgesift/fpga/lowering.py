@@ -1,4 +1,4 @@
-"""From a model's ops to the hardware's layers, or to a refusal that names the op in the way."""
+"""Lowers a model's ops to the hardware's layers, or names the op that cannot be built."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Choosing each layer's PE and SIMD for a rate or a budget."""
+"""Folding, as in FINN: choosing each layer's PE and SIMD for a rate or a budget."""
 
 import math
 from bisect import bisect_left
@@ -38,7 +38,7 @@ class Plan:
 
     @cached_property
     def cycles(self) -> int:
-        """From one image to the next. The inlet takes a pixel a cycle."""
+        """From one image to the next. The input stream takes a pixel a cycle."""
         return max(_pixels(self.network), *(unit.cycles for unit in self.units))
 
     @cached_property
@@ -108,11 +108,11 @@ def _fitting(network: Network, cycles: int, budget: Resources) -> Plan | None:
 
 
 def _cheapest(network: Network, cycles: int, price: float) -> Plan:
-    def merit(unit: Unit) -> tuple[float, int]:
+    def sort_key(unit: Unit) -> tuple[float, int]:
         return unit_resources(unit, cycles, price).cost(price), unit.cycles
 
     return Plan(
-        network, tuple(min(units_within(layer, cycles), key=merit) for layer in network.layers), price
+        network, tuple(min(units_within(layer, cycles), key=sort_key) for layer in network.layers), price
     )
 
 

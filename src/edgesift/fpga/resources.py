@@ -82,14 +82,14 @@ def _window_luts(unit: Unit, depth: int) -> int:
 def _neuron_luts(unit: Unit, layer: Matrix) -> int:
     counting = (2.0 if layer.counts_halves else 1.4) * unit.ports * unit.word_bits
     counting += 2 * (unit.simd * layer.most_per_input).bit_length()
-    accumulating = 1.5 * layer.most_per_pass.bit_length() * (math.prod(unit.sweep) > 1)
+    accumulating = 1.5 * layer.most_per_pass.bit_length() * (math.prod(unit.window_steps) > 1)
     weighing = max(0, sum(level.bit_count() for level in layer.levels) - 1) * layer.most_per_pass.bit_length()
     comparing = ((1 << layer.bits) - 1) * layer.total_bits
     return round(counting + accumulating + weighing + comparing)
 
 
 def ends_resources(logits: Logits, price: float, cycles: int) -> Resources:
-    """The inlet, and all from the last layer's totals to the outlet."""
+    """The input stream, and all from the last layer's totals to the output stream."""
     total = Resources(200 + 5 * logits.steps[-1].bits)
     total += answer_store(logits, price, cycles).resources
     for before, step in pairwise(logits.steps):
@@ -100,6 +100,6 @@ def ends_resources(logits: Logits, price: float, cycles: int) -> Resources:
 
 
 def answer_store(logits: Logits, price: float, cycles: int) -> Store:
-    """The outlet's queue: room for the answer being made, the one being read, and those on their way."""
+    """The output queue: room for the answer being made, the one being read, and those on their way."""
     answers = 2 + math.ceil((ROUND_TRIP + _STEP_CYCLES * len(logits.steps)) / cycles)
     return Store(answers * logits.classes, 32 + (logits.classes - 1).bit_length(), price, writable=True)

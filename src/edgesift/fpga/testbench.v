@@ -1,7 +1,7 @@
 // Checks the accelerator against the interpreter's answers, bit for bit. From this folder:
 //   $ verilator --binary testbench.v accelerator.v && obj_dir/Vtestbench
 //
-// It resets the accelerator in mid-image, times a few images that come back to back, holds the outlet shut
+// It resets the accelerator in mid-image, times a few images that come back to back, stalls the output
 // until every buffer is full, and then sends all the images with random stalls at both ends.
 /* verilator lint_off WIDTH */
 module testbench;
@@ -33,25 +33,25 @@ module testbench;
       .m_axis_tvalid(out_valid), .m_axis_tready(out_ready), .m_axis_tdata(out_data), .m_axis_tlast(out_last)
   );
 
-  // Each end keeps a mood for a random while: it stalls never, or in 1/4, 1/2 or 15/16 of the cycles.
-  reg [63:0] dice = 64'h9e3779b97f4a7c15, shut = 0;
-  reg [3:0] moods = 0;
-  wire [63:0] mixed = dice ^ dice << 13, remixed = mixed ^ mixed >> 7;
-  function stalls(input [1:0] mood, input [3:0] roll);
-    stalls = received >= TIMED * CLASSES && roll < (mood == 3 ? 15 : 4 * mood);
+  // Each end keeps a stall mode for a random while: never, or in 1/4, 1/2 or 15/16 of the cycles.
+  reg [63:0] prng = 64'h9e3779b97f4a7c15, stalled = 0;
+  reg [3:0] modes = 0;
+  wire [63:0] mixed = prng ^ prng << 13, remixed = mixed ^ mixed >> 7;
+  function stalls(input [1:0] mode, input [3:0] draw);
+    stalls = received >= TIMED * CLASSES && draw < (mode == 3 ? 15 : 4 * mode);
   endfunction
   wire taken = in_valid && in_ready;
-  wire [63:0] allowed = (received < TIMED * CLASSES ? TIMED : ALL) * PIXELS;
+  wire [63:0] allpending = (received < TIMED * CLASSES ? TIMED : ALL) * PIXELS;
 
   always @(posedge aclk) begin
-    dice <= remixed ^ remixed << 17;
-    if (dice[63:16] % PREDICTED == 0) moods <= dice[11:8];
+    prng <= remixed ^ remixed << 17;
+    if (prng[63:16] % PREDICTED == 0) modes <= prng[11:8];
     sent <= sent + taken;
-    if (taken || !in_valid) in_valid <= sent + taken < allowed && !stalls(moods[1:0], dice[3:0]);
-    if (received >= TIMED * CLASSES && shut < FILLING) begin
-      shut <= shut + 1;
+    if (taken || !in_valid) in_valid <= sent + taken < allpending && !stalls(modes[1:0], prng[3:0]);
+    if (received >= TIMED * CLASSES && stalled < FILLING) begin
+      stalled <= stalled + 1;
       out_ready <= 0;
-    end else out_ready <= !stalls(moods[3:2], dice[7:4]);
+    end else out_ready <= !stalls(modes[3:2], prng[7:4]);
     if (!aresetn) begin
       sent <= 0;
       in_valid <= 0;
@@ -60,18 +60,18 @@ module testbench;
 
   wire [63:0] image = received / CLASSES, expected = answers[received%(IMAGES*CLASSES)];
   reg [63:0] first_pixel = 0, latency = 0, timer = 0, timed = 0, idle = 0;
-  reg owed = 0;
+  reg pending = 0;
 
   always @(posedge aclk)
     if (!aresetn) begin
       received <= 0;
-      owed <= 0;
+      pending <= 0;
     end else begin
       if (taken && sent == 0) first_pixel <= cycle;
-      owed <= out_valid && !out_ready;
+      pending <= out_valid && !out_ready;
       idle <= idle + 1;
       if (idle > 32 * FILLING) $fatal(1, "FAIL: no answer for image %0d", image % IMAGES);
-      if (owed && !out_valid) $fatal(1, "FAIL: an answer was withdrawn");
+      if (pending && !out_valid) $fatal(1, "FAIL: an answer was withdrawn");
       if (out_valid && (out_data !== expected || out_last !== (received % CLASSES == CLASSES - 1)))
         $fatal(1, "FAIL: image %0d, class %0d: got %h, not %h", image % IMAGES, received % CLASSES,
                out_data, expected);

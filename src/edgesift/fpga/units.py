@@ -17,7 +17,7 @@ MOST_INPUT_BITS = 2**13
 MOST_TAPS = 128
 MOST_WEIGHT_WORDS = 2**18
 ROUND_TRIP = 64
-"""A bound on the cycles that registers add between two units, from a row's start to news of its release."""
+"""A bound on the register delay between two units, from a row's start to the return of its credit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Unit:
         return max(1, len(self.layer.levels)) if isinstance(self.layer, Matrix) else 1
 
     @cached_property
-    def sweep(self) -> tuple[int, int, int]:
+    def window_steps(self) -> tuple[int, int, int]:
         """The steps that cover a window once: down, across and through the channels."""
         rows, columns = self.layer.window.size
         parts = self.layer.shape[2] // self.channels if isinstance(self.layer, Matrix) else 1
@@ -55,7 +55,7 @@ class Unit:
 
     @property
     def weight_words(self) -> int:
-        return self.folds * math.prod(self.sweep)
+        return self.folds * math.prod(self.window_steps)
 
     @property
     def steps(self) -> int:
@@ -89,7 +89,7 @@ class Unit:
         return self.layer.shape[0] * (self.row_words + from_a_unit)
 
     def buffer_words(self, cycles: int) -> int:
-        """The least power of two with which neither this unit nor its writer holds up that pace.
+        """The least power of two with which neither this unit nor its writer holds up that rate.
 
         It is enough when both spread their rows evenly over the cycles, and neither is slower than that.
         """
@@ -100,9 +100,9 @@ class Unit:
 
 def _rows_in_flight(layer: Layer) -> float:
     firsts, ends = layer.rows_held
-    pace = layer.shape[0] / len(firsts)
-    written = pace * np.arange(len(firsts))
-    return float((ends - written).max() + pace + (written - firsts).max())
+    interval = layer.shape[0] / len(firsts)
+    written = interval * np.arange(len(firsts))
+    return float((ends - written).max() + interval + (written - firsts).max())
 
 
 def units_within(layer: Layer, cycles: int) -> Iterator[Unit]:
@@ -114,8 +114,8 @@ def units_within(layer: Layer, cycles: int) -> Iterator[Unit]:
     rows, columns = layer.positions
     for single in _single_neurons(layer):
         folds = min(
-            (cycles // rows - 1) // columns // (math.prod(single.sweep) * single.passes),
-            MOST_WEIGHT_WORDS // math.prod(single.sweep),
+            (cycles // rows - 1) // columns // (math.prod(single.window_steps) * single.passes),
+            MOST_WEIGHT_WORDS // math.prod(single.window_steps),
         )
         if folds >= 1 and single.cycles_to_write <= cycles:
             pe = -(-layer.outputs // folds)

@@ -1,4 +1,4 @@
-"""The model type, its meaning and its file."""
+"""The model type, its ops, its interpreter and its file."""
 
 from edgesift.model.file import load_model, save_model
 from edgesift.model.model import Model, Round

@@ -53,7 +53,7 @@ def by_cost(members: Mapping[str, Model]) -> list[str]:
 
 
 def mirrored(model: Model) -> Model:
-    """The last stage alone, looking at the image in a mirror: a second opinion that needs no training."""
+    """The last stage alone, on the flipped image: test-time augmentation as a cascade's member."""
     model = with_only(bare(model), [len(model.stages) - 1])
     names = {name: f"{name}, mirrored" for name in _pictures(model)}
     pictures = (
@@ -74,7 +74,7 @@ def bare(model: Model) -> Model:
 
 
 def in_class_order(model: Model, classes: tuple[str, ...], title: str) -> Model:
-    """The bare model, with its own classes in this order."""
+    """The model without calibration, with its own classes in this order."""
     places = {name: place for place, name in enumerate(model.classes)}
     model, order = bare(model), [places[name] for name in classes]
     stages = (Stage(_in_order(stage.ops, order, title)) for stage in model.stages)
@@ -82,7 +82,7 @@ def in_class_order(model: Model, classes: tuple[str, ...], title: str) -> Model:
 
 
 def with_only(model: Model, kept: Sequence[int]) -> Model:
-    """Only these stages of a bare model. A dropped exit's share of the trunk passes to the next stage."""
+    """These stages of an uncalibrated model. A dropped exit's share of the trunk passes to the next one."""
     parts = split_into_stages(model.ops, [model.stages[index].logits for index in kept])
     return replace(
         model, stages=tuple(replace(model.stages[k], ops=ops) for k, ops in zip(kept, parts, strict=True))
@@ -90,7 +90,7 @@ def with_only(model: Model, kept: Sequence[int]) -> Model:
 
 
 def networks(model: Model) -> list[int]:
-    """For each stage of a bare model, the first stage that it shares layers with; a member's is itself."""
+    """For each stage of an uncalibrated model, the first that it shares layers with; a member's is itself."""
     layers = [{op.name for op in _without_resizing(model.ops_for([k]))} for k in range(len(model.stages))]
     return [next(k for k, earlier in enumerate(layers) if earlier & own) for own in layers]
 
@@ -145,5 +145,4 @@ def _in_order(ops: Sequence[Op], order: list[int], title: str) -> tuple[Op, ...]
         return *_in_order(before, order, title), replace(op, gain=op.gain[rows], offset=op.offset[rows])
     if not isinstance(op, Conv) or op.groups > 1 or op.areas is not None:
         raise ModelError(f"{title} has its classes in another order, and does not end in a dense layer")
-    scales = None if op.weight_scales is None else op.weight_scales[rows]
-    return *before, replace(op, weights=op.weights[rows], bias=op.bias[rows], weight_scales=scales)
+    return *before, op.with_outputs(rows)

@@ -40,17 +40,19 @@ def macs_by_exit(model: Model, speed: Speed) -> dict[int, int]:
     return dict(zip(exits, spent.astype(int).tolist(), strict=True))
 
 
-def spent_by_exit(model: Model, exits: Sequence[int], prices: Mapping[str, float]) -> Array:
-    """What an image has cost by each of these exits, when all of them are asked. `prices` go by op."""
+def spent_by_exit(model: Model, exits: Sequence[int], op_costs: Mapping[str, float]) -> Array:
+    """What an image has cost by each of these exits, when all of them are asked. `op_costs` go by name."""
     needed = set(model.ops_for(exits))
-    stages = [sum(prices.get(op.name, 0) for op in stage.ops if op in needed) for stage in model.stages]
+    stages = [sum(op_costs.get(op.name, 0) for op in stage.ops if op in needed) for stage in model.stages]
     spent: Array = np.cumsum(stages, dtype=np.float64)[list(exits)]
     return spent
 
 
 def parameters(ops: Iterable[Op]) -> int:
     """Weights and biases that are not zero."""
-    return sum(int(np.count_nonzero(array)) for op in ops for array in _learned(op))
+    layers = (op for op in ops if isinstance(op, Conv | Affine))
+    pairs = ((op.weights, op.bias) if isinstance(op, Conv) else (op.gain, op.offset) for op in layers)
+    return sum(int(np.count_nonzero(array)) for pair in pairs for array in pair)
 
 
 def weight_bytes(ops: Iterable[Op]) -> int:
@@ -62,13 +64,3 @@ def weight_bytes(ops: Iterable[Op]) -> int:
                 packed = packed_arrays(array) if isinstance(op, Conv) and name in ("weights", "areas") else {}
                 total += sum(part.nbytes for part in packed.values() or [array])
     return total
-
-
-def _learned(op: Op) -> tuple[Array, ...]:
-    match op:
-        case Conv():
-            return op.weights, op.bias
-        case Affine():
-            return op.gain, op.offset
-        case _:
-            return ()

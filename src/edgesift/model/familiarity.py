@@ -1,6 +1,6 @@
 """Out-of-distribution detection: whether an image is unlike those that a model learned from.
 
-It reads only the pixels, so it costs next to nothing and does not depend on which exit answers. A grid of
+It reads only the pixels, so it is cheap and does not depend on which exit answers. A grid of
 patches gives four statistics, each with a familiar range. For a fixed camera it also gives a difference hash,
 which must be near that of some known frame. All of it is in integers, so compiled code agrees exactly.
 """

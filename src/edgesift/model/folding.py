@@ -1,4 +1,4 @@
-"""Exact rewrites that leave each convolution followed by its ReLU and then its pooling."""
+"""Batch-norm folding and other exact rewrites, which leave convolution, ReLU and pooling in that order."""
 
 from collections import Counter
 from dataclasses import replace

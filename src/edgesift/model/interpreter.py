@@ -1,4 +1,4 @@
-"""The meaning of every op, in plain NumPy. Compiled code is right when it agrees with this file.
+"""The reference interpreter, in plain NumPy. Compiled code is right when it agrees with this file.
 
 Integer sums are exact. Every other step is one float32 operation, in the order written here and in the
 ops' `apply`. The only freedom left to a back end is the order of the sums in a float convolution or average.

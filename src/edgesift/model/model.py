@@ -1,10 +1,10 @@
 """The one model type. Building a Model checks it, so compiled code can trust every shape in it."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
@@ -45,11 +45,11 @@ class Model:
     notes: dict[str, str | int | float] = field(default_factory=dict)
     """How the model was made, for people to read."""
     scores: Scores | None = None
-    """What the model made of its calibration images, from which a gateway keeps a recall."""
+    """Conformal scores of the calibration images, from which a gateway keeps a recall."""
     rounds: tuple[Round, ...] = ()
     """How the network grew and was pruned, if it did."""
     familiar: Familiarity | None = None
-    """What the images that it learned from were like."""
+    """Statistics of the training images, for out-of-distribution detection."""
 
     def __post_init__(self) -> None:
         count = len(self.classes)
@@ -139,6 +139,11 @@ class Model:
                 return op.function.replace("_", " ")
             case _:
                 return op.kind.replace("_", " ")
+
+    def rewritten(self, rewrite: Callable[[Op], Iterable[Op]]) -> Self:
+        """The model with each op replaced by those that `rewrite` gives for it."""
+        stages = (replace(s, ops=tuple(new for op in s.ops for new in rewrite(op))) for s in self.stages)
+        return replace(self, stages=tuple(stages))
 
     def exits(self, speed: Speed) -> tuple[int, ...]:
         """The stages that may answer at a speed, in order."""

@@ -1,4 +1,4 @@
-"""The small network that reads a stage's class probabilities and says whether to stop there."""
+"""The exit policy: a small MLP that reads a stage's class probabilities and says whether to stop there."""
 
 from dataclasses import dataclass
 from itertools import pairwise

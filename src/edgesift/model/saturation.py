@@ -1,4 +1,4 @@
-"""The bound that lets CPUs without a byte dot product add up int8 products in 16 bits, exactly.
+"""The int16 saturation bound, which keeps vpmaddubsw and smlal exact on CPUs without a byte dot product.
 
 Such a CPU multiplies a word of four input bytes by four weights and leaves two 16-bit sums, one for each half
 of the word. If the weights that meet in a sum are small enough, a run of several words can be added before

@@ -14,8 +14,8 @@ from edgesift.model.tensor import MAX_SCALE, Array, require
 Speed: TypeAlias = Literal["auto", "fast", "medium", "slow"]
 SPEEDS: tuple[Speed, ...] = get_args(Speed)
 
-STEPS_PER_NAT = 32
-EXP_TABLE = np.rint(2.0**20 * np.exp(-np.arange(512) / STEPS_PER_NAT)).astype(np.int64)
+_EXP_STEPS_PER_NAT = 32
+EXP_TABLE = np.rint(2.0**20 * np.exp(-np.arange(512) / _EXP_STEPS_PER_NAT)).astype(np.int64)
 """exp(−x) in fixed point. A table, because no two maths libraries round exp alike."""
 
 
@@ -67,7 +67,7 @@ class Stage:
 
     @property
     def steps_per_logit(self) -> np.float32:
-        return np.float32(STEPS_PER_NAT / self.temperature)
+        return np.float32(_EXP_STEPS_PER_NAT / self.temperature)
 
     @property
     def asked_policy(self) -> Policy | None:
@@ -76,26 +76,26 @@ class Stage:
 
     def probabilities(self, logits: Array) -> Array:
         """The classes' probabilities as stop rules see them, for float32 logits of (..., classes)."""
-        odds = self._odds(logits)
-        probabilities: Array = odds.astype(np.float32) / odds.sum(axis=-1, keepdims=True).astype(np.float32)
+        exps = self._exp(logits)
+        probabilities: Array = exps.astype(np.float32) / exps.sum(axis=-1, keepdims=True).astype(np.float32)
         return probabilities
 
     def confidence(self, logits: Array) -> Array:
         """The top class's probability."""
-        confidence: Array = np.float32(EXP_TABLE[0]) / self._odds(logits).sum(axis=-1).astype(np.float32)
+        confidence: Array = np.float32(EXP_TABLE[0]) / self._exp(logits).sum(axis=-1).astype(np.float32)
         return confidence
 
     def stops(self, logits: Array) -> Array:
         if self.stop is None:
             return np.zeros(logits.shape[:-1], bool)
         policy = self.asked_policy
-        sureness = policy.score(self.probabilities(logits)) if policy else self.confidence(logits)
-        return sureness >= np.float32(self.stop.level)
+        exit_score = policy.score(self.probabilities(logits)) if policy else self.confidence(logits)
+        return exit_score >= np.float32(self.stop.level)
 
-    def _odds(self, logits: Array) -> Array:
+    def _exp(self, logits: Array) -> Array:
         steps = (logits.max(axis=-1, keepdims=True) - logits) * self.steps_per_logit + np.float32(0.5)
-        odds: Array = EXP_TABLE[np.fmin(steps, len(EXP_TABLE) - 1).astype(np.int32)]
-        return odds
+        exps: Array = EXP_TABLE[np.fmin(steps, len(EXP_TABLE) - 1).astype(np.int32)]
+        return exps
 
 
 def unknown_speed(speed: object) -> EdgesiftError:

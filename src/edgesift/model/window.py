@@ -51,10 +51,8 @@ class Window:
         window, area = self, shape
         if with_padding:
             top, left, bottom, right = self.padding
-            window, area = (
-                Window(self.size, self.stride),
-                (top + shape[0] + bottom, left + shape[1] + right, 1),
-            )
+            window = Window(self.size, self.stride)
+            area = top + shape[0] + bottom, left + shape[1] + right, 1
         rows, columns = (
             [len(window.taps_inside(axis, position, area)) for position in range(count)]
             for axis, count in enumerate(self.positions(shape))

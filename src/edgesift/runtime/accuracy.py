@@ -1,4 +1,4 @@
-"""A share of right answers, with the interval that its sample leaves open."""
+"""Accuracy, with its confidence interval."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Accuracy:
     images: int
     visits: int
     independent: float
-    """The independent images that would say as much."""
+    """The effective sample size."""
 
     @classmethod
     def of(cls, correct: Array, visits: Array) -> Self:
@@ -41,7 +41,7 @@ class Accuracy:
 
 
 def _wilson_low(share: float, total: float) -> float:
-    """It stays honest with few images and near 100%."""
+    """Unlike the normal approximation, it holds with few images and near 100%."""
     if not share:
         return 0.0
     spread = _Z * math.sqrt(total * share * (1 - share) + _Z**2 / 4)

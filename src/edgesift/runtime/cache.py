@@ -1,4 +1,4 @@
-"""Compiled code of model files, kept for the next process. It is run, so only its owner may write it."""
+"""The cache of compiled code on disk. Its entries are executed, so only their owner may write them."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import llvmlite
 
-from edgesift.compiler.backends.abi import Compiled
+from edgesift.compiler.abi import Compiled
 from edgesift.compiler.targets import Target
 from edgesift.errors import EdgesiftError
 from edgesift.files import cache_folder, replacing

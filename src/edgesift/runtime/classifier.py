@@ -72,10 +72,8 @@ class Classifier:
             self.target, self._engine = target, Reference(model)
         else:
             chosen = host_target(target)
-            self.target, self._engine = (
-                chosen.name,
-                Native(model, compiled_for(model, chosen, _checksum), chosen),
-            )
+            self.target = chosen.name
+            self._engine = Native(model, compiled_for(model, chosen, _checksum), chosen)
         self._shape = model.preprocessing.shape
         self._outputs = len(model.classes)
         self._images_per_thread = 1 + _MACS_PER_THREAD // (1 + costs.macs(model, model.ops))

@@ -7,18 +7,18 @@ from edgesift.runtime.evaluation import Evaluation
 
 
 def easiest_and_hardest(evaluation: Evaluation, count: int) -> tuple[Array, Array]:
-    """Up to `count` each: the surest images that stop first, and the least sure that go furthest.
+    """Up to `count` each: the most confident at the first exit, and the least confident at the last.
 
-    Each class has its turn before any has another.
+    They are taken round-robin by class.
     """
     order = np.lexsort((-evaluation.confidences, evaluation.exits))
     easy, hard = np.array_split(order, 2)
     first, last = evaluation.exits.min(), evaluation.exits.max()
     easy, hard = easy[evaluation.exits[easy] == first], hard[evaluation.exits[hard] == last][::-1]
-    return _by_turns(easy, evaluation.labels)[:count], _by_turns(hard, evaluation.labels)[:count]
+    return _round_robin(easy, evaluation.labels)[:count], _round_robin(hard, evaluation.labels)[:count]
 
 
-def _by_turns(images: Array, labels: Array) -> Array:
+def _round_robin(images: Array, labels: Array) -> Array:
     by_class = np.argsort(labels[images], kind="stable")
     sorted_labels, turns = labels[images][by_class], np.empty(len(images), np.int64)
     turns[by_class] = np.arange(len(images)) - np.searchsorted(sorted_labels, sorted_labels)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from llvmlite import binding
 
-from edgesift.compiler.backends.abi import NONE, RUN, Compiled
+from edgesift.compiler.abi import NONE, RUN, Compiled
 from edgesift.compiler.targets import Target
 from edgesift.errors import EdgesiftError
 
@@ -36,9 +36,8 @@ def load_function(compiled: Compiled, target: Target, name: str = RUN) -> Callab
     engine.add_object_file(binding.ObjectFileRef.from_data(compiled.object_file))
     engine.finalize_object()
     method = _MethodDef(b"run", engine.get_function_address(name), _METH_FASTCALL, None)
-    new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-        ("PyCFunction_NewEx", ctypes.pythonapi)
-    )
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
     # The function owns its `self`, which keeps the machine code alive for as long as it can be called.
     function: Callable[..., None] = new_function(
         ctypes.addressof(method), (method, engine, compiled.object_file), None

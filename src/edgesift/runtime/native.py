@@ -1,4 +1,4 @@
-"""Compiled code with the memory that it runs in."""
+"""Runs compiled code, with its weights and a pool of scratch memory."""
 
 from collections.abc import Generator
 from functools import lru_cache, partial
@@ -6,8 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from edgesift.compiler.backends.abi import CHECK, Compiled
-from edgesift.compiler.exit_control import exit_control
+from edgesift.compiler.abi import CHECK, Compiled, exit_control
 from edgesift.compiler.ir.layout import ALIGNMENT
 from edgesift.compiler.targets import Target
 from edgesift.model import SPEEDS, Array, Model, Speed

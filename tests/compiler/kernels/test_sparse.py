@@ -19,10 +19,10 @@ from tests.graphs import Graph, pruned, random_float_model, random_int8_model, r
 pytestmark = pytest.mark.parametrize("target", LIBRARY_TARGETS)
 
 
-def prefer(plan, monkeypatch):
+def prefer(planner, monkeypatch):
     """Over the dense kernels, and then over the other sparse one."""
     for kind in (ByChannelPlanner, ByPixelPlanner):
-        cycles = property(lambda _, cost=-(kind is plan): cost, lambda *_: None)
+        cycles = property(lambda _, cost=-(kind is planner): cost, lambda *_: None)
         monkeypatch.setattr(kind, "cycles", cycles, raising=False)
 
 

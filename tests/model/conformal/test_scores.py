@@ -67,7 +67,7 @@ def test_broken_scores_are_refused(change):
         replace(SCORES, **change).check(3, 3)
 
 
-def test_log_odds_match_the_softmax_and_outlast_it():
+def test_log_odds_match_the_softmax_and_stay_finite_where_it_saturates():
     logits = np.random.default_rng(0).normal(size=(50, 7))
     softmax = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     assert log_odds(logits) == pytest.approx(np.log(softmax / (1 - softmax)))

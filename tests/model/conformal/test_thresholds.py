@@ -49,13 +49,13 @@ def test_at_most_one_model_in_twenty_keeps_under_nine_tenths(count, frames, most
     assert forwarded.mean() < most
 
 
-def test_well_separated_classes_get_a_margin_that_outlasts_a_drift():
+def test_well_separated_classes_get_a_margin_that_absorbs_a_drift():
     assert outcomes(150, skill=8, draws=10)[1].max() < 0.01
     assert outcomes(150, skill=8, drift=7, draws=10)[0].min() > 0.95
 
 
 @pytest.mark.parametrize("count", [0, 1])
-def test_a_rare_class_passes_however_faint_and_what_is_surely_another_does_not(count):
+def test_a_rare_class_passes_however_unlikely_and_what_is_surely_another_does_not(count):
     assert outcomes([count, 40, 40, 40], skill=8, draws=20)[1].max() < 0.3
     assert outcomes([count, 40, 40, 40], skill=8, drift=7.9, draws=20)[0].min() > 0.95
 

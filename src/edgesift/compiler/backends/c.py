@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from edgesift.compiler.exit_control import exit_control
+from edgesift.compiler.abi import exit_control
 from edgesift.compiler.ir.builder import F32, I8, I32, POINTER, Code, Value
 from edgesift.compiler.ir.layout import ALIGNMENT
 from edgesift.compiler.kernels.exit_rules import ExitRules
@@ -60,9 +60,8 @@ def _add_classify(program: Program, schedule: Schedule, weights: Value, name: st
     with code.ir.if_then(code.ir.icmp_unsigned(">=", speed, I32(len(SPEEDS)))):
         code.ir.ret(I32(-1))
     controls = np.stack([exit_control(model, model.exits(each), stop_early=True) for each in SPEEDS])
-    control = code.at(
-        weights, program.weights.add(controls), (code.ir.zext(speed, code.index), controls[0].nbytes)
-    )
+    table = program.weights.add(controls)
+    control = code.at(weights, table, (code.ir.zext(speed, code.index), controls[0].nbytes))
     gap = code.ir.and_(code.ir.neg(code.ir.ptrtoint(memory, code.index)), code.index(ALIGNMENT - 1))
     scratch, logits = code.at(memory, (gap, 1)), code.at(result, _LOGITS)
     stage = call_classify(code, program, schedule, (weights, scratch, control, image), logits)
@@ -71,10 +70,10 @@ def _add_classify(program: Program, schedule: Schedule, weights: Value, name: st
     for index, each in enumerate(model.stages):
         with code.ir.if_then(code.ir.icmp_signed("==", stage, I32(index))):
             code.store(rules.confidence(each, logits), code.at(result, _CONFIDENCE))
-    code.ir.ret(_first_largest(code, logits, len(model.classes)))
+    code.ir.ret(_argmax(code, logits, len(model.classes)))
 
 
-def _first_largest(code: Code, logits: Value, count: int) -> Value:
+def _argmax(code: Code, logits: Value, count: int) -> Value:
     best = {"index": code.index(0), "value": code.load(F32, logits)}
     with code.loop(count, best) as index:
         value = code.load(F32, code.at(logits, (index, 4)))

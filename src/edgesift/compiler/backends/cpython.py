@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from edgesift.compiler.backends.abi import CHECK, NONE, RUN, Compiled
+from edgesift.compiler.abi import CHECK, NONE, RUN, Compiled
 from edgesift.compiler.ir.builder import I8, I32, I64, POINTER, VOID, Code, Index, Value
 from edgesift.compiler.kernels.familiarity import is_unfamiliar
 from edgesift.compiler.passes.schedule import Schedule
@@ -23,31 +23,23 @@ def compile_for_python(
     schedule: Schedule, around_calls: Callable[[Code], None] = lambda code: None
 ) -> Compiled:
     program, machine = build_program(schedule, around_calls), schedule.target.machine()
-    _add_entries(program, schedule)
-    return Compiled(
-        machine.emit_object(program.parsed(machine)), bytes(program.weights.data), schedule.scratch_bytes
-    )
-
-
-def _add_entries(program: Program, schedule: Schedule) -> None:
     model = schedule.model
     image_bytes, logit_bytes = math.prod(model.preprocessing.shape), 4 * len(model.classes)
-    with _for_each_image(program, RUN, 6) as (
-        code,
-        index,
-        (weights, scratch, control, pixels, logits, exits),
-    ):
+    with _for_each_image(program, RUN, 6) as (code, index, arrays):
+        weights, scratch, control, pixels, logits, exits = arrays
         arguments = weights, scratch, control, code.at(pixels, (index, image_bytes))
         stage = call_classify(code, program, schedule, arguments, code.at(logits, (index, logit_bytes)))
         code.store(stage, code.at(exits, (index, 4)))
     with _for_each_image(program, CHECK, 3) as (code, index, (weights, pixels, flags)):
         flag = is_unfamiliar(code, model, program.weights, weights, code.at(pixels, (index, image_bytes)))
         code.store(code.ir.zext(flag, I8), code.at(flags, (index, 1)))
+    object_file = machine.emit_object(program.parsed(machine))
+    return Compiled(object_file, bytes(program.weights.data), schedule.scratch_bytes)
 
 
 @contextmanager
 def _for_each_image(program: Program, name: str, arguments: int) -> Iterator[tuple[Code, Index, list[Value]]]:
-    """PyObject *NAME(self, arguments, count), which lets go of the GIL while it loops over the images."""
+    """PyObject *NAME(self, arguments, count), which releases the GIL while it loops over the images."""
     code = Code(program.module, name, POINTER, [POINTER, POINTER, I64])
     arrays = [code.load(POINTER, code.at(code.arguments[1], 8 * index)) for index in range(arguments)]
     data, count = [code.load(POINTER, code.at(array, _DATA)) for array in arrays], _length(code, arrays[-1])

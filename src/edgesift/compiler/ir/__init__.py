@@ -1,1 +1,1 @@
-"""Building LLVM IR, and the memory layouts that it addresses."""
+"""The IR builder, traced expressions, fused groups and memory layouts."""

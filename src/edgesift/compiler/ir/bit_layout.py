@@ -1,4 +1,4 @@
-"""Binarized values in scratch memory: a plane of bits for each level, where 1 stands for +1."""
+"""The bit-packed layout of binarized activations: a bit plane for each level, where 1 stands for +1."""
 
 from dataclasses import dataclass
 

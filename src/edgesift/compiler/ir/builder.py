@@ -86,7 +86,7 @@ class Code:
         return self.ir.shuffle_vector(source, source if second is None else second, mask)
 
     def transposed(self, rows: Sequence[Value]) -> list[Value]:
-        """A square of vectors, turned by swapping ever larger blocks across its diagonal."""
+        """The transpose of a square of vectors, by swapping ever larger blocks across its diagonal."""
         rows, size = list(rows), len(rows)
         for block in (1 << power for power in range(size.bit_length() - 1)):
             low = [size + lane - block if lane & block else lane for lane in range(size)]
@@ -97,7 +97,7 @@ class Code:
         return rows
 
     def entry(self, table: Value, index: Index, fields: int = 1, field: int = 0) -> Value:
-        """From a table of int32 with some fields to a row, a number to count or address with."""
+        """An index, loaded from a table of int32 with `fields` to a row."""
         return self.ir.sext(self.load(I32, self.at(table, (index, 4 * fields), 4 * field)), self.index)
 
     def bytes_to_floats(self, value: Value) -> Value:
@@ -131,7 +131,7 @@ class Code:
     def loop(self, stop: Index, carried: dict[Any, Value] | None = None, start: Index = 0) -> Iterator[Index]:
         """Run the body for each index from `start` up to `stop`, which must be the greater.
 
-        The values in `carried` go round the loop: the body replaces them, and the last ones remain after it.
+        `carried` holds the loop-carried values: the body replaces them, and the last ones remain after it.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start == 1:
             yield start
@@ -154,7 +154,7 @@ class Code:
         self.ir.position_at_end(after)
 
     def chunks(self, length: int, size: int, carried: dict[Any, Value]) -> Iterator[tuple[Index, int]]:
-        """Each piece's start and length: a loop for those of full size, and then what is left."""
+        """Each chunk's start and length: a loop for those of full size, and then what is left."""
         whole, left = divmod(length, size)
         if whole:
             with self.loop(whole, carried) as index:

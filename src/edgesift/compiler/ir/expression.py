@@ -1,4 +1,4 @@
-"""Traces ops' arithmetic into a list of float32 steps, dropping steps that change nothing."""
+"""Traces elementwise ops into float32 steps, with interval bounds by which needless steps are dropped."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -35,13 +35,9 @@ class Expression:
     def term(self, step: Step, *extremes: float) -> "Term":
         """A new step, whose value lies between the least and the greatest of `extremes`."""
         self.steps.append(step)
-        unknown = not extremes or bool(np.isnan(extremes).any())
-        return Term(
-            self,
-            len(self.steps) - 1,
-            -np.inf if unknown else min(extremes),
-            np.inf if unknown else max(extremes),
-        )
+        if not extremes or np.isnan(extremes).any():
+            extremes = -np.inf, np.inf
+        return Term(self, len(self.steps) - 1, min(extremes), max(extremes))
 
     def constant(self, value: Any) -> "Term":
         values = np.asarray(value, np.float32).ravel()
@@ -53,9 +49,7 @@ class Expression:
 
     def stored(self, step: Step, encoding: Encoding) -> "Term":
         """A step that gives a tensor's stored values, and their zero points taken off."""
-        return self.term(step, *((-np.inf, np.inf) if encoding.is_float else (0, 255))).without_zero_point(
-            encoding
-        )
+        return self.term(step) if encoding.is_float else self.term(step, 0, 255).without_zero_point(encoding)
 
 
 @dataclass(frozen=True)
@@ -97,9 +91,9 @@ class Term:
         reached = [self._with("ge", self.expression.constant(row)) for row in rows]
         masks: list[Term] = []
         for level in reversed(range(len(rows).bit_length())):
-            # A bit turns at each of its own thresholds, and wherever the bit above it turns.
-            turns = masks[-1:] + reached[2**level - 1 :: 2 ** (level + 1)]
-            masks.append(reduce(lambda a, b: a._with("xor", b), turns))
+            # A bit flips at each of its own thresholds, and wherever the bit above it flips.
+            flips = masks[-1:] + reached[2**level - 1 :: 2 ** (level + 1)]
+            masks.append(reduce(lambda a, b: a._with("xor", b), flips))
         return masks
 
     def clip(self, low: Any, high: Any) -> "Term":

@@ -1,7 +1,7 @@
-"""Where a tensor's values lie in scratch memory, and where a kernel's constants lie among the weights."""
+"""Tensor layouts in scratch memory (HWC, with a halo of padding), and the pool of a kernel's constants."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from edgesift.model import Array, Shape, Window
 
 ALIGNMENT = 64
 Halo: TypeAlias = tuple[int, int, int, int]
+Position: TypeAlias = tuple[Index, Index, Index]
 NO_HALO: Halo = (0, 0, 0, 0)
 
 
@@ -52,7 +53,8 @@ class Layout:
         rows = self.halo[0] + self.shape[0] + self.halo[2]
         return round_up(rows * self.row_bytes, ALIGNMENT) + ALIGNMENT
 
-    def offset(self, row: int, column: int, channel: int = 0) -> int:
+    def offset(self, row: Any, column: Any, channel: Any = 0) -> Any:
+        """In bytes, for numbers or arrays of them."""
         return row * self.row_bytes + column * self.pixel_bytes + channel * self.value_bytes
 
     def address(self, code: Code, pointer: Value, row: Index, column: Index, channel: Index = 0) -> Value:
@@ -61,13 +63,13 @@ class Layout:
         )
 
     def window_corner(
-        self, code: Code, pointer: Value, window: Window, pooling: tuple[int, int], *output: Index
+        self, code: Code, pointer: Value, window: Window, pooling: tuple[int, int], at: Position
     ) -> Value:
-        """The address of the first tap of a pooled output's row and column and, if given, at a channel."""
-        top, left = (
-            code.linear(output[k], pooling[k] * window.stride[k], -window.padding[k]) for k in (0, 1)
-        )
-        return self.address(code, pointer, top, left, *output[2:])
+        """The address of the first tap for an output's row and column, after pooling, in an input channel."""
+        row, column, channel = at
+        top = code.linear(row, pooling[0] * window.stride[0], -window.padding[0])
+        left = code.linear(column, pooling[1] * window.stride[1], -window.padding[1])
+        return self.address(code, pointer, top, left, channel)
 
     def load_floats(self, code: Code, pointer: Value, lanes: int) -> Value:
         """A vector of stored values as floats, with the zero point still in them."""

@@ -28,7 +28,7 @@ class DotProduct(ABC):
     """Part of its kernels' `kind`, and so of the keys of saved device profiles."""
     accumulator: ClassVar[Any] = I32
     cycles: ClassVar[float] = 0.5
-    """For each word, at full flow."""
+    """Reciprocal throughput, for each word."""
     latency: ClassVar[int] = 1
     """Cycles before an accumulator can take its next product."""
     spare_registers: ClassVar[int] = 1
@@ -73,6 +73,7 @@ class PairedInt8Dot(DotProduct):
 class Popcount(DotProduct):
     """XOR and popcount. `accumulate` adds to narrow counters, which `flush` empties before they overflow."""
 
+    kind = "binary count"
     counter: ClassVar[Any] = I8
     bits_per_byte: ClassVar[int] = 8
     most_words: ClassVar[int] = 255 // 8
@@ -87,6 +88,7 @@ class Popcount(DotProduct):
     def _ones(self, code: Code, bits: Value) -> Value:
         return code.overloaded("ctpop", bits)
 
-    @abstractmethod
     def flush(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
-        """total + counts × factor, where `factor` is an i16 in every lane."""
+        """total + counts × factor, where `factor` is an i16 in every lane. Subclasses widen `counts`."""
+        factors = code.ir.sext(code.shuffle(factor, range(total.type.count)), total.type)
+        return code.ir.add(total, code.ir.mul(counts, factors))

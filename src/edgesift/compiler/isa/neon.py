@@ -1,4 +1,4 @@
-"""ARM's vector primitives. Cycles are a Cortex-A72's, or for the dot product a Cortex-A76's.
+"""The primitives of ARM's NEON. Cycles are a Cortex-A72's, or for the dot product a Cortex-A76's.
 
 Neither CPU multiplies unsigned bytes by signed ones, so inputs lose 128 and the bias makes up for it.
 """
@@ -6,8 +6,8 @@ Neither CPU multiplies unsigned bytes by signed ones, so inputs lose 128 and the
 from functools import reduce
 
 from edgesift.compiler.ir.builder import F32, I8, I16, I32, Code, Value, Values, splat, type_suffix, vector
-from edgesift.compiler.isa.base import DotProduct, PairedInt8Dot
-from edgesift.compiler.isa.portable import BytePopcount, FloatDot, Int16Dot
+from edgesift.compiler.isa.base import DotProduct, PairedInt8Dot, Popcount
+from edgesift.compiler.isa.portable import FloatDot, Int16Dot
 
 
 class _ByLane(DotProduct):
@@ -68,25 +68,19 @@ class Int16SmullDot(Int16Dot):
     cycles = 2.5
     spare_registers = 4
 
-    def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return code.ir.bitcast(code.word(pointer, lanes), vector(I16, 2 * lanes))
-
-    def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return code.load(vector(I16, 2 * lanes), pointer)
+    def _operand(self, code: Code, halves: Value) -> Value:
+        return halves
 
     def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         return code.ir.add(total, _pairs(code, *_long_products(code, inputs, weights)))
 
 
-class CntPopcount(BytePopcount):
+class CntPopcount(Popcount):
     cycles = 1.5
     spare_registers = 4
 
     def flush(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
-        words = _long_pairs(code, _long_pairs(code, counts, "u"), "u")
-        return code.ir.add(
-            total, code.ir.mul(words, code.ir.sext(code.shuffle(factor, range(4)), total.type))
-        )
+        return super().flush(code, total, _long_pairs(code, _long_pairs(code, counts, "u"), "u"), factor)
 
 
 def shuffle(code: Code, table: Value, indices: Value) -> Value:

@@ -31,10 +31,10 @@ class Int16Dot(DotProduct):
     spare_registers = 2
 
     def input(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return _widened(code, code.ir.bitcast(code.word(pointer, lanes), vector(I16, 2 * lanes)))
+        return self._operand(code, code.ir.bitcast(code.word(pointer, lanes), vector(I16, 2 * lanes)))
 
     def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
-        return _widened(code, code.load(vector(I16, 2 * lanes), pointer))
+        return self._operand(code, code.load(vector(I16, 2 * lanes), pointer))
 
     def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         for x, w in zip(inputs, weights, strict=True):
@@ -42,6 +42,9 @@ class Int16Dot(DotProduct):
             neighbours = (code.shuffle(products, range(first, products.type.count, 2)) for first in (0, 1))
             total = code.ir.add(total, code.ir.add(*neighbours))
         return total
+
+    def _operand(self, code: Code, halves: Value) -> Value:
+        return code.ir.sext(halves, vector(I32, halves.type.count))
 
 
 class WidenedInt8Dot(Int16Dot):
@@ -54,23 +57,20 @@ class WidenedInt8Dot(Int16Dot):
 
     def input(self, code: Code, pointer: Value, lanes: int) -> Value:
         halves = code.ir.bitcast(code.word(pointer, lanes), vector(I16, 2 * lanes))
-        even, odd = (
-            code.ir.and_(halves, splat(I16, 2 * lanes, 255)),
-            code.ir.lshr(halves, splat(I16, 2 * lanes, 8)),
-        )
-        return [_widened(code, even), _widened(code, odd)]
+        even = code.ir.and_(halves, splat(I16, 2 * lanes, 255))
+        odd = code.ir.lshr(halves, splat(I16, 2 * lanes, 8))
+        return [self._operand(code, even), self._operand(code, odd)]
 
     def weights(self, code: Code, pointer: Value, lanes: int) -> Value:
         halves, eight = code.load(vector(I16, 2 * lanes), pointer), splat(I16, 2 * lanes, 8)
         even, odd = code.ir.ashr(code.ir.shl(halves, eight), eight), code.ir.ashr(halves, eight)
-        return [_widened(code, even), _widened(code, odd)]
+        return [self._operand(code, even), self._operand(code, odd)]
 
     def accumulate(self, code: Code, total: Value, inputs: Values, weights: Values) -> Value:
         return super().accumulate(code, total, inputs[0], weights[0])
 
 
 class BytePopcount(Popcount):
-    kind = "binary count"
     cycles = 2.5
     spare_registers = 5
 
@@ -79,8 +79,7 @@ class BytePopcount(Popcount):
             wide, half = code.ir.bitcast(counts, kind), kind.element.width // 2
             low = code.ir.and_(wide, splat(kind.element, kind.count, 2**half - 1))
             counts = code.ir.add(low, code.ir.lshr(wide, splat(kind.element, kind.count, half)))
-        factors = code.ir.sext(code.shuffle(factor, range(total.type.count)), total.type)
-        return code.ir.add(total, code.ir.mul(counts, factors))
+        return super().flush(code, total, counts, factor)
 
 
 def requantize(code: Code, vectors: Values) -> Value:
@@ -94,7 +93,3 @@ def requantize(code: Code, vectors: Values) -> Value:
     whole = code.ir.sub(bits, splat(I32, count, int(ROUNDER.view(np.int32))))
     saturated = code.minimum(code.maximum(whole, splat(I32, count, 0)), splat(I32, count, 255))
     return code.ir.trunc(saturated, vector(I8, count))
-
-
-def _widened(code: Code, halves: Value) -> Value:
-    return code.ir.sext(halves, vector(I32, halves.type.count))

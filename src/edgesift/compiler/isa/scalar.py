@@ -48,7 +48,6 @@ class SmladDot(DotProduct):
 class WordPopcount(Popcount):
     """LLVM counts a word's bits with a dozen shifts, masks and additions."""
 
-    kind = "binary count"
     cycles = 14.0
     spare_registers = 6
     counter = I32
@@ -59,10 +58,7 @@ class WordPopcount(Popcount):
 
     weights = input
 
-    def flush(self, code: Code, total: Value, counts: Value, factor: Value) -> Value:
-        return code.ir.add(total, code.ir.mul(counts, code.ir.sext(code.shuffle(factor, [0]), total.type)))
-
 
 def _even_and_odd(code: Code, instruction: str, word: Value) -> list[Value]:
-    turned = code.overloaded("fshr", word, word, I32(8))
-    return [code.call(f"llvm.arm.{instruction}", I32, each) for each in (word, turned)]
+    rotated = code.overloaded("fshr", word, word, I32(8))
+    return [code.call(f"llvm.arm.{instruction}", I32, each) for each in (word, rotated)]

@@ -1,5 +1,6 @@
 """The interfaces of kernels, and of the planners that make a convolution's."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -12,25 +13,30 @@ from edgesift.compiler.targets import Target
 from edgesift.model import Conv, Model, Tensor
 
 
-class Kernel(Protocol):
+class Kernel(ABC):
     """A hashable description of one function. Equal kernels are compiled once."""
 
+    @property
+    def workspace_bytes(self) -> int:
+        """Scratch memory that only this call uses. If there is any, its address is the last argument."""
+        return 0
+
+    @abstractmethod
     def emit(self, code: Code) -> None: ...
 
 
-class LayerKernel(Kernel, Protocol):
+class LayerKernel(Kernel):
     """One that computes ops of the model, unlike those that only copy or pad."""
 
     @property
+    @abstractmethod
     def kind(self) -> str:
         """Its key in saved device profiles, which must never change."""
 
     @property
     def label(self) -> str:
         """What `inspect` shows."""
-
-    @property
-    def workspace_bytes(self) -> int: ...
+        return self.kind
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Binary layers in the loop nest. A sum is Σ level × (taps − 2 × the bits that differ)."""
+"""XNOR-popcount convolution in the direct loop nest. A sum is Σ level × (taps − 2 × the bits that differ)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from edgesift.compiler.isa.base import Popcount
 from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner
 from edgesift.compiler.kernels.direct.loop_nest import DirectKernel
 from edgesift.compiler.kernels.direct.microkernels import GemmMicrokernel
-from edgesift.compiler.kernels.epilogue import Place
+from edgesift.compiler.kernels.epilogue import Sums
 from edgesift.compiler.kernels.tiling import choose_tiling
 from edgesift.model import Conv
 
@@ -71,10 +71,8 @@ class BinaryPlanner(ConvPlanner):
         all_alike = np.full(op.weights.shape[:3], sum(self._levels) * source.shape[2])
         biases = padded(op.bias + tiling.border_sums(all_alike), self._channels, axis=1).astype(np.int32)
         geometry = target.lanes, tiling.tile.vectors, source, op.stride, words.shape[2], words.shape[3]
-        microkernel, epilogue = (
-            XnorMicrokernel(target.popcount, *geometry, self._levels),
-            self._layer.epilogue(layouts, constants),
-        )
+        microkernel = XnorMicrokernel(target.popcount, *geometry, self._levels)
+        epilogue = self._layer.epilogue(layouts, constants)
         return DirectKernel.of(op.window, tiling, microkernel, epilogue, constants, words, biases)
 
 
@@ -86,14 +84,12 @@ class XnorMicrokernel(GemmMicrokernel):
     source: BitLayout
     levels: tuple[int, ...]
 
-    def _add_span(
-        self, code: Code, totals: dict[Place, Value], pixels: Value, weights: Value, words: int
-    ) -> None:
-        count = self.product
+    def _add_span(self, code: Code, totals: Sums, pixels: Value, weights: Value, words: int) -> None:
+        popcount = self.product
         with code.loop(len(self.levels), totals) as level:
             plane = code.at(pixels, (level, self.source.plane_bytes))
-            for start, length in code.chunks(words, count.most_words, totals):
-                counts = dict.fromkeys(totals, count.zeros(self.lanes))
+            for start, length in code.chunks(words, popcount.most_words, totals):
+                counts = dict.fromkeys(totals, popcount.zeros(self.lanes))
                 with code.loop(length, counts) as index:
                     word = code.sum(start, index)
                     self._add_run(
@@ -101,7 +97,7 @@ class XnorMicrokernel(GemmMicrokernel):
                     )
                 factor = self._factor(code, level)
                 for place, total in totals.items():
-                    totals[place] = count.flush(code, total, counts[place], factor)
+                    totals[place] = popcount.flush(code, total, counts[place], factor)
 
     def _factor(self, code: Code, level: Index) -> Value:
         factor = I16(-2 * self.levels[0])

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from edgesift.compiler.ir.builder import I8, Code, Value, vector
 from edgesift.compiler.ir.layout import Layout
+from edgesift.compiler.kernels.base import Kernel
 
 _PIECE_BYTES = 192
 
 
 @dataclass(frozen=True)
-class ImageKernel:
+class ImageKernel(Kernel):
     """The caller's array is read only here, and never past its end."""
 
     output: Layout
@@ -25,8 +26,8 @@ class ImageKernel:
 
 
 @dataclass(frozen=True)
-class HaloKernel:
-    """Its constants are `pixels(output)` pixels of padding. It runs every time: the room is shared."""
+class HaloKernel(Kernel):
+    """Its constants are `pixels(output)` pixels of padding. It runs every time: the memory is shared."""
 
     output: Layout
 
@@ -51,15 +52,12 @@ class HaloKernel:
 
     def _fill(self, code: Code, start: Value, padding: Value, size: int) -> None:
         piece = self.pixels(self.output) * self.output.pixel_bytes
-        whole, left = divmod(size, piece)
-        if whole:
-            with code.loop(whole) as index:
-                copy(code, code.at(start, (index, piece)), padding, piece)
-        copy(code, code.at(start, whole * piece), padding, left)
+        for first, length in code.chunks(size, piece, {}):
+            copy(code, code.at(start, (first, 1)), padding, length)
 
 
 @dataclass(frozen=True)
-class ClearKernel:
+class ClearKernel(Kernel):
     size: int
     """A multiple of 64."""
 

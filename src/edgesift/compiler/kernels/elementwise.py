@@ -6,29 +6,25 @@ from itertools import product
 
 from edgesift.compiler.ir.builder import Code, Index, Value
 from edgesift.compiler.ir.layout import round_up
+from edgesift.compiler.kernels.base import LayerKernel
 from edgesift.compiler.kernels.epilogue import Epilogue
 from edgesift.compiler.kernels.tiling import Axis
 
 
 @dataclass(frozen=True)
-class ElementwiseKernel:
+class ElementwiseKernel(LayerKernel):
     columns: Axis
     blocks: Axis
     epilogue: Epilogue
 
-    kind = label = "elementwise"
-    workspace_bytes = 0
+    kind = "elementwise"
 
     def emit(self, code: Code) -> None:
-        rows = self.epilogue.output.shape[0]
-        with (
-            code.loop(rows) as row,
-            code.loop(self.columns.count) as x,
-            code.loop(self.blocks.count) as block,
-        ):
-            column = self.columns.start(code, x)
-            channel = code.linear(self.blocks.start(code, block), self.epilogue.lanes)
-            places = list(product([0], range(self.columns.step), range(self.blocks.step)))
+        rows, columns, blocks = self.epilogue.output.shape[0], self.columns, self.blocks
+        with code.loop(rows) as row, code.loop(columns.count) as x, code.loop(blocks.count) as block:
+            column = columns.start(code, x)
+            channel = code.linear(blocks.start(code, block), self.epilogue.lanes)
+            places = list(product([0], range(columns.step), range(blocks.step)))
             heads = self._heads(code, row, column, channel)
             self.epilogue.emit(code, row, column, channel, dict(zip(places, heads, strict=True)))
 

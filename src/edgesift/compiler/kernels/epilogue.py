@@ -1,8 +1,8 @@
-"""What every kernel does last, in registers: the arithmetic of its group's ops, then rounding and storing."""
+"""The fused epilogue: a group's pooling and elementwise ops in registers, then requantizing and storing."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import product
 
 import numpy as np
@@ -18,6 +18,8 @@ from edgesift.model import AveragePool, Binarize, Conv, MaxPool, Model, Op, Tens
 
 Place = tuple[int, int, int]
 """Row, column and vector, from a tile's corner."""
+Sums = dict[Place, Value]
+"""A tile's accumulators."""
 
 _ARITHMETIC: dict[str, Callable[[Code, Value, Value], Value]] = {
     "add": lambda code, a, b: code.ir.fadd(a, b),
@@ -42,6 +44,18 @@ class Epilogue:
     """The step to store; for bits, one for each plane."""
     output: Layout
     inputs: tuple[Layout, ...]
+    pooling: tuple[int, int]
+
+    def emit_sums(self, code: Code, row: Index, column: Index, channel: Index, sums: Sums) -> None:
+        """As `emit`, from a convolution's accumulators, of which each pooling window keeps its largest."""
+        windows: dict[Place, list[Value]] = {}
+        for (y, x, block), total in sums.items():
+            windows.setdefault((y // self.pooling[0], x // self.pooling[1], block), []).append(total)
+        heads = {place: reduce(code.maximum, values) for place, values in windows.items()}
+        for place, total in heads.items():
+            if total.type.element != F32:
+                heads[place] = code.ir.sitofp(total, vector(F32, self.lanes))
+        self.emit(code, row, column, channel, heads)
 
     def emit(
         self, code: Code, row: Index, column: Index, channel: Index, heads: Mapping[Place, Value]
@@ -135,11 +149,8 @@ class Epilogue:
             ):
                 piece //= 2
             for first in range(0, count, piece):
-                part = (
-                    packed
-                    if piece == count
-                    else code.shuffle(packed, range(first * lanes, (first + piece) * lanes))
-                )
+                chosen = range(first * lanes, (first + piece) * lanes)
+                part = packed if piece == count else code.shuffle(packed, chosen)
                 code.store(part, code.at(origin, offsets[first]))
 
 
@@ -168,10 +179,9 @@ def trace_epilogue(
             results = [
                 value if op is not last or op.encoding.is_float else value.before_requantize(op.encoding)
             ]
-    stored = tuple(result.index for result in results)
-    return Epilogue(
-        target.lanes, target.requantize, tuple(expression.steps), stored, layouts[0], tuple(layouts[1:])
-    )
+    steps, stored = tuple(expression.steps), tuple(result.index for result in results)
+    output, *others = layouts
+    return Epilogue(target.lanes, target.requantize, steps, stored, output, tuple(others), group.pooling)
 
 
 def _read(expression: Expression, op: Op, index: int, source: Tensor) -> Term:

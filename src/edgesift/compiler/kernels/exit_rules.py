@@ -1,4 +1,4 @@
-"""The stop rules' arithmetic, step for step as in `Stage.probabilities` and `Policy.score`."""
+"""Early-exit rules: softmax confidence and the policy MLP, step for step as in `Stage` and `Policy`."""
 
 from edgesift.compiler.ir.builder import F32, I32, I64, POINTER, Code, Value, vector
 from edgesift.compiler.ir.layout import Constants
@@ -28,22 +28,22 @@ class ExitRules:
             state["top"] = code.maximum(code.load(F32, code.at(logits, (index, 4))), state["top"])
         top, state = state["top"], {"total": I64(0)}
         with code.loop(self._classes, state) as index:
-            odds = self._odds(stage, top, code.at(logits, (index, 4)))
-            state["total"] = code.ir.add(state["total"], code.ir.zext(odds, I64))
+            weight = self._exp(stage, top, code.at(logits, (index, 4)))
+            state["total"] = code.ir.add(state["total"], code.ir.zext(weight, I64))
         return top, code.ir.sitofp(state["total"], F32)
 
     def _score(self, stage: Stage, policy: Policy, logits: Value) -> Value:
         code, (top, total) = self._code, self._top_and_total(stage, logits)
-        first = self._at(policy, 0)
-        state = {"sums": code.load(vector(F32, policy.biases[0].size), first[1]), "top": F32(0)}
+        weights, bias = self._at(policy, 0)
+        state = {"sums": code.load(vector(F32, policy.biases[0].size), bias), "top": F32(0)}
         with code.loop(self._classes, state) as index:
-            odds = code.ir.sitofp(self._odds(stage, top, code.at(logits, (index, 4))), F32)
-            probability = code.ir.fdiv(odds, total)
-            state["sums"] = self._add_row(state["sums"], probability, first[0], index)
+            weight = code.ir.sitofp(self._exp(stage, top, code.at(logits, (index, 4))), F32)
+            probability = code.ir.fdiv(weight, total)
+            state["sums"] = self._add_row(state["sums"], probability, weights, index)
             state["top"] = code.maximum(probability, state["top"])
-        return self._later_layers(policy, self._add_row(state["sums"], state["top"], first[0], self._classes))
+        return self._later_layers(policy, self._add_row(state["sums"], state["top"], weights, self._classes))
 
-    def _odds(self, stage: Stage, top: Value, logit: Value) -> Value:
+    def _exp(self, stage: Stage, top: Value, logit: Value) -> Value:
         code = self._code
         if self._table is None:
             self._table = self._weights.add(EXP_TABLE.astype("int32"))

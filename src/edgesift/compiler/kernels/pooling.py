@@ -18,7 +18,7 @@ from edgesift.model import MaxPool, Pool, Tensor, Window
 class _PoolKernel(ElementwiseKernel):
     window: Window
 
-    kind = label = "pooling"
+    kind = "pooling"
 
     @contextmanager
     def _taps(

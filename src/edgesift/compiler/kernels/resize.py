@@ -1,4 +1,4 @@
-"""The kernel that shrinks the caller's image into scratch memory."""
+"""The kernel that downscales the caller's image into scratch memory, by area averaging."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,6 +7,7 @@ import numpy as np
 
 from edgesift.compiler.ir.builder import F32, I8, I32, ROUNDER, Code, Index, Value, vector
 from edgesift.compiler.ir.layout import Constants, Layout
+from edgesift.compiler.kernels.base import LayerKernel
 from edgesift.model import Resize, Shape
 
 _LANES = 4
@@ -25,15 +26,14 @@ class _Taps:
 
 
 @dataclass(frozen=True)
-class ResizeKernel:
+class ResizeKernel(LayerKernel):
     source: Shape
     output: Layout
     rows: _Taps
     columns: _Taps
     share: float
 
-    kind = label = "area means"
-    workspace_bytes = 0
+    kind = "area means"
 
     @classmethod
     def of(cls, op: Resize, source: Shape, output: Layout, constants: Constants) -> Self:

@@ -1,4 +1,4 @@
-"""How a convolution's output is cut into register tiles, and which taps on padding are skipped."""
+"""Register tiling of a convolution's output, with border peeling to skip the taps on padding."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class TileRange:
-    """Neighbouring tiles along one axis that can share their code."""
+    """Neighbouring tiles along one axis that skip the same taps, and so share their code."""
 
     tiles: range
     live: tuple[range, ...]
@@ -63,7 +63,6 @@ class Axis:
 class Tiling:
     tile: Tile
     """In the convolution's own pixels; the axes count output pixels, after pooling."""
-    pooling: tuple[int, int]
     axes: tuple[Axis, Axis, Axis]
     ranges: tuple[tuple[TileRange, ...], tuple[TileRange, ...]]
     halo: Halo
@@ -94,14 +93,11 @@ def choose_tiling(
     skip: Literal["never", "if it pays", "always"],
 ) -> Tiling:
     """The cheapest tiling. `cycles` estimates one step of a tile, or is None if the tile cannot be held."""
-    lengths = (
-        *(length // pool for length, pool in zip(window.positions(source), pooling, strict=True)),
-        vectors,
-    )
+    height, width = window.positions(source)
+    lengths = height // pooling[0], width // pooling[1], vectors
+    sizes = (range(1, min(length, most) + 1) for length, most in zip(lengths, (8, 16, 8), strict=True))
     choices = []
-    for steps in product(
-        *(range(1, min(length, most) + 1) for length, most in zip(lengths, (8, 16, 8), strict=True))
-    ):
+    for steps in product(*sizes):
         tile = Tile(steps[0] * pooling[0], steps[1] * pooling[1], steps[2])
         if (cost := cycles(tile)) is not None:
             rows, columns, blocks = map(Axis, lengths, steps)
@@ -110,7 +106,8 @@ def choose_tiling(
 
     ranges, halo, bodies = [], list(window.padding), 1
     for axis in (0, 1):
-        chosen = (TileRange(range(axes[axis].count), (range(window.size[axis]),) * tile[axis]),)
+        every_tap = (range(window.size[axis]),) * tile[axis]
+        chosen: tuple[TileRange, ...] = (TileRange(range(axes[axis].count), every_tap),)
         if skip != "never" and (halo[axis] or halo[axis + 2]):
             skipping = _skipping(window, source, axis, axes[axis], pooling[axis])
             count = sum(len(tile_range.tap_groups()) for tile_range in skipping)
@@ -118,13 +115,12 @@ def choose_tiling(
                 _taps(skipping) <= (1 - _WORTH_SKIPPING) * _taps(chosen)
                 and bodies * count <= _MOST_LOOP_BODIES
             ):
-                ranges.append(skipping)
                 halo[axis] = halo[axis + 2] = 0
                 bodies *= count
                 cost *= _taps(skipping) / _taps(chosen)
-                continue
+                chosen = skipping
         ranges.append(chosen)
-    return Tiling(tile, pooling, axes, (ranges[0], ranges[1]), (halo[0], halo[1], halo[2], halo[3]), cost)
+    return Tiling(tile, axes, (ranges[0], ranges[1]), (halo[0], halo[1], halo[2], halo[3]), cost)
 
 
 def _skipping(window: Window, source: Shape, axis: int, tiles: Axis, pool: int) -> tuple[TileRange, ...]:

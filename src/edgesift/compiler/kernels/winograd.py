@@ -1,4 +1,4 @@
-"""Winograd's F(4×4, 3×3) in exact integers, for CPUs whose byte products are slow.
+"""Winograd convolution, F(4×4, 3×3) (Lavin and Gray, 2016), in exact integers, for x86 without VNNI.
 
 A 4×4 patch of output takes 36 products for each pair of channels, in place of 144. The matrices are scaled to
 whole numbers, so the sums come out 576 times too large. They may wrap around in 32 bits; multiplying by the
@@ -13,8 +13,7 @@ import numpy as np
 
 from edgesift.compiler.ir.builder import I8, I16, I32, Code, Index, Value, splat, vector
 from edgesift.compiler.ir.layout import Constants, Layout, in_blocks, padded, round_up
-from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner
-from edgesift.compiler.kernels.direct.loop_nest import pooled_floats
+from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner, LayerKernel
 from edgesift.compiler.kernels.direct.microkernels import GemmMicrokernel
 from edgesift.compiler.kernels.epilogue import Epilogue
 from edgesift.compiler.kernels.tiling import Axis, Tile, TileRange
@@ -25,7 +24,7 @@ _WEIGHT_TRANSFORM = np.array(
 )
 _INVERSE_OF_NINE = pow(9, -1, 2**32)
 _EXACT_BELOW = 2**25
-# Transformed weights take eight times the room, and the gain is gone once they fall out of the last cache.
+# Transformed weights take eight times the memory, and the gain is gone once they fall out of the last cache.
 _MOST_WEIGHT_BYTES = 5 * 2**20
 
 
@@ -47,9 +46,7 @@ class WinogradPlanner(ConvPlanner):
         self._layer, op, target = layer, layer.op, layer.target
         self.halo = op.padding
         shape = layer.model.tensors[layer.group.output].shape
-        self._rows, self._columns = (
-            Axis(shape[axis], _PATCH // layer.group.pooling[axis]) for axis in (0, 1)
-        )
+        self._rows, self._columns = map(Axis, shape, (_PATCH // size for size in layer.group.pooling))
         patches, vectors = self._rows.count * self._columns.count, -(-shape[2] // target.lanes)
         self._words = -(-op.weights.shape[3] // 2)
         choices = []
@@ -72,11 +69,10 @@ class WinogradPlanner(ConvPlanner):
         transformed = Layout((1, self._batches.step, 1), False, 4 * round_up(self._words, lanes))
         return WinogradKernel(
             padding=op.padding[:2],
-            pooling=self._layer.group.pooling,
             patches=(self._rows, self._columns),
             batches=self._batches,
             blocks=self._blocks,
-            microkernel=GemmMicrokernel(
+            gemm=GemmMicrokernel(
                 self._layer.target.int16_dot, lanes, self._blocks.step, transformed, (1, 1), 1, self._words
             ),
             epilogue=self._layer.epilogue(layouts, constants),
@@ -86,15 +82,14 @@ class WinogradPlanner(ConvPlanner):
 
 
 @dataclass(frozen=True)
-class WinogradKernel:
+class WinogradKernel(LayerKernel):
     """Takes patches in batches. Its workspace holds their transformed inputs, then one block's sums."""
 
     padding: tuple[int, int]
-    pooling: tuple[int, int]
     patches: tuple[Axis, Axis]
     batches: Axis
     blocks: Axis
-    microkernel: GemmMicrokernel
+    gemm: GemmMicrokernel
     epilogue: Epilogue
     bias: int
     weights: int
@@ -103,18 +98,16 @@ class WinogradKernel:
 
     @property
     def label(self) -> str:
-        return f"{self.kind}, {self.batches.step} patches × {self.blocks.step * self.microkernel.lanes}"
+        return f"{self.kind}, {self.batches.step} patches × {self.blocks.step * self.epilogue.lanes}"
 
     @property
     def workspace_bytes(self) -> int:
-        return _POINTS * (
-            self._point_bytes + self.batches.step * self.blocks.step * 4 * self.microkernel.lanes
-        )
+        return _POINTS * (self._point_bytes + self.batches.step * self.blocks.step * 4 * self.epilogue.lanes)
 
     @property
     def _point_bytes(self) -> int:
         """An odd number of cache lines, so that the 36 points of a patch do not share a few cache sets."""
-        return round_up(self.microkernel.source.row_bytes, 64) | 64
+        return round_up(self.gemm.source.row_bytes, 64) | 64
 
     def emit(self, code: Code) -> None:
         inputs = code.arguments[-1]
@@ -122,20 +115,17 @@ class WinogradKernel:
         with code.loop(self.batches.count) as batch:
             first = self.batches.start(code, batch)
             with code.loop(self.batches.step) as patch:
-                self._transform_input(
-                    code,
-                    self._corner(code, first, patch),
-                    code.at(inputs, (patch, self.microkernel.source.pixel_bytes)),
-                )
+                corner = self._corner(code, first, patch)
+                self._transform_input(code, corner, code.at(inputs, (patch, self.gemm.source.pixel_bytes)))
             with code.loop(self.blocks.count) as block:
                 self._multiply(code, block, inputs, sums)
-                channel = code.linear(self.blocks.start(code, block), self.microkernel.lanes)
+                channel = code.linear(self.blocks.start(code, block), self.epilogue.lanes)
                 with code.loop(self.batches.step) as patch:
                     corner = self._corner(code, first, patch)
                     with code.loop(self.blocks.step) as index:
                         own = self._sum_address(code, sums, patch, index, 0)
                         self._finish(
-                            code, corner, code.sum(channel, code.linear(index, self.microkernel.lanes)), own
+                            code, corner, code.sum(channel, code.linear(index, self.epilogue.lanes)), own
                         )
 
     def _corner(self, code: Code, first: Index, patch: Index) -> tuple[Index, Index]:
@@ -151,15 +141,15 @@ class WinogradKernel:
         return rows.start(code, row), columns.start(code, column)
 
     def _sum_address(self, code: Code, sums: Value, patch: Index, index: Index, point: Index) -> Value:
-        size = 4 * self.microkernel.lanes
+        size = 4 * self.epilogue.lanes
         return code.at(
             sums, (patch, self.blocks.step * _POINTS * size), (index, _POINTS * size), (point, size)
         )
 
     def _transform_input(self, code: Code, corner: tuple[Index, Index], target: Value) -> None:
-        source, count = self.epilogue.inputs[0], 2 * self.microkernel.lanes
-        row, column = (code.linear(corner[axis], self.pooling[axis], -self.padding[axis]) for axis in (0, 1))
-        with code.loop(self.microkernel.source.pixel_bytes // (2 * count)) as part:
+        source, count = self.epilogue.inputs[0], 2 * self.epilogue.lanes
+        row, column = map(code.linear, corner, self.epilogue.pooling, (-pad for pad in self.padding))
+        with code.loop(self.gemm.source.pixel_bytes // (2 * count)) as part:
             pixels = source.address(code, code.arguments[2], row, column, code.linear(part, count))
             points = code.at(target, (part, 2 * count))
 
@@ -173,24 +163,21 @@ class WinogradKernel:
                     code.store(value, code.at(points, (_SIDE * y + x) * self._point_bytes))
 
     def _multiply(self, code: Code, block: Index, inputs: Value, sums: Value) -> None:
-        weights = code.at(code.arguments[0], self.weights, (block, _POINTS * self.microkernel.row_bytes))
+        weights = code.at(code.arguments[0], self.weights, (block, _POINTS * self.gemm.row_bytes))
         places = product([0], range(self.batches.step), range(self.blocks.step))
         with code.loop(_POINTS) as point:
-            totals = dict.fromkeys(places, splat(I32, self.microkernel.lanes, 0))
+            totals = dict.fromkeys(places, splat(I32, self.epilogue.lanes, 0))
             every_patch = TileRange(range(1), (range(1),) * self.batches.step)
-            self.microkernel.add_row(
-                code,
-                totals,
-                every_patch,
-                code.at(inputs, (point, self._point_bytes)),
-                code.at(weights, (point, self.microkernel.row_bytes)),
+            patches = code.at(inputs, (point, self._point_bytes))
+            self.gemm.add_row(
+                code, totals, every_patch, patches, code.at(weights, (point, self.gemm.row_bytes))
             )
             target = self._sum_address(code, sums, 0, 0, point)
             for (_, patch, index), total in totals.items():
                 code.store(total, self._sum_address(code, target, patch, index, 0))
 
     def _finish(self, code: Code, corner: tuple[Index, Index], channel: Index, sums: Value) -> None:
-        lanes = self.microkernel.lanes
+        lanes = self.epilogue.lanes
         kind = vector(I32, lanes)
         scaled = _both_axes(
             code,
@@ -206,7 +193,7 @@ class WinogradKernel:
             for y, values in enumerate(scaled)
             for x, value in enumerate(values)
         }
-        self.epilogue.emit(code, *corner, channel, pooled_floats(code, totals, self.pooling))
+        self.epilogue.emit_sums(code, *corner, channel, totals)
 
 
 Line = Callable[[Code, Sequence[Value]], list[Value]]
@@ -220,28 +207,28 @@ def _both_axes(code: Code, line: Line, load: Callable[[int, int], Value]) -> Ite
 def _input_line(code: Code, d: Sequence[Value]) -> list[Value]:
     add, sub = code.ir.add, code.ir.sub
     even, odd = sub(d[4], d[2]), sub(d[3], d[1])
-    even_by_four, odd_by_four = sub(d[4], _doubled(code, d[2], 2)), sub(d[3], _doubled(code, d[1], 2))
+    even_by_four, odd_by_four = sub(d[4], _shifted(code, d[2], 2)), sub(d[3], _shifted(code, d[1], 2))
     return [
-        add(_doubled(code, sub(d[0], d[2]), 2), even),
+        add(_shifted(code, sub(d[0], d[2]), 2), even),
         add(even_by_four, odd_by_four),
         sub(even_by_four, odd_by_four),
-        add(even, _doubled(code, odd, 1)),
-        sub(even, _doubled(code, odd, 1)),
-        sub(sub(d[5], d[3]), _doubled(code, odd, 2)),
+        add(even, _shifted(code, odd, 1)),
+        sub(even, _shifted(code, odd, 1)),
+        sub(sub(d[5], d[3]), _shifted(code, odd, 2)),
     ]
 
 
 def _output_line(code: Code, m: Sequence[Value]) -> list[Value]:
     add, sub = code.ir.add, code.ir.sub
     near_sum, near_gap, far_sum = add(m[1], m[2]), sub(m[1], m[2]), add(m[3], m[4])
-    far_gap = _doubled(code, sub(m[3], m[4]), 1)
+    far_gap = _shifted(code, sub(m[3], m[4]), 1)
     return [
         add(add(m[0], near_sum), far_sum),
         add(near_gap, far_gap),
-        add(near_sum, _doubled(code, far_sum, 2)),
-        add(near_gap, _doubled(code, add(far_gap, m[5]), 2)),
+        add(near_sum, _shifted(code, far_sum, 2)),
+        add(near_gap, _shifted(code, add(far_gap, m[5]), 2)),
     ]
 
 
-def _doubled(code: Code, value: Value, times: int) -> Value:
-    return code.ir.shl(value, splat(value.type.element, value.type.count, times))
+def _shifted(code: Code, value: Value, bits: int) -> Value:
+    return code.ir.shl(value, splat(value.type.element, value.type.count, bits))

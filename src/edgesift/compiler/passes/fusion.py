@@ -1,4 +1,4 @@
-"""Which ops run together in one kernel."""
+"""Operator fusion: which ops run together in one kernel."""
 
 from edgesift.compiler.ir.fused_group import FusedGroup
 from edgesift.model import Affine, Concat, Conv, Elementwise, MaxPool, Model, Op, Relu, Resize, Stage
@@ -27,7 +27,7 @@ def fuse(model: Model, stage: Stage) -> list[FusedGroup]:
         ]
         group = FusedGroup((op,))
         if candidates:
-            # Floats take four times the room, so they are the ones to keep out of memory.
+            # Floats take four times the space, so they are the ones to keep out of memory.
             joined = max(candidates, key=lambda group: group.ops[-1].encoding.is_float)
             groups.remove(joined)
             group = FusedGroup((*joined.ops, op))

@@ -1,4 +1,4 @@
-"""The memory plan: tensors that are never alive together share their room."""
+"""The arena planner, greedy by size: buffers whose lifetimes do not overlap share memory."""
 
 from collections.abc import Hashable, Mapping
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""Reordering a sparse dense layer's neurons, so that the lanes of a vector read inputs that lie together.
+"""Permutes the neurons of pruned dense layers, so that a vector's lanes read inputs that lie together.
 
 A shuffled step serves only the lanes that have a weight among its 16 inputs. No answer changes.
 """
@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edgesift.model import Array, Conv, Model, Op, Relu
 
-_REACH = 8
+_RADIUS = 8
 _PENALTY = 3
 """For an input that a neuron adds to its vector's, against the gain for one that it shares."""
 _MOST_WORK = 2**28
@@ -26,31 +26,25 @@ def permute_channels(model: Model, lanes: int) -> Model:
         if (
             isinstance(layer, Conv)
             and isinstance(following, Conv)
-            and layer.weight_scales is not None
+            and not layer.is_float
             and all(model.is_dense(each) and each.is_sparse for each in (layer, following))
             and len(layer.weights) * layer.weights.size <= _MOST_WORK
             and not any(stage.logits in chain for stage in model.stages)
         ):
             order = _order(layer.weights.reshape(len(layer.weights), -1) != 0, lanes)
-            ops[name] = replace(
-                layer,
-                weights=layer.weights[order],
-                bias=layer.bias[order],
-                weight_scales=layer.weight_scales[order],
-            )
+            ops[name] = layer.with_outputs(order)
             for each in chain:
                 ops[each] = replace(ops[each], encoding=ops[each].encoding.part(order))
             ops[following.name] = replace(following, weights=following.weights[..., order])
     if all(ops[op.name] is op for op in model.ops):
         return model
-    stages = (replace(stage, ops=tuple(ops[op.name] for op in stage.ops)) for stage in model.stages)
-    return replace(model, stages=tuple(stages))
+    return model.rewritten(lambda op: [ops[op.name]])
 
 
 def _order(live: Array, lanes: int) -> Array:
-    """Each vector starts with the busiest neuron left, and takes those that fit it best."""
-    spread = np.pad(live, ((0, 0), (_REACH, _REACH)))
-    near = np.any(sliding_window_view(spread, 2 * _REACH + 1, axis=1), axis=2).astype(np.float32)
+    """Each vector starts with the neuron left that reads the most, and takes those that fit it best."""
+    spread = np.pad(live, ((0, 0), (_RADIUS, _RADIUS)))
+    near = np.any(sliding_window_view(spread, 2 * _RADIUS + 1, axis=1), axis=2).astype(np.float32)
     order: list[int] = []
     for place in range(len(live)):
         covered = near[order[place - place % lanes :]].any(axis=0)

@@ -1,4 +1,4 @@
-"""From a model to the calls that run it: kernels, their constants and their places in scratch memory."""
+"""Lowers a model to kernel calls, with their constants, layouts and addresses in scratch memory."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -47,8 +47,6 @@ class Call:
     stage: int
     needed_by: int
     """A bit for each stage whose logits depend on this call."""
-    workspace_bytes: int = 0
-    """Room that only this call uses. If there is any, its address is the last argument."""
     first_channel: int = 0
     """Where in the output it starts to write."""
 
@@ -86,7 +84,7 @@ class Schedule:
         """Where in scratch memory each of a call's arguments lies."""
         addresses = [self._offsets[buffer] + self._layouts[buffer].origin for buffer in call.buffers]
         addresses[0] += self._layouts[call.buffers[0]].offset(0, 0, call.first_channel)
-        return addresses + ([self._offsets[call]] if call.workspace_bytes else [])
+        return addresses + ([self._offsets[call]] if call.kernel.workspace_bytes else [])
 
     def logits_address(self, stage: int) -> int:
         buffer = Buffer(self.model.stages[stage].logits)
@@ -113,17 +111,15 @@ class Schedule:
         layouts[0] = replace(layouts[0], shape=(*layouts[0].shape[:2], len(channels)))
         head, kernel = group.head, self._kernel(item, layouts, constants)
         self.kernels[head.name] = kernel
-        call = Call(head.name, kernel, constants, buffers, item.stage, item.needed_by)
-        self._add_writer(replace(call, workspace_bytes=kernel.workspace_bytes, first_channel=channels.start))
+        self._add_writer(
+            Call(head.name, kernel, constants, buffers, item.stage, item.needed_by, channels.start)
+        )
 
     def _kernel(self, item: _Work, layouts: list[Layout], constants: Constants) -> LayerKernel:
         if item.planner:
             return item.planner.kernel(layouts, constants)
-        head, epilogue = (
-            item.group.head,
-            trace_epilogue(self.model, item.group, layouts, constants, self.target),
-        )
-        if isinstance(head, Pool):
+        epilogue = trace_epilogue(self.model, item.group, layouts, constants, self.target)
+        if isinstance(head := item.group.head, Pool):
             return pooling_kernel(head, self.model.tensors[head.inputs[0]], epilogue, constants)
         return elementwise_kernel(epilogue)
 
@@ -145,18 +141,15 @@ class Schedule:
 
     def _place_buffers(self) -> None:
         lives: dict[Buffer | Call, range] = {}
+        sizes: dict[Buffer | Call, int] = {}
         for moment, call in enumerate(self.calls):
-            keys: list[Buffer | Call] = [*call.buffers, call] if call.workspace_bytes else [*call.buffers]
-            for key in keys:
-                lives[key] = range(lives[key].start if key in lives else moment, moment + 1)
+            for buffer in call.buffers:
+                lives[buffer] = range(lives[buffer].start if buffer in lives else moment, moment + 1)
+                sizes[buffer] = self._layouts[buffer].size
+            if workspace := call.kernel.workspace_bytes:
+                lives[call], sizes[call] = range(moment, moment + 1), round_up(workspace, ALIGNMENT)
         for stage in self.model.stages:
             lives[Buffer(stage.logits)] = range(lives[Buffer(stage.logits)].start, len(self.calls))
-        sizes = {
-            key: round_up(key.workspace_bytes, ALIGNMENT)
-            if isinstance(key, Call)
-            else self._layouts[key].size
-            for key in lives
-        }
         self._offsets, self.scratch_bytes = plan_memory(sizes, lives)
         require(
             self.scratch_bytes <= MAX_SCRATCH_BYTES,

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgesift.errors import ModelError
 from edgesift.exchange.onnx_in.checking import check_logits
-from edgesift.exchange.onnx_in.feed import feed_for
+from edgesift.exchange.onnx_in.feed import input_spec
 from edgesift.exchange.onnx_in.network import read_network
 from edgesift.exchange.onnx_in.translation import translate
 from edgesift.model import Conv, Model, Op, Stage
@@ -38,8 +38,8 @@ def from_onnx(
     path = Path(path)
     try:
         network = read_network(path)
-        feed = feed_for(network, mean, std, size, fit, bgr)
-        translation = translate(network, feed)
+        spec = input_spec(network, mean, std, size, fit, bgr)
+        translation = translate(network, spec)
         count = translation.outputs
         require(
             max(count, 2) == len(classes),
@@ -48,8 +48,8 @@ def from_onnx(
         )
         ops, _ = folded(translation.ops, [translation.ops[-1].name])
         stage = Stage(tuple(_with_two_logits(ops) if count == 1 else ops))
-        model = Model(feed.preprocessing, tuple(classes), (stage,))
-        check_logits(model, network, feed, translation.constants)
+        model = Model(spec.preprocessing, tuple(classes), (stage,))
+        check_logits(model, network, spec, translation.constants)
     except ModelError as error:
         raise ModelError(f"cannot convert {path}: {error}") from None
     return replace(model, notes={"converted from": path.name.encode(errors="replace").decode()})

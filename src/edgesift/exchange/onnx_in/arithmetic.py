@@ -64,7 +64,7 @@ def relu(graph: Builder, x: View) -> View:
 def clip(graph: Builder, x: View, low: Array | None = None, high: Array | None = None) -> View:
     floor, top = -np.inf if low is None else low.item(), np.inf if high is None else high.item()
     require(abs(floor) < MAX_SCALE and floor < top, "it needs a lower bound, below its upper one")
-    x = graph.settled(x)
+    x = graph.materialised(x)
     source = graph.ops[x.tensor]
     if (floor, top) == (0, 6) and _adds_three(source):
         # Keras and older PyTorch spell the hard sigmoid as relu6(x + 3) / 6.
@@ -76,7 +76,7 @@ def clip(graph: Builder, x: View, low: Array | None = None, high: Array | None =
 
 
 def activation(function: str, graph: Builder, x: View) -> View:
-    x = graph.settled(x)
+    x = graph.materialised(x)
     return replace(x, tensor=graph.add(Activation, x.tensor, function=function))
 
 
@@ -100,7 +100,7 @@ def _view_first(a: View | Array, b: View | Array) -> tuple[View, View | Array]:
 
 def _aligned(graph: Builder, a: View, b: View) -> tuple[str, str, Array]:
     """Two tensors whose elements meet as they would in the model, and the cells of the result."""
-    a, b = graph.settled(a), graph.settled(b)
+    a, b = graph.materialised(a), graph.materialised(b)
     large, small = (a, b) if a.cells.size >= b.cells.size else (b, a)
     cells, partners = np.broadcast_arrays(large.cells, small.cells)
     channels = graph.shapes[large.tensor][2]

@@ -16,7 +16,7 @@ from edgesift.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True, eq=False)
-class Feed:
+class InputSpec:
     """The input is pixel × gain + offset for each channel, with its axes in the order of `layout`."""
 
     preprocessing: Preprocessing
@@ -38,14 +38,14 @@ class Feed:
         return batch if self.layout == "NHWC" else batch[..., 0]
 
 
-def feed_for(
+def input_spec(
     network: Network,
     mean: Sequence[float] | None,
     std: Sequence[float] | None,
     size: int | tuple[int, int] | None,
     fit: Literal["stretch", "crop"],
     bgr: bool,
-) -> Feed:
+) -> InputSpec:
     layout = _layout(network)
     lengths = dict(zip(layout, network.dimensions, strict=True))
     channels: Literal[1, 3] = 3 if lengths.get("C") == 3 else 1
@@ -57,7 +57,7 @@ def feed_for(
         f"its input is fixed at {lengths['W'] or 'any'}×{lengths['H'] or 'any'} px, not {width}×{height}",
     )
     gain, offset = _normalisation(network.input.type.tensor_type.elem_type, mean, std, channels)
-    return Feed(Preprocessing(height, width, channels, fit), layout, gain, offset, bgr)
+    return InputSpec(Preprocessing(height, width, channels, fit), layout, gain, offset, bgr)
 
 
 def _layout(network: Network) -> str:

@@ -52,7 +52,7 @@ def conv(
 
 def matmul(graph: Builder, x: View, weights: Array) -> View:
     """A dense layer, or a 1×1 convolution where the last axis holds each pixel's channels."""
-    x = graph.settled(x)
+    x = graph.materialised(x)
     require(
         weights.ndim == 2 and x.cells.shape[-1:] == weights.shape[:1],
         f"weights of {weights.shape} do not fit an input of {x.cells.shape}",
@@ -141,7 +141,7 @@ def reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> View:
-    x = graph.settled(x)
+    x = graph.materialised(x)
     over = tuple(axes if axes_input is None else axes_input.tolist())
     if not over and noop_with_empty_axes:
         return x

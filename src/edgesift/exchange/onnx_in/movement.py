@@ -70,7 +70,7 @@ def pad(
         return x
     require(mode == "constant", f"mode={mode!r} is not supported")
     require(pads.min() >= 0, "negative pads are not supported")
-    x = graph.settled(x)
+    x = graph.materialised(x)
     widths = np.zeros((x.cells.ndim, 2), int)
     widths[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
     fill = 0.0 if value is None or not value.size else value.item()
@@ -82,7 +82,7 @@ def concat(graph: Builder, *parts: View, axis: int) -> View:
         arrays = zip(*(part.arrays() for part in parts), strict=True)
         cells, gain, offset = (np.concatenate(each, axis) for each in arrays)
         return View(IMAGE, cells, gain, offset)
-    views = [graph.settled(part) for part in parts]
+    views = [graph.materialised(part) for part in parts]
     if len(views) == 1:
         return views[0]
     tensor = graph.add(Concat, *(view.tensor for view in views))

@@ -16,7 +16,7 @@ from edgesift.model.tensor import require
 OLDEST_OPSET = 11
 MAX_BYTES = 2**31
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "MatMulNBits", "Round")
-_SQUASHES = ("Softmax", "LogSoftmax", "Sigmoid")
+_FINAL_ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
 _KEEP_ORDER = ("Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -24,7 +24,7 @@ _KEEP_ORDER = ("Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 class Network:
     nodes: list[NodeProto]
     """In running order, up to the logits."""
-    squash: NodeProto | None
+    final_activation: NodeProto | None
     """The final Softmax, LogSoftmax or Sigmoid, which the model leaves out."""
     weights: dict[str, Array]
     input: onnx.ValueInfoProto
@@ -49,15 +49,15 @@ def read_network(path: Path) -> Network:
             not any(word in node.op_type for word in _QUANTISED),
             f"it is quantised already ({describe(node)}): convert the float network that it came from",
         )
-    with _damage():
+    with _as_model_error():
         weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     inputs = [each for each in graph.input if each.name not in weights]
     for kind, values in (("input", inputs), ("output", graph.output)):
         names = [each.name for each in values]
         require(len(names) == 1, f"a classifier has one {kind}, but this has {len(names)}: {names[:8]}")
-    squash = _final_squash(graph)
-    logits = squash.input[0] if squash else graph.output[0].name
-    return Network(_needed_for(logits, graph), squash, weights, inputs[0], logits, opset)
+    final_activation = _final_activation(graph)
+    logits = final_activation.input[0] if final_activation else graph.output[0].name
+    return Network(_needed_for(logits, graph), final_activation, weights, inputs[0], logits, opset)
 
 
 def describe(node: NodeProto) -> str:
@@ -78,13 +78,13 @@ def weight_files(path: Path) -> set[Path]:
 
 def _load(path: Path) -> onnx.ModelProto:
     model = _parse(path)
-    with _damage("the file with its weights, which belongs beside it, cannot be read"):
+    with _as_model_error("the file with its weights, which belongs beside it, cannot be read"):
         for tensor in _external_tensors(model):
             file = _weight_file(path, tensor)
             _location(tensor).value = file.name
             external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
             tensor.data_location = TensorProto.DEFAULT  # Older versions of onnx leave this to the caller.
-    with _damage():
+    with _as_model_error():
         onnx.checker.check_model(model)
         return inliner.inline_local_functions(model) if model.functions else model
 
@@ -117,7 +117,7 @@ def _location(tensor: TensorProto) -> onnx.StringStringEntryProto:
 def _weight_file(graph: Path, tensor: TensorProto) -> Path:
     """With links followed, as onnx will not. A Hugging Face cache links both files into one folder."""
     name, folders = _location(tensor).value, (graph.parent.resolve(), graph.resolve().parent)
-    with _damage("the name of the file with its weights is not valid"):
+    with _as_model_error("the name of the file with its weights is not valid"):
         files = [(folder / name).resolve() for folder in folders]
         file = next(filter(Path.exists, files), files[0])
     require(any(map(file.is_relative_to, folders)), f"{name!r} leads out of the graph's folder")
@@ -125,21 +125,21 @@ def _weight_file(graph: Path, tensor: TensorProto) -> Path:
 
 
 @contextmanager
-def _damage(cause: str = "it is not valid ONNX") -> Iterator[None]:
+def _as_model_error(cause: str = "it is not valid ONNX") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnx and protobuf share no root for their complaints.
         raise ModelError(f"{cause}: {first_line(error)}") from None
 
 
-def _final_squash(graph: onnx.GraphProto) -> NodeProto | None:
+def _final_activation(graph: onnx.GraphProto) -> NodeProto | None:
     name = graph.output[0].name
     nodes: list[NodeProto] = list(graph.node)
     for node in reversed(nodes):
         if name in node.output:
-            if node.domain or node.op_type not in _KEEP_ORDER + _SQUASHES:
+            if node.domain or node.op_type not in _KEEP_ORDER + _FINAL_ACTIVATIONS:
                 break
-            if node.op_type in _SQUASHES:
+            if node.op_type in _FINAL_ACTIVATIONS:
                 return node
             name = node.input[0]
     return None

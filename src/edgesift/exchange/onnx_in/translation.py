@@ -12,7 +12,7 @@ from onnx import AttributeProto, NodeProto
 from edgesift.errors import ModelError
 from edgesift.exchange.onnx_in import arithmetic, layers, movement
 from edgesift.exchange.onnx_in.evaluation import attributes, run, run_on_image, widened
-from edgesift.exchange.onnx_in.feed import Feed
+from edgesift.exchange.onnx_in.feed import InputSpec
 from edgesift.exchange.onnx_in.network import Network, describe, first_line
 from edgesift.exchange.onnx_in.values import Builder, View, cells_of
 from edgesift.model import IMAGE, Array, AveragePool, MaxPool, Op
@@ -58,10 +58,10 @@ class Translation:
     """The ONNX values that do not depend on the pixels."""
 
 
-def translate(network: Network, feed: Feed) -> Translation:
-    graph = Builder(feed.preprocessing.shape)
-    image = feed.reordered(cells_of(feed.preprocessing.shape))
-    cells, gain, offset = map(feed.arranged, (image, feed.gain, feed.offset))
+def translate(network: Network, spec: InputSpec) -> Translation:
+    graph = Builder(spec.preprocessing.shape)
+    image = spec.reordered(cells_of(spec.preprocessing.shape))
+    cells, gain, offset = map(spec.arranged, (image, spec.gain, spec.offset))
     values: dict[str, Any] = {name: widened(array) for name, array in network.weights.items()}
     values[network.input.name] = View(IMAGE, cells, gain, offset)
     for node in network.nodes:
@@ -81,7 +81,7 @@ def translate(network: Network, feed: Feed) -> Translation:
             ) from None
         values.update(zip(node.output, outputs, strict=False))
     require(isinstance(values.get(network.logits), View), "its output is not made from the image's values")
-    logits = graph.settled(values[network.logits])
+    logits = graph.materialised(values[network.logits])
     require(
         graph.shapes[logits.tensor][:2] == (1, 1),
         f"its output must be one score for each class, not maps of {logits.cells.shape}",

@@ -76,9 +76,9 @@ class Builder:
         scaled = View(
             view.tensor, np.broadcast_to(view.cells, shape), view.gain * gain, view.offset * gain + offset
         )
-        return scaled if view.tensor == IMAGE else self.settled(scaled)
+        return scaled if view.tensor == IMAGE else self.materialised(scaled)
 
-    def settled(self, view: View) -> View:
+    def materialised(self, view: View) -> View:
         """The same values as a whole tensor, after ops for any scaling or choice of channels."""
         if view.whole:
             return view
@@ -125,7 +125,7 @@ class Builder:
             cells = view.cells[:, :, top : len(rows) - bottom, left : len(columns) - right]
             require((cells != PADDING).all(), "only the height and width may be padded")
             view = replace(view, cells=cells, fill=None)
-        view = self.settled(view)
+        view = self.materialised(view)
         require(
             np.array_equal(view.cells, as_maps(self.shapes[view.tensor])),
             "its input has been rearranged, so that its axes are not the channels, height and width",

@@ -2,11 +2,11 @@
 
 from amaranth import ClockDomain, Module, Signal
 
-from edgesift.fpga.hardware.argmax import answers
+from edgesift.fpga.hardware.argmax import argmax
 from edgesift.fpga.hardware.layers import in_pooling_order, multiply, pool
 from edgesift.fpga.hardware.library import Library
-from edgesift.fpga.hardware.pipeline import Beats, Counter, flag, gather, named, register, spend
-from edgesift.fpga.hardware.window import Room, memory, room_in, slide
+from edgesift.fpga.hardware.pipeline import Beats, Counter, credit_counter, deserialise, flag, named, register
+from edgesift.fpga.hardware.window import Credits, credits_for, memory, slide
 from edgesift.fpga.layers import Matrix
 from edgesift.fpga.planning import Plan
 from edgesift.fpga.resources import Store, answer_store
@@ -31,50 +31,50 @@ def accelerator_verilog(plan: Plan) -> str:
         for unit in plan.units
     ]
     queue = answer_store(logits, plan.price, plan.cycles)
-    rooms = [
-        *map(room_in, plan.units, stores),
-        Room(queue.depth // logits.classes, 1, Signal(name="freed"), 1),
+    credits = [
+        *map(credits_for, plan.units, stores),
+        Credits(queue.depth // logits.classes, 1, Signal(name="freed"), 1),
     ]
 
     top = Module()
     top.domains.sync = domain = ClockDomain()
     aclk, aresetn = Signal(name="aclk"), Signal(name="aresetn")
     top.d.comb += [domain.clk.eq(aclk), domain.rst.eq(~aresetn)]
-    beats, inlet_ports = _inlet(top, plan, rooms[0])
+    beats, input_ports = _input_stream(top, plan, credits[0])
     for index, (unit, store) in enumerate(zip(plan.units, stores, strict=True)):
         top.submodules[f"layer_{index}"] = m = Module()
         if isinstance(unit.layer, Matrix):
-            taps = slide(m, unit, store, beats, *rooms[index : index + 2])
+            taps = slide(m, unit, store, beats, *credits[index : index + 2])
             beats = multiply(m, library, f"{_TOP}_layer_{index}", unit, unit.layer, taps)
         else:
             beats = pool(
-                m, unit, slide(m, unit, store, in_pooling_order(unit, beats), *rooms[index : index + 2])
+                m, unit, slide(m, unit, store, in_pooling_order(unit, beats), *credits[index : index + 2])
             )
     top.submodules.winner = m = Module()
-    beats = answers(m, library, f"{_TOP}_winner", logits, beats)
-    outlet_ports = _outlet(top, beats, logits.classes, queue, rooms[-1])
-    library.add(_TOP, top, [aclk, aresetn, *inlet_ports, *outlet_ports])
+    beats = argmax(m, library, f"{_TOP}_winner", logits, beats)
+    output_ports = _output_stream(top, beats, logits.classes, queue, credits[-1])
+    library.add(_TOP, top, [aclk, aresetn, *input_ports, *output_ports])
     return _HEADER.format(*plan.network.layers[0].shape, classes=logits.classes) + "\n".join(
         library.texts[::-1]
     )
 
 
-def _inlet(m: Module, plan: Plan, room: Room) -> tuple[Beats, list[Signal]]:
+def _input_stream(m: Module, plan: Plan, credits: Credits) -> tuple[Beats, list[Signal]]:
     _, columns, channels = plan.network.layers[0].shape
     ports = tvalid, tready, tdata = _ports("s_axis", tvalid=1, tready=1, tdata=8 * channels)
     taken = named(m, tvalid & tready)
-    m.d.comb += tready.eq(room.has_row(m, Counter(m, columns, taken).wraps))
+    m.d.comb += tready.eq(credits.has_row(m, Counter(m, columns, taken).wraps))
     joined = plan.units[0].channels // channels
-    valid, (pixels,) = gather(m, flag(m, taken), [register(m, tdata)], joined)
+    valid, (pixels,) = deserialise(m, flag(m, taken), [register(m, tdata)], joined)
     return Beats(valid, pixels), ports
 
 
-def _outlet(m: Module, beats: Beats, classes: int, store: Store, room: Room) -> list[Signal]:
+def _output_stream(m: Module, beats: Beats, classes: int, store: Store, credits: Credits) -> list[Signal]:
     """A queue whose memory's read register is the stream's own."""
     ports = tvalid, tready, tlast, tdata = _ports("m_axis", tvalid=1, tready=1, tlast=1, tdata=64)
     m.submodules.queue = queue = memory(store)
     writer, reader, reads = queue.write_port(), queue.read_port(), Signal()
-    has_beat = spend(m, -1, store.depth, beats.valid, reads)
+    has_beat = credit_counter(m, -1, store.depth, beats.valid, reads)
     sent = Counter(m, classes, named(m, tvalid & tready))
     m.d.comb += [
         writer.addr.eq(Counter(m, store.depth, beats.valid).index),
@@ -86,7 +86,7 @@ def _outlet(m: Module, beats: Beats, classes: int, store: Store, room: Room) -> 
         tdata.eq(reader.data),
         tlast.eq(sent.is_last),
     ]
-    m.d.sync += [tvalid.eq(reads | tvalid & ~tready), room.freed.eq(sent.wraps)]
+    m.d.sync += [tvalid.eq(reads | tvalid & ~tready), credits.freed.eq(sent.wraps)]
     return ports
 
 

@@ -1,4 +1,4 @@
-"""Pipelined sums. Each function returns its sum and the cycles that it takes."""
+"""Pipelined adder and compressor trees. Each function returns its sum and the cycles that it takes."""
 
 from collections import defaultdict
 
@@ -7,10 +7,10 @@ from amaranth import Cat, Const, Module, Value
 from edgesift.fpga.hardware.pipeline import named, register
 
 _ROWS = 3
-"""A heap this low goes to the carry chains."""
+"""A bit heap of this height is left to the adders' carry chains."""
 
 
-def add_up(m: Module, terms: list[tuple[Value, int]]) -> tuple[Value, int]:
+def adder_tree(m: Module, terms: list[tuple[Value, int]]) -> tuple[Value, int]:
     """Σ value << shift, by a tree of adders."""
     terms, cycles = sorted(terms, key=lambda term: term[1]), 0
     while len(terms) > 1:
@@ -51,12 +51,12 @@ def count_bits(m: Module, columns: dict[int, Value], bits: int, from_pairs: bool
         places = [place for place, column in columns.items() if len(column) > row]
         span = range(min(places), max(places) + 1)
         rows.append((Cat(columns[at][row] if at in places else Const(0, 1) for at in span), min(places)))
-    total, more = add_up(m, rows)
+    total, more = adder_tree(m, rows)
     return total[:bits], cycles + more
 
 
 def _compressed(m: Module, column: Value, in_sixes: bool) -> list[tuple[int, Value]]:
-    """Fewer bits of the same worth, each part with how many places it moves up."""
+    """Fewer bits of the same sum, each part with how many places it moves up."""
     parts = []
     if sixes := (len(column) + 1) // 6 * in_sixes:
         padded = named(m, Cat(column, Const(0, 1)))

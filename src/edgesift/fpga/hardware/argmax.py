@@ -3,7 +3,7 @@
 import numpy as np
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 
-from edgesift.fpga.hardware.adding import add_up
+from edgesift.fpga.hardware.adding import adder_tree
 from edgesift.fpga.hardware.library import TABLE_CYCLES, Library, as_bits
 from edgesift.fpga.hardware.pipeline import Beats, Counter, flag, named, register
 from edgesift.fpga.logits import SIGNIFICANT_BITS, Logits, Step
@@ -11,14 +11,14 @@ from edgesift.fpga.logits import SIGNIFICANT_BITS, Logits, Step
 _EXPONENT_BIAS = 127
 
 
-def answers(m: Module, library: Library, name: str, logits: Logits, totals: Beats) -> Beats:
+def argmax(m: Module, library: Library, name: str, logits: Logits, totals: Beats) -> Beats:
     """Each beat is a logit, and above it the first class so far with the largest."""
     beats = totals
     for index, step in enumerate(logits.steps):
         beats = _apply(m, library, f"{name}_constants_{index}", step, beats)
         if step.rounds:
             beats = _rounded(m, beats)
-    return _with_leader(m, logits.classes, _as_float(m, beats, logits.steps[-1].exponent))
+    return _running_argmax(m, logits.classes, _as_float(m, beats, logits.steps[-1].exponent))
 
 
 def _apply(m: Module, library: Library, name: str, step: Step, beats: Beats) -> Beats:
@@ -33,7 +33,7 @@ def _apply(m: Module, library: Library, name: str, step: Step, beats: Beats) -> 
         cycles += 1
     else:
         terms = [(value, step.shift), (constant, 0)]
-    total, more = add_up(m, terms)
+    total, more = adder_tree(m, terms)
     result = Signal(signed(step.bits))
     m.d.comb += result.eq(total)
     return Beats(flag(m, beats.valid, cycles + more), result)
@@ -71,7 +71,7 @@ def _as_float(m: Module, beats: Beats, exponent: int) -> Beats:
     return Beats(flag(m, beats.valid, len(shifts) + 2), register(m, result))
 
 
-def _with_leader(m: Module, classes: int, logits: Beats) -> Beats:
+def _running_argmax(m: Module, classes: int, logits: Beats) -> Beats:
     size, sign = logits.data[:31], logits.data[31]
     rank: Value = register(m, Cat(Mux(sign, ~size, size), ~sign))
     valid = flag(m, logits.valid)

@@ -1,4 +1,4 @@
-"""The work on a window's taps: a matrix of PE neurons, or pooling.
+"""The compute units: a matrix-vector unit of PE neurons, or max pooling.
 
 Between units a beat is one pixel: a plane of bits for each level, the smallest level lowest.
 """
@@ -8,7 +8,7 @@ from amaranth import Cat, ClockSignal, Const, Instance, Module, Mux, Signal, Val
 
 from edgesift.fpga.hardware.library import TABLE_CYCLES, Library, as_bits
 from edgesift.fpga.hardware.neuron import Neuron
-from edgesift.fpga.hardware.pipeline import Beats, Counter, flag, gather, named, register, split
+from edgesift.fpga.hardware.pipeline import Beats, Counter, deserialise, flag, named, register, split
 from edgesift.fpga.hardware.window import READ_CYCLES, Taps
 from edgesift.fpga.layers import Matrix
 from edgesift.fpga.units import Unit
@@ -20,7 +20,7 @@ def multiply(m: Module, library: Library, name: str, unit: Unit, layer: Matrix, 
     neuron, loops = Neuron(unit, layer), taps.loops
     library.add(f"{name}_neuron", neuron.module, neuron.ports)
 
-    down, across, parts = unit.sweep
+    down, across, parts = unit.window_steps
     bits = max(1, (unit.weight_words - 1).bit_length())
     address = loops.follow(bits, part=1, across=parts, down=across * parts, fold=down * across * parts)
     address = register(m, address, READ_CYCLES - TABLE_CYCLES)
@@ -58,7 +58,7 @@ def multiply(m: Module, library: Library, name: str, unit: Unit, layer: Matrix, 
 
 def _weight_words(unit: Unit, layer: Matrix) -> Array:
     """A row for each step, in which each PE's weights lie together."""
-    down, across, parts = unit.sweep
+    down, across, parts = unit.window_steps
     weights = _by_fold(unit, layer.weights).reshape(
         unit.folds, unit.pe, down, unit.taps[0], across, unit.taps[1], parts, unit.channels
     )
@@ -90,6 +90,6 @@ def pool(m: Module, unit: Unit, taps: Taps) -> Beats:
 
 
 def _pixels(m: Module, unit: Unit, valid: Value, planes: list[Value]) -> Beats:
-    valid, planes = gather(m, valid, planes, unit.folds)
+    valid, planes = deserialise(m, valid, planes, unit.folds)
     outputs, flips = unit.layer.outputs, unit.layer.flips
     return Beats(valid, named(m, Cat(plane[:outputs] ^ Const(flips, outputs) for plane in planes)))

@@ -1,4 +1,4 @@
-"""The modules that stand beside the top one: tables, and neurons that are made once and used many times."""
+"""The Verilog modules beside the top one: ROMs, and neurons that are defined once and instantiated often."""
 
 import numpy as np
 from amaranth import ClockSignal, Instance, Module, Signal, Value

@@ -22,15 +22,15 @@ class Loops:
 
     def follow(self, bits: int, start: int = 0, image: int = 0, **strides: int) -> Value:
         """start + Σ stride × index, modulo 2^bits. It moves on by `image` each time that all loops end."""
-        rises, covered = [], 0
+        increments, covered = [], 0
         for name, count in self._counts.items():
             if count > 1:
-                rises.append((self[name].is_last, strides.get(name, 0) - covered))
+                increments.append((self[name].is_last, strides.get(name, 0) - covered))
                 covered += (count - 1) * strides.get(name, 0)
-        rise = Const((image - covered) % 2**bits, bits)
-        for is_last, amount in reversed(rises):
-            rise = Mux(is_last, rise, amount % 2**bits)
+        increment = Const((image - covered) % 2**bits, bits)
+        for is_last, amount in reversed(increments):
+            increment = Mux(is_last, increment, amount % 2**bits)
         place = Signal(bits, init=start % 2**bits)
         with self._m.If(self.step):
-            self._m.d.sync += place.eq(place + rise)
+            self._m.d.sync += place.eq(place + increment)
         return place

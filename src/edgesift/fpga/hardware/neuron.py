@@ -4,7 +4,7 @@ import math
 
 from amaranth import Cat, Module, Mux, Signal, Value
 
-from edgesift.fpga.hardware.adding import add_up, count_bits
+from edgesift.fpga.hardware.adding import adder_tree, count_bits
 from edgesift.fpga.hardware.pipeline import named, register, split
 from edgesift.fpga.layers import Matrix
 from edgesift.fpga.units import Unit
@@ -35,7 +35,7 @@ class Neuron:
             for place in range(level.bit_length())
             if level >> place & 1
         ]
-        total, weighing = add_up(m, terms)
+        total, weighing = adder_tree(m, terms)
         total = named(m, total[: layer.total_bits])
         self.total_cycles = self.count_cycles + 1 + weighing
         self.cycles = self.total_cycles + (2 if layer.bits else 0)
@@ -64,7 +64,7 @@ class Neuron:
         """The accumulators turn in a ring past one adder. The smallest level comes first, and ends lowest."""
         bits = layer.most_per_pass.bit_length()
         ring = [Signal(bits, name="accumulator", reset_less=True) for _ in range(unit.passes)]
-        if math.prod(unit.sweep) > 1:
+        if math.prod(unit.window_steps) > 1:
             count = count + Mux(self.starts, 0, ring[0])
         self.module.d.sync += [this.eq(after) for this, after in zip(ring, [*ring[1:], count], strict=True)]
         return ring[::-1]

@@ -52,7 +52,7 @@ class Counter:
                 m.d.sync += self.is_last.eq(self.index == count - 2)
 
 
-def gather(m: Module, valid: Value, parts: list[Value], count: int) -> tuple[Value, list[Value]]:
+def deserialise(m: Module, valid: Value, parts: list[Value], count: int) -> tuple[Value, list[Value]]:
     """Joins `count` beats of each part, the first lowest. The wholes hold for the cycle that is flagged."""
     if count == 1:
         return valid, parts
@@ -64,7 +64,7 @@ def gather(m: Module, valid: Value, parts: list[Value], count: int) -> tuple[Val
     return flag(m, Counter(m, count, valid).wraps), wholes
 
 
-def scatter(m: Module, beats: Beats, count: int) -> Beats:
+def serialise(m: Module, beats: Beats, count: int) -> Beats:
     """Splits a beat into `count` in a row, the lowest first. Beats must come at least that far apart."""
     if count == 1:
         return Beats(flag(m, beats.valid), register(m, beats.data))
@@ -83,7 +83,7 @@ def scatter(m: Module, beats: Beats, count: int) -> Beats:
     return Beats(valid, data)
 
 
-def spend(m: Module, start: int, most: int, earned: Value, spent: Value) -> Value:
+def credit_counter(m: Module, start: int, most: int, earned: Value, spent: Value) -> Value:
     """Keeps a balance within ±`most`, and tells whether it is 0 or more."""
     balance = Signal(range(-most, most + 1), init=start)
     m.d.sync += balance.eq(balance + earned - spent)

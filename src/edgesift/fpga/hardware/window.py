@@ -1,7 +1,7 @@
-"""The sliding window: a ring of input rows, and the loops that read it for each output pixel.
+"""The sliding-window unit: a ring buffer of input rows, and the loops that read it for each output pixel.
 
-Units agree on whole rows. A unit starts one when its input rows have arrived and the next unit has room, and
-tells its own writer of the rows that it no longer needs.
+Flow control is by credits, in whole rows. A unit starts a row when its input rows have arrived and the next
+unit has room, and returns credits to its own writer for the rows that it no longer needs.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib.memory import Memory
 
 from edgesift.fpga.hardware.loops import Loops
-from edgesift.fpga.hardware.pipeline import Beats, Counter, flag, named, register, scatter, spend
+from edgesift.fpga.hardware.pipeline import Beats, Counter, credit_counter, flag, named, register, serialise
 from edgesift.fpga.layers import Matrix
 from edgesift.fpga.resources import Store
 from edgesift.fpga.units import Unit
@@ -23,18 +23,18 @@ READ_CYCLES = 3
 
 
 @dataclass(frozen=True)
-class Room:
-    """What a writer knows of the buffer that it fills."""
+class Credits:
+    """Credit-based flow control: what a writer knows of the buffer that it fills."""
 
     rows: int
     most_freed: int
     freed: Signal
     """How many rows became free in this cycle."""
-    pace: int
+    interval: int
     """The fewest cycles from one pixel to the next."""
 
     def has_row(self, m: Module, taking: Value) -> Value:
-        return spend(m, self.rows - 1, self.rows + 2 * self.most_freed, self.freed, taking)
+        return credit_counter(m, self.rows - 1, self.rows + 2 * self.most_freed, self.freed, taking)
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Taps:
     """For each word, whether its tap fell on padding."""
 
 
-def room_in(unit: Unit, store: Store) -> Room:
+def credits_for(unit: Unit, store: Store) -> Credits:
     most = int(_freed(unit).max())
-    return Room(store.depth // unit.row_words, most, Signal(range(most + 1), name="freed"), unit.words)
+    return Credits(store.depth // unit.row_words, most, Signal(range(most + 1), name="freed"), unit.words)
 
 
-def slide(m: Module, unit: Unit, store: Store, pixels: Beats, own: Room, after: Room) -> Taps:
+def slide(m: Module, unit: Unit, store: Store, pixels: Beats, own: Credits, after: Credits) -> Taps:
     """A pixel's words lie one after another: each level's parts in a matrix, each fold's codes in a pool."""
-    layer, words = unit.layer, scatter(m, pixels, unit.words)
+    layer, words = unit.layer, serialise(m, pixels, unit.words)
     loops = _loops(m, unit, flag(m, Counter(m, unit.row_words, words.valid).wraps), own, after)
     bits, (top, left, _, _) = (store.depth - 1).bit_length(), layer.window.padding
     written = Signal(bits)
@@ -67,7 +67,7 @@ def slide(m: Module, unit: Unit, store: Store, pixels: Beats, own: Room, after: 
         down=unit.taps[0] * unit.row_words,
         across=unit.taps[1] * unit.words,
         part=1,
-        level=unit.sweep[2],
+        level=unit.window_steps[2],
     )
     rows_outside, columns_outside = _outside(m, unit, loops, 0), _outside(m, unit, loops, 1)
     fill = int.from_bytes(bytes(layer.centre), "little") if isinstance(layer, Matrix) else 0
@@ -92,8 +92,8 @@ def memory(store: Store) -> Memory:
     return Memory(shape=store.width, depth=store.depth, init=[], attrs=attributes)
 
 
-def _loops(m: Module, unit: Unit, row_arrived: Value, own: Room, after: Room) -> Loops:
-    (rows, columns), (down, across, parts) = unit.layer.positions, unit.sweep
+def _loops(m: Module, unit: Unit, row_arrived: Value, own: Credits, after: Credits) -> Loops:
+    (rows, columns), (down, across, parts) = unit.layer.positions, unit.window_steps
     running, resting, starts = Signal(), Signal(), Signal()
     loops = Loops(
         m,
@@ -106,15 +106,15 @@ def _loops(m: Module, unit: Unit, row_arrived: Value, own: Room, after: Room) ->
         column=columns,
         row=rows,
     )
-    if after.pace > unit.steps:
-        rest = Counter(m, after.pace - unit.steps, resting)
+    if after.interval > unit.steps:
+        rest = Counter(m, after.interval - unit.steps, resting)
         m.d.sync += resting.eq(loops["fold"].wraps | resting & ~rest.is_last)
 
     ends, row = unit.layer.rows_held[1], loops["row"].index
     more = np.diff(ends, append=ends[0] + unit.layer.shape[0])
     # The next row's needs are counted as this one starts, so that the balance is ready when it ends.
     most = own.rows + 2 * unit.layer.shape[0]
-    has_input = spend(m, -int(ends[0]), most, row_arrived, Mux(starts, _by_row(more, row), 0))
+    has_input = credit_counter(m, -int(ends[0]), most, row_arrived, Mux(starts, _by_row(more, row), 0))
     m.d.comb += starts.eq(~running & ~resting & has_input & after.has_row(m, starts))
     m.d.sync += running.eq(starts | running & ~loops["column"].wraps)
     m.d.comb += own.freed.eq(flag(m, Mux(loops["column"].wraps, _by_row(_freed(unit), row), 0), READ_CYCLES))

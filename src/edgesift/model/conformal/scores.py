@@ -1,11 +1,10 @@
-"""What a model made of its calibration images, and the thresholds that keep a recall.
+"""Split conformal prediction: a model's scores on calibration images, and thresholds that keep a recall.
 
 An image's score for some classes is the least, over the exits asked, of their log-odds plus that exit's
 leeway. A frame is dropped if its score is below the k-th lowest of n calibration images of those classes,
 which an exit can see as soon as its own term is. A new image ranks among the n at random, so it is dropped
-with a chance of at most k / (n + 1), however many exits there are (split conformal prediction). All that is
-stored or rounded here errs low, and ties are forwarded, so the chance can only be smaller. The gateway's
-thresholds, in recall_thresholds.py, are never above these.
+with a chance of at most k / (n + 1), however many exits there are. All that is stored or rounded here errs
+low, and ties are forwarded, so the chance can only be smaller. `pool_for`'s thresholds are never above these.
 """
 
 import math
@@ -145,7 +144,7 @@ def images_needed(recall: float) -> int:
 
 
 def effective_count(visits: Array) -> float:
-    """The independent images that would say as much, if those of a visit said all the same (Kish)."""
+    """Kish's effective sample size, if the images of a visit are perfectly correlated."""
     sizes = np.unique(visits, return_counts=True)[1]
     return float(sizes.sum() ** 2 / (sizes @ sizes))
 

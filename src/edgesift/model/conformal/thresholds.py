@@ -1,4 +1,4 @@
-"""The thresholds that keep a recall for this one model, and not only on average over calibration sets.
+"""Training-conditional thresholds: they keep a recall for this model, not only over many calibration sets.
 
 A threshold is the lower of two scores. One is a tolerance bound on the wanted classes' calibration visits,
 carried further down where they are too few. The other leaves a margin, just above the other classes' scores.

@@ -14,7 +14,7 @@ IMAGE = "image"
 
 
 class Values(Protocol):
-    """float32 values: an array in the interpreter, a traced formula in the compiler."""
+    """float32 values: an array in the interpreter, a traced expression in the compiler."""
 
     def __add__(self, other: Any, /) -> Self: ...
     def __mul__(self, other: Any, /) -> Self: ...

@@ -1,4 +1,4 @@
-"""Residual binarization, as comparisons with thresholds."""
+"""Residual binarization (ReBNet), as comparisons with thresholds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
 """Convolution, of which dense and depthwise layers are cases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -69,6 +69,11 @@ class Conv(BaseOp):
             self.groups, -1
         )
         return np.repeat(by_group, len(self.weights) // self.groups, axis=0)[:, None, None, :]
+
+    def with_outputs(self, order: Array) -> Self:
+        """With its outputs in another order, for a layer without groups or areas."""
+        scales = None if self.weight_scales is None else self.weight_scales[order]
+        return replace(self, weights=self.weights[order], bias=self.bias[order], weight_scales=scales)
 
     def accumulator_bound(self) -> Array:
         """For each output of an int8 layer, a bound on the size of its accumulator at any moment."""

@@ -132,8 +132,8 @@ class Activation(BaseOp):
         return only(inputs).shape
 
 
-# A minimax fit of sigmoid(x) − 1/2 as t·P(t²)/Q(t²) with t = x × _STRETCH, where P and Q lead with 1.
-_STRETCH = 0.0358232996
+# A minimax fit of sigmoid(x) − 1/2 as t·P(t²)/Q(t²) with t = x × _INPUT_SCALE, where P and Q lead with 1.
+_INPUT_SCALE = 0.0358232996
 _EDGE = np.float32(0.43883542)
 _P = np.array([0.406448281, 0.0183905822], np.float32)
 _Q = np.array([1.71097122, 0.229298593, 0.00263537064], np.float32)
@@ -141,7 +141,7 @@ _Q = np.array([1.71097122, 0.229298593, 0.00263537064], np.float32)
 
 def _sigmoid(x: V, scales: Array) -> V:
     """Within 0.00001, and the same on every CPU, as a maths library's exp would not be."""
-    t = (x * (scales * _STRETCH).astype(np.float32)).clip(-_EDGE, _EDGE)
+    t = (x * (scales * _INPUT_SCALE).astype(np.float32)).clip(-_EDGE, _EDGE)
     square = t * t
     above: V = ((square + _P[0]) * square + _P[1]) * t
     below: V = ((square + _Q[0]) * square + _Q[1]) * square + _Q[2]

@@ -1,4 +1,4 @@
-"""The smaller or mirrored picture that a cascade's member reads."""
+"""Area-averaging resize: the smaller or mirrored image that a cascade's member reads."""
 
 import math
 from dataclasses import dataclass

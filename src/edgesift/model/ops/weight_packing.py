@@ -1,7 +1,7 @@
-"""How a layer's weights lie in the file: as they are, at one bit each, or only those that are not zero."""
+"""How the file stores a layer's weights: dense, bit-packed, or in compressed sparse rows (CSR)."""
 
 import math
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, cast
 
 import numpy as np
 from pydantic import (
@@ -19,11 +19,11 @@ MAX_UNPACKED_BYTES = 2**31
 
 
 class FileArrays(dict[str, Array]):
-    """A file's arrays by name. A few bytes of them may stand for a vast layer, so unpacking has a limit."""
+    """A file's arrays by name. A few bytes of them may unpack to a huge layer, so unpacking has a limit."""
 
     unpacked_bytes = 0
 
-    def make_room(self, size: int) -> None:
+    def reserve(self, size: int) -> None:
         self.unpacked_bytes += size
         require(self.unpacked_bytes <= MAX_UNPACKED_BYTES, "layers of these shapes would take over 2 GiB")
 
@@ -73,7 +73,7 @@ def _read_bits(description: object, info: ValidationInfo) -> Array:
     packed = _Bits.model_validate(description)
     count, bits = math.prod(packed.shape), array_named(packed.bits, info)
     check_array(f"the bits for a shape of {packed.shape}", bits, "uint8", (-(-count // 8),))
-    _make_room(info, count)
+    cast(FileArrays, info.context).reserve(count)
     return np.unpackbits(bits, count=count).view(bool).reshape(packed.shape)
 
 
@@ -83,7 +83,7 @@ def _read_sparse(description: object, info: ValidationInfo) -> Array:
         array_named(name, info) for name in (packed.counts, packed.indices, packed.values)
     )
     outputs, width = packed.shape[0], math.prod(packed.shape[1:])
-    _make_room(info, outputs * width * values.itemsize)
+    cast(FileArrays, info.context).reserve(outputs * width * values.itemsize)
     check_array("sparse counts", counts, "int32", (outputs,))
     require(counts.min() >= 0, "sparse counts must not be negative")
     total = int(counts.sum(dtype=np.int64))
@@ -106,11 +106,6 @@ def _read_weights(description: object, info: ValidationInfo) -> Array:
     if "bits" in description:
         return 2 * _read_bits(description, info).view(np.int8) - 1
     return _read_sparse(description, info)
-
-
-def _make_room(info: ValidationInfo, size: int) -> None:
-    arrays: Any = info.context
-    arrays.make_room(size)
 
 
 StoredWeights: TypeAlias = Annotated[Array, PlainValidator(_read_weights), PlainSerializer(_write)]

@@ -1,4 +1,4 @@
-"""From a float model to int8: weights by channel, activations by tensor, normalisation folded away.
+"""Post-training quantisation (PTQ) to int8 weights and uint8 activations, with scales by channel.
 
 Binary weights and activations are whole numbers already, and keep their exact values.
 """
@@ -25,7 +25,7 @@ def quantize(model: Model, pixels: Array) -> Model:
 
 
 class Quantizer:
-    """Looks at the images once, and then makes int8 models that keep any chosen layers in float."""
+    """Observes the images once, and then makes int8 models that keep any chosen layers in float."""
 
     def __init__(self, model: Model, pixels: Array) -> None:
         require(
@@ -64,11 +64,7 @@ class Quantizer:
             covariance = None if picture is None else patch_covariance(op, picture)
             return [round_weights(op, means / scales - np.array(op.centre or 0), covariance)]
 
-        stages = (
-            replace(stage, ops=tuple(new for op in stage.ops if op.name not in folded for new in convert(op)))
-            for stage in model.stages
-        )
-        return with_integer_thresholds(replace(model, stages=tuple(stages)))
+        return with_integer_thresholds(model.rewritten(lambda op: [] if op.name in folded else convert(op)))
 
     def _encodings(self, keep_float: Collection[str]) -> dict[str, Encoding]:
         """uint8 between layers. A value that only feeds an elementwise op stays float, in that op's units."""
@@ -100,7 +96,7 @@ class Quantizer:
                 encodings[op.name] = Encoding("float32", encodings[reader.name].scales)
             else:
                 # A channel's scale moves into the weights that read it. That is free where they read no other
-                # channel; where they do, faint channels leave those weights less of their own range.
+                # channel; where they do, narrow-range channels leave those weights less of their own range.
                 mixed = any(isinstance(reader, Conv) and reader.weights.shape[3] > 1 for reader in readers)
                 share = _OWN_RANGE_SHARE_WHEN_MIXED if mixed else _OWN_RANGE_SHARE
                 if any(isinstance(reader, Conv) and reader.is_binary for reader in readers):
@@ -110,7 +106,7 @@ class Quantizer:
 
 
 def _exact_encodings(model: Model, plain: Collection[str]) -> dict[str, Encoding]:
-    """Whole steps for binarized values, and floats on the way to them, where rounding would turn signs."""
+    """Whole steps for binarized values, and floats on the way to them, where rounding would flip signs."""
     encodings: dict[str, Encoding] = {}
     for op in model.ops:
         if isinstance(op, Binarize) and op.name not in plain:

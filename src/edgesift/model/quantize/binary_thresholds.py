@@ -1,4 +1,4 @@
-"""Folding all that lies between an integer layer and a Binarize into whole-number thresholds on its sums."""
+"""Folds the batch norms and ReLUs before a Binarize into integer thresholds on a layer's sums, as in FINN."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,17 +31,13 @@ def with_integer_thresholds(model: Model) -> Model:
             if isinstance(source, Conv) and not source.is_float:
                 replacements |= {op: [] for op in (source, *between)}
                 replacements[binarize] = _folded(source, between, binarize)
-    stages = (
-        replace(stage, ops=tuple(new for op in stage.ops for new in replacements.get(op, [op])))
-        for stage in model.stages
-    )
-    return replace(model, stages=tuple(stages))
+    return model.rewritten(lambda op: replacements.get(op, [op]))
 
 
 def _folded(conv: Conv, between: Sequence[Affine | Relu | MaxPool], binarize: Binarize) -> list[Op]:
     """Going back from the Binarize, the comparisons stay `outer × pool(inner × x) ≥ thresholds`.
 
-    A negative gain ahead of the pooling turns the weights' signs. One after it must stay, as a negation.
+    A negative gain ahead of the pooling flips the weights' signs. One after it must stay, as a negation.
     """
     thresholds, pool = binarize.thresholds.astype(np.float64), None
     inner = outer = np.ones(len(conv.weights), np.int8)
@@ -71,10 +67,8 @@ def _folded(conv: Conv, between: Sequence[Affine | Relu | MaxPool], binarize: Bi
     if (outer < 0).any():
         gain, name = outer.astype(np.float32), f"{binarize.name}.negated"
         ops.append(Affine(name=name, inputs=(ops[-1].name,), gain=gain, offset=np.zeros_like(gain)))
-    return [
-        *ops,
-        replace(binarize, inputs=(ops[-1].name,), thresholds=_whole(in_sums, conv.accumulator_bound())),
-    ]
+    whole = _whole(in_sums, conv.accumulator_bound())
+    return [*ops, replace(binarize, inputs=(ops[-1].name,), thresholds=whole)]
 
 
 def _whole(thresholds: Array, bound: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What a float model's tensors hold on real images, and the 8-bit encodings that fit them."""
+"""Min-max observers: each tensor's range on calibration images, and the uint8 encoding that fits it."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from edgesift.model.model import Model
 from edgesift.model.tensor import MAX_SCALE, MIN_SCALE, Array, Encoding, require
 
 _BATCH_VALUES = 2**24
-_FAINTEST = 1e-3
+_LEAST_RANGE = 1e-3
 """No channel's range counts as less than this share of the widest."""
 
 
@@ -26,7 +26,7 @@ class Observed:
         """Each channel's range lies between the whole tensor's (at 0) and its own (at 1), geometrically."""
         require(np.isfinite(self.highs - self.lows).all(), "the network gives values that are not finite")
         below, above = (
-            np.maximum(ends, _FAINTEST * ends.max()) ** own_share * ends.max() ** (1 - own_share)
+            np.maximum(ends, _LEAST_RANGE * ends.max()) ** own_share * ends.max() ** (1 - own_share)
             for ends in (np.maximum(-self.lows, 0), np.maximum(self.highs, 0))
         )
         if (above + below).max() < 255 * MIN_SCALE:

@@ -1,4 +1,4 @@
-"""Rounding one layer's weights to int8."""
+"""Per-channel int8 weight quantisation, with bias correction, and GPTQ for a layer that reads the image."""
 
 import math
 from dataclasses import replace
@@ -25,10 +25,10 @@ def round_weights(conv: Conv, input_means: Array, covariance: Array | None = Non
     scales = np.maximum(scales, run_peaks(spans(conv.weights)) / limit)[:, None, None, None]
     weights, over = np.empty(conv.weights.shape, np.float32), np.arange(len(scales))
     while len(over):
-        weights[over] = _nearest(conv.weights[over] / scales[over], covariance)
+        weights[over] = _rounded(conv.weights[over] / scales[over], covariance)
         over = over[run_peaks(spans(weights[over])) > limit]
         scales[over] *= np.float32(1.01)
-    # Rounding shifts each channel's mean output; the bias shifts it back.
+    # Bias correction: rounding shifts each channel's mean output, and the bias shifts it back.
     drift = ((weights * scales - conv.weights) * conv.per_weight(input_means)).sum(axis=(1, 2, 3))
     bias = np.rint((conv.bias - drift) / scales.ravel().astype(np.float64))
     return replace(
@@ -48,8 +48,8 @@ def patch_covariance(conv: Conv, pixels: Array) -> Array | None:
     return np.atleast_2d(np.cov(rows, rowvar=False)) if len(rows) >= 10 * taps else None
 
 
-def _nearest(weights: Array, covariance: Array | None) -> Array:
-    """With the inputs' covariance, each weight makes up for the errors of those before it (Frantar's GPTQ).
+def _rounded(weights: Array, covariance: Array | None) -> Array:
+    """With the inputs' covariance, GPTQ (Frantar and others): each weight makes up for earlier errors.
 
     Neighbouring pixels are so alike that plain rounding errors add up in a first layer.
     """

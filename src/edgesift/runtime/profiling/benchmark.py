@@ -1,4 +1,4 @@
-"""Time per image, measured the same way for edgesift and for its peers."""
+"""The benchmark timer, which measures edgesift and its baselines in the same way."""
 
 import statistics
 import sys
@@ -22,9 +22,8 @@ def latency_us(classifier: Classifier, pixels: Array, speed: Speed = "auto", sec
     """The mean time of `run` on these images (N, H, W, C), one at a time."""
     # Linux counts a thread's own time finely, and that leaves out the turns of other programs.
     clock = time.thread_time if sys.platform == "linux" else time.perf_counter
-    return race({"edgesift": (partial(classifier.run, speed=speed), list(pixels))}, seconds, clock)[
-        "edgesift"
-    ]
+    workload = partial(classifier.run, speed=speed), list(pixels)
+    return race({"edgesift": workload}, seconds, clock)["edgesift"]
 
 
 def race(

@@ -1,4 +1,4 @@
-"""A device's profile: what each kind of kernel takes there, from which another machine predicts its times."""
+"""A linear latency model for each kind of kernel, fitted on a device, to predict its times elsewhere."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class Device(BaseModel):
     version: Literal[1] = 1
     target: str
     kinds: dict[str, _Rates]
-    """Microseconds for each of the amounts that `_amounts` counts."""
+    """Microseconds for each of the features that `_features` counts."""
 
     @classmethod
     def measure(cls, models: Iterable[Model], target: str | None = None) -> Self:
@@ -38,11 +38,11 @@ class Device(BaseModel):
         chosen, rows = host_target(target), defaultdict(list)
         for model in models:
             times = time_layers(load(model, chosen.name), np.zeros(model.preprocessing.shape, np.uint8))
-            for layer, (kinds, amounts) in _amounts(Schedule(model, chosen)).items():
+            for layer, (kinds, features) in _features(Schedule(model, chosen)).items():
                 for kind in kinds:
-                    rows[kind].append([*amounts, times[layer]])
+                    rows[kind].append([*features, times[layer]])
         name = next(name for name, each in EVERY_TARGET.items() if each == chosen)
-        return cls(target=name, kinds={kind: _fitted(np.array(own)) for kind, own in rows.items()})
+        return cls(target=name, kinds={kind: _fit_rates(np.array(own)) for kind, own in rows.items()})
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -60,15 +60,14 @@ class Device(BaseModel):
 
     def time_layers(self, model: Model) -> dict[str, float]:
         """What `runtime.time_layers` would give on the device."""
+        layers = _features(Schedule(model, EVERY_TARGET[self.target]))
         return {
-            layer: float(np.dot(self.kinds.get(own) or self.kinds[family], amounts))
-            for layer, ((own, family), amounts) in _amounts(
-                Schedule(model, EVERY_TARGET[self.target])
-            ).items()
+            layer: float(np.dot(self.kinds.get(own) or self.kinds[family], features))
+            for layer, ((own, family), features) in layers.items()
         }
 
 
-def _amounts(schedule: Schedule) -> dict[str, tuple[tuple[str, str], list[float]]]:
+def _features(schedule: Schedule) -> dict[str, tuple[tuple[str, str], list[float]]]:
     """Each layer's kind and family; and its cycles, values read, steps, bytes of weights and calls."""
     found: dict[str, tuple[tuple[str, str], list[float]]] = {}
     for layer, kernel in schedule.kernels.items():
@@ -85,11 +84,11 @@ def _amounts(schedule: Schedule) -> dict[str, tuple[tuple[str, str], list[float]
     return found
 
 
-def _fitted(rows: Array) -> list[float]:
-    """Rates of at least zero, by multiplicative updates. Slow layers count for a little more."""
+def _fit_rates(rows: Array) -> list[float]:
+    """Non-negative least squares, by multiplicative updates. Slow layers count for a little more."""
     rows = rows / np.maximum(rows[:, -1:], _LEAST_US) ** 0.75
-    amounts, times = rows[:, :-1], rows[:, -1]
-    rates = times.sum() / np.maximum(amounts.sum(axis=0), 1e-9) * amounts.any(axis=0) / amounts.shape[1]
+    features, times = rows[:, :-1], rows[:, -1]
+    rates = times.sum() / np.maximum(features.sum(axis=0), 1e-9) * features.any(axis=0) / features.shape[1]
     for _ in range(_FIT_ROUNDS):
-        rates *= amounts.T @ times / np.maximum(amounts.T @ (amounts @ rates), 1e-300)
+        rates *= features.T @ times / np.maximum(features.T @ (features @ rates), 1e-300)
     return [float(f"{rate:.4g}") for rate in rates]

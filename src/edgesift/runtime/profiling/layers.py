@@ -1,4 +1,4 @@
-"""Where a model's time goes."""
+"""The per-layer profiler."""
 
 import ctypes
 import time
@@ -32,10 +32,8 @@ def time_layers(classifier: Classifier, pixels: Array) -> dict[str, float]:
 
     model = classifier.model
     schedule = Schedule(model, host_target(None if classifier.target == "reference" else classifier.target))
-    native, pixels = (
-        Native(model, compile_for_python(schedule, tick), schedule.target),
-        classifier.preprocess(pixels),
-    )
+    native = Native(model, compile_for_python(schedule, tick), schedule.target)
+    pixels = classifier.preprocess(pixels)
     for _ in range(_RUNS):
         list(native.stages(pixels, tuple(range(len(model.stages)))))
     gaps = np.median(np.diff(np.reshape(readings, (_RUNS, -1))), axis=0) / 1000

@@ -33,12 +33,12 @@ _CLASSES = 10
 def probes() -> Iterator[Model]:
     for index, (side, channels, width) in enumerate(_SHAPES):
         for kind in ("plain", "separable", "float", "binary", "sparse")[: 5 if index < 3 else 2]:
-            model = _Probe(Preprocessing(side, side, 1 if channels == 1 else 3), kind).model(width)
+            model = _Network(Preprocessing(side, side, 1 if channels == 1 else 3), kind).model(width)
             pixels = np.random.default_rng(0).integers(256, size=(2, side, side, channels), dtype=np.uint8)
             yield model if kind == "float" else quantize(model, pixels)
 
 
-class _Probe:
+class _Network:
     """Each new op reads the one before it."""
 
     def __init__(self, preprocessing: Preprocessing, kind: str) -> None:
@@ -92,15 +92,8 @@ class _Probe:
             weights = np.sign(weights)
         else:
             weights *= (self._kind != "sparse" or abs(weights) > 2) / weights[0].size ** 0.5
-        bias, padding = np.zeros(outputs, "f4"), (size // 2,) * 4
-        self._add(
-            Conv,
-            weights=weights.astype("f4"),
-            bias=bias,
-            stride=(stride,) * 2,
-            padding=padding,
-            groups=groups,
-        )
+        geometry = {"stride": (stride,) * 2, "padding": (size // 2,) * 4, "groups": groups}
+        self._add(Conv, weights=weights.astype("f4"), bias=np.zeros(outputs, "f4"), **geometry)
 
     def _add(self, kind: type[Op], *others: str, **settings: Any) -> None:
         op = kind(name=f"layer {len(self._ops)}", inputs=(self._last, *others), **settings)

@@ -1,40 +1,23 @@
-"""The convolution loop nest, written once. What it does with one row of taps is left to a `Microkernel`."""
+"""Direct convolution's loop nest over register tiles. A microkernel does each row of taps."""
 
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from itertools import product
-from typing import Any, Protocol, Self
+from typing import Self
 
 import numpy as np
 
-from edgesift.compiler.ir.builder import F32, Code, Index, Value, vector
-from edgesift.compiler.ir.layout import Constants, in_blocks
-from edgesift.compiler.kernels.epilogue import Epilogue, Place
+from edgesift.compiler.ir.builder import Code, Index, Value, vector
+from edgesift.compiler.ir.layout import Constants, Position, in_blocks
+from edgesift.compiler.kernels.base import LayerKernel
+from edgesift.compiler.kernels.direct.microkernels import Microkernel
+from edgesift.compiler.kernels.epilogue import Epilogue, Sums
 from edgesift.compiler.kernels.tiling import TileRange, Tiling
 from edgesift.model import Array, Window
 
 
-class Microkernel(Protocol):
-    """Multiplies one row of a kernel into a tile's accumulators."""
-
-    @property
-    def kind(self) -> str: ...
-
-    @property
-    def accumulator(self) -> Any: ...
-
-    @property
-    def row_bytes(self) -> int:
-        """Packed weights for one kernel row of one block of channels."""
-
-    def add_row(
-        self, code: Code, totals: dict[Place, Value], columns: TileRange, pixels: Value, weights: Value
-    ) -> None:
-        """Update `totals`. `pixels` points at what the row's first tap reads for the tile's corner."""
-
-
 @dataclass(frozen=True)
-class DirectKernel:
+class DirectKernel(LayerKernel):
     window: Window
     tiling: Tiling
     microkernel: Microkernel
@@ -46,8 +29,6 @@ class DirectKernel:
     first_inputs: int | None
     """With groups: the offset of a table of each block's first input channel."""
     channels_outermost: bool
-
-    workspace_bytes = 0
 
     @classmethod
     def of(
@@ -98,9 +79,7 @@ class DirectKernel:
                             block = outer if self.channels_outermost else inner
                             self._tile(code, rows, columns, (y, x, block))
 
-    def _tile(
-        self, code: Code, rows: TileRange, columns: TileRange, indices: tuple[Index, Index, Index]
-    ) -> None:
+    def _tile(self, code: Code, rows: TileRange, columns: TileRange, indices: Position) -> None:
         constants, _, source, *_ = code.arguments
         tiling, window, layout = self.tiling, self.window, self.epilogue.inputs[0]
         row, column, first_vector = (
@@ -110,21 +89,20 @@ class DirectKernel:
         first_input = 0
         if self.first_inputs is not None:
             first_input = code.entry(code.at(constants, self.first_inputs), indices[2])
-        corner = layout.window_corner(code, source, window, tiling.pooling, row, column, first_input)
-        weights = code.at(constants, self.weights, (indices[2], window.size[0] * self.microkernel.row_bytes))
+        corner = layout.window_corner(code, source, window, self.epilogue.pooling, (row, column, first_input))
+        row_bytes = self.microkernel.row_bytes
+        weights = code.at(constants, self.weights, (indices[2], window.size[0] * row_bytes))
 
         totals = self._biases(code, rows, columns, channel)
         for taps, live_rows in rows.tap_groups():
             live = {place: total for place, total in totals.items() if place[0] in live_rows}
             with code.loop(taps.stop, live, taps.start) as tap:
                 pixels = code.at(corner, (tap, layout.row_bytes))
-                self.microkernel.add_row(
-                    code, live, columns, pixels, code.at(weights, (tap, self.microkernel.row_bytes))
-                )
+                self.microkernel.add_row(code, live, columns, pixels, code.at(weights, (tap, row_bytes)))
             totals.update(live)
-        self.epilogue.emit(code, row, column, channel, pooled_floats(code, totals, tiling.pooling))
+        self.epilogue.emit_sums(code, row, column, channel, totals)
 
-    def _biases(self, code: Code, rows: TileRange, columns: TileRange, channel: Index) -> dict[Place, Value]:
+    def _biases(self, code: Code, rows: TileRange, columns: TileRange, channel: Index) -> Sums:
         lanes, tiling = self.epilogue.lanes, self.tiling
         row_kinds, column_kinds = tiling.live_taps(0), tiling.live_taps(1)
         table = code.at(code.arguments[0], self.biases, (channel, 4))
@@ -135,23 +113,10 @@ class DirectKernel:
             return code.load(vector(self.microkernel.accumulator, lanes), address)
 
         def kind(row: int, column: int) -> int:
-            return row_kinds.index(rows.live[row]) * len(column_kinds) + column_kinds.index(
-                columns.live[column]
-            )
+            down, across = row_kinds.index(rows.live[row]), column_kinds.index(columns.live[column])
+            return down * len(column_kinds) + across
 
         return {
             (row, column, block): bias(kind(row, column) if self.bias_by_border else 0, block)
             for row, column, block in product(*map(range, tiling.tile))
         }
-
-
-def pooled_floats(code: Code, totals: dict[Place, Value], pooling: tuple[int, int]) -> dict[Place, Value]:
-    """The largest accumulator of each pooling window, as floats."""
-    windows: dict[Place, list[Value]] = {}
-    for (row, column, block), total in totals.items():
-        windows.setdefault((row // pooling[0], column // pooling[1], block), []).append(total)
-    largest = {place: reduce(code.maximum, values) for place, values in windows.items()}
-    return {
-        place: total if total.type.element == F32 else code.ir.sitofp(total, vector(F32, total.type.count))
-        for place, total in largest.items()
-    }

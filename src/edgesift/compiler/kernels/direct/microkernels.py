@@ -1,13 +1,17 @@
-"""The two ways through a row of taps: across input channels, or depthwise."""
+"""Microkernels: the innermost loops, which add one row of a filter's taps to a tile's accumulators.
+
+In `add_row`, `pixels` points at what the row's first tap reads for the tile's corner, and `weights` at the
+row's `row_bytes` of packed weights for one block of channels.
+"""
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from edgesift.compiler.ir.builder import F32, Code, Value, vector
 from edgesift.compiler.ir.layout import Layout
 from edgesift.compiler.isa.base import DotProduct
-from edgesift.compiler.kernels.epilogue import Place
+from edgesift.compiler.kernels.epilogue import Sums
 from edgesift.compiler.kernels.tiling import Tile, TileRange
 from edgesift.compiler.targets import Target
 
@@ -58,9 +62,7 @@ class GemmMicrokernel:
     def _step_bytes(self) -> int:
         return 4 * self.lanes * self.vectors
 
-    def add_row(
-        self, code: Code, totals: dict[Place, Value], columns: TileRange, pixels: Value, weights: Value
-    ) -> None:
+    def add_row(self, code: Code, totals: Sums, columns: TileRange, pixels: Value, weights: Value) -> None:
         for taps, live_columns in columns.tap_groups():
             live = {place: total for place, total in totals.items() if place[1] in live_columns}
             first, count, words = taps.start, min(len(taps), self.spans), self.words
@@ -73,17 +75,13 @@ class GemmMicrokernel:
                 )
             totals.update(live)
 
-    def _add_span(
-        self, code: Code, totals: dict[Place, Value], pixels: Value, weights: Value, words: int
-    ) -> None:
+    def _add_span(self, code: Code, totals: Sums, pixels: Value, weights: Value, words: int) -> None:
         for first, size in code.chunks(words, self.product.run, totals):
             self._add_run(
                 code, totals, code.at(pixels, (first, 4)), code.at(weights, (first, self._step_bytes)), size
             )
 
-    def _add_run(
-        self, code: Code, totals: dict[Place, Value], pixels: Value, weights: Value, words: int
-    ) -> None:
+    def _add_run(self, code: Code, totals: Sums, pixels: Value, weights: Value, words: int) -> None:
         @cache
         def inputs(row: int, column: int) -> list[Value]:
             offset = (
@@ -134,9 +132,7 @@ class DepthwiseMicrokernel:
     def row_bytes(self) -> int:
         return self.width * self.vectors * self.lanes * 4
 
-    def add_row(
-        self, code: Code, totals: dict[Place, Value], columns: TileRange, pixels: Value, weights: Value
-    ) -> None:
+    def add_row(self, code: Code, totals: Sums, columns: TileRange, pixels: Value, weights: Value) -> None:
         @cache
         def value(row: int, column: int, block: int) -> Value:
             address = self.source.address(code, pixels, row * self.stride[0], column, block * self.lanes)
@@ -159,3 +155,6 @@ class DepthwiseMicrokernel:
             totals[place] = code.overloaded(
                 "fmuladd", value(row, read, block), factor(tap, block), totals[place]
             )
+
+
+Microkernel: TypeAlias = GemmMicrokernel | DepthwiseMicrokernel

@@ -1,4 +1,4 @@
-"""Prepares a convolution for the loop nest: its inner product, its tiling and its packed weights."""
+"""Plans a direct convolution: its dot product, its register tiling and its packed weights."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,8 +7,8 @@ import numpy as np
 
 from edgesift.compiler.ir.layout import Constants, Layout, padded, round_up
 from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner
-from edgesift.compiler.kernels.direct.loop_nest import DirectKernel, Microkernel
-from edgesift.compiler.kernels.direct.microkernels import DepthwiseMicrokernel, GemmMicrokernel
+from edgesift.compiler.kernels.direct.loop_nest import DirectKernel
+from edgesift.compiler.kernels.direct.microkernels import DepthwiseMicrokernel, GemmMicrokernel, Microkernel
 from edgesift.compiler.kernels.tiling import choose_tiling
 from edgesift.model import Array
 from edgesift.model.saturation import WORD_BYTES

@@ -1,16 +1,16 @@
-"""The sparse kernel with outputs across the lanes, which suits dense layers and small maps."""
+"""The sparse kernel vectorised over output channels, which suits dense layers and small maps."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
-from edgesift.compiler.ir.builder import F32, I32, Code, vector
+from edgesift.compiler.ir.builder import F32, I32, Code, Index, Value, vector
 from edgesift.compiler.ir.layout import Constants, Layout, padded, round_up
-from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner
-from edgesift.compiler.kernels.direct.loop_nest import pooled_floats
-from edgesift.compiler.kernels.epilogue import Epilogue
+from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner, LayerKernel
+from edgesift.compiler.kernels.epilogue import Epilogue, Place, Sums
 from edgesift.compiler.kernels.sparse.gather import NO_OFFSET, ScalarGather, ShuffleGather, Steps
 from edgesift.model import Window
 from edgesift.model.saturation import WORD_BYTES
@@ -28,9 +28,9 @@ class ByChannelPlanner(ConvPlanner):
         source, self.halo = layer.source, op.padding
         self._gather: ScalarGather | ShuffleGather = ScalarGather(target.lanes, op.is_float)
         if target.shuffle and not op.is_float:
-            way = target.one_word_dot
+            dot = target.one_word_dot
             self._gather = ShuffleGather(
-                target.lanes, way, target.shuffle, way.cycles + target.shuffle_cycles
+                target.lanes, dot, target.shuffle, dot.cycles + target.shuffle_cycles
             )
         channels = source.shape[2]
         pitch = channels if source.is_picture else round_up(channels, target.lanes)
@@ -43,12 +43,11 @@ class ByChannelPlanner(ConvPlanner):
         counts, tables = self._steps(layouts[1])
         bias = op.bias - op.zero_point_sums(self._layer.source, self._gather.input_offset).sum(axis=(1, 2))
         return ByChannelKernel(
-            self._gather,
             op.window,
-            self._layer.group.pooling,
             self._layer.epilogue(layouts, constants),
             biases=constants.add(padded(bias.astype(op.bias.dtype), len(counts) * self._layer.target.lanes)),
             bounds=constants.add(np.cumsum([0, *counts], dtype=np.int32)),
+            gather=self._gather,
             tables=tuple((constants.add(table), table[0].nbytes) for table in tables),
         )
 
@@ -58,26 +57,53 @@ class ByChannelPlanner(ConvPlanner):
         rank = np.arange(len(output)) - np.searchsorted(output, output)
         shape = round_up(len(weights), lanes), rank.max(initial=0) + 1 + WORD_BYTES
         offsets, values = np.full(shape, NO_OFFSET, np.int32), np.zeros(shape, np.float32)
-        offsets[output, rank] = (
-            row * source.row_bytes + column * source.pixel_bytes + channel * source.value_bytes
-        )
+        offsets[output, rank] = source.offset(row, column, channel)
         values[output, rank] = weights[places]
         return self._gather.steps(*(each.reshape(-1, lanes, shape[1]) for each in (offsets, values)))
 
 
 @dataclass(frozen=True)
-class ByChannelKernel:
-    gather: ScalarGather | ShuffleGather
+class SparseLoopNest(LayerKernel):
+    """For each output pixel and block of channels, a loop over that block's steps."""
+
     window: Window
-    pooling: tuple[int, int]
     epilogue: Epilogue
     biases: int
     bounds: int
     """The offset of a table of each block's first step."""
+
+    def emit(self, code: Code) -> None:
+        constants, _, pixels, *_ = code.arguments
+        source, lanes = self.epilogue.inputs[0], self.epilogue.lanes
+        rows, columns, channels = self.epilogue.output.shape
+        with code.loop(rows) as row, code.loop(columns) as column, code.loop(-(-channels // lanes)) as block:
+            corner = source.window_corner(code, pixels, self.window, self.epilogue.pooling, (row, column, 0))
+            channel = code.linear(block, lanes)
+            totals = self._starting_at(code, self.biases, channel)
+            first, last = (code.entry(code.at(constants, self.bounds), block, field=end) for end in (0, 1))
+            with code.loop(last, totals, first) as step:
+                self._add_step(code, totals, corner, step, (row, column))
+            self.epilogue.emit_sums(code, row, column, channel, totals)
+
+    def _starting_at(self, code: Code, table: int, index: Index) -> Sums:
+        kind = vector(F32 if self.epilogue.inputs[0].is_float else I32, self.epilogue.lanes)
+        start = code.load(kind, code.at(code.arguments[0], table, (index, 4)))
+        return {(y, x, 0): start for y, x in product(*map(range, self.epilogue.pooling))}
+
+    def _input(self, code: Code, corner: Value, place: Place) -> Value:
+        down, across = self.window.stride
+        return code.at(corner, self.epilogue.inputs[0].offset(place[0] * down, place[1] * across))
+
+    @abstractmethod
+    def _add_step(self, code: Code, totals: Sums, corner: Value, step: Index, at: Sequence[Index]) -> None:
+        """Update the `totals` of the output pixel `at`, whose first tap is at `corner`."""
+
+
+@dataclass(frozen=True)
+class ByChannelKernel(SparseLoopNest):
+    gather: ScalarGather | ShuffleGather
     tables: tuple[tuple[int, int], ...]
     """Each one's offset, and its bytes for a step."""
-
-    workspace_bytes = 0
 
     @property
     def kind(self) -> str:
@@ -87,21 +113,7 @@ class ByChannelKernel:
     def label(self) -> str:
         return f"{self.kind}, {self.epilogue.lanes} outputs"
 
-    def emit(self, code: Code) -> None:
-        constants, _, pixels, *_ = code.arguments
-        window, source, lanes = self.window, self.epilogue.inputs[0], self.epilogue.lanes
-        rows, columns, channels = self.epilogue.output.shape
-        with code.loop(rows) as row, code.loop(columns) as column, code.loop(-(-channels // lanes)) as block:
-            corner = source.window_corner(code, pixels, window, self.pooling, row, column)
-            channel = code.linear(block, lanes)
-            bias = code.load(
-                vector(F32 if source.is_float else I32, lanes), code.at(constants, self.biases, (channel, 4))
-            )
-            totals = {(y, x, 0): bias for y, x in product(*map(range, self.pooling))}
-            first, last = (code.entry(code.at(constants, self.bounds), block, field=end) for end in (0, 1))
-            with code.loop(last, totals, first) as step:
-                entries = [code.at(constants, table, (step, size)) for table, size in self.tables]
-                for (y, x, _), total in totals.items():
-                    pixel = code.at(corner, source.offset(y * window.stride[0], x * window.stride[1]))
-                    totals[y, x, 0] = self.gather.add(code, total, pixel, entries)
-            self.epilogue.emit(code, row, column, channel, pooled_floats(code, totals, self.pooling))
+    def _add_step(self, code: Code, totals: Sums, corner: Value, step: Index, at: Sequence[Index]) -> None:
+        entries = [code.at(code.arguments[0], table, (step, size)) for table, size in self.tables]
+        for place, total in totals.items():
+            totals[place] = self.gather.add(code, total, self._input(code, corner, place), entries)

@@ -1,4 +1,4 @@
-"""The sparse kernel with pixels across the lanes, which suits maps, and can skip masked areas.
+"""The sparse kernel vectorised over pixels (SpMM in CHW), which suits maps, and can skip masked areas.
 
 It copies each input map to a plane of 32-bit words: a float, or a pixel and its right neighbour in 16 bits
 each. A step multiplies a tile of one plane by one word of weights.
@@ -11,7 +11,7 @@ from itertools import pairwise
 from edgesift.compiler.ir.builder import I8, I32, Code, Index, Value, splat, vector
 from edgesift.compiler.ir.layout import Layout
 from edgesift.compiler.isa.base import DotProduct
-from edgesift.compiler.kernels.direct.loop_nest import pooled_floats
+from edgesift.compiler.kernels.base import LayerKernel
 from edgesift.compiler.kernels.epilogue import Epilogue
 from edgesift.compiler.kernels.tiling import Axis
 from edgesift.model import Shape
@@ -20,12 +20,11 @@ GROUP_FIELDS = _FIRST_STEP, _LAST_STEP, _START, _MASK = range(4)
 
 
 @dataclass(frozen=True)
-class ByPixelKernel:
+class ByPixelKernel(LayerKernel):
     """A tile is some rows of one vector. Steps come in groups: all of an output's, or those of one mask."""
 
     product: DotProduct
     padding: tuple[int, int, int, int]
-    pooling: tuple[int, int]
     axes: tuple[Axis, Axis]
     planes: Shape
     """Their count, their rows and the words in a row."""
@@ -51,7 +50,7 @@ class ByPixelKernel:
 
     @property
     def _tile_rows(self) -> int:
-        return self.axes[0].step * self.pooling[0]
+        return self.axes[0].step * self.epilogue.pooling[0]
 
     @property
     def _plane_bytes(self) -> int:
@@ -62,21 +61,17 @@ class ByPixelKernel:
         lanes, (rows, columns), planes = self.epilogue.lanes, self.axes, code.arguments[-1]
         outputs = self.epilogue.output.shape[2]
         blocks = -(-outputs // lanes)
-        sums, kind = (
-            code.at(planes, self._plane_bytes * self.planes[0]),
-            vector(self.product.accumulator, lanes),
-        )
+        sums = code.at(planes, self._plane_bytes * self.planes[0])
+        kind, (down, across) = vector(self.product.accumulator, lanes), self.epilogue.pooling
         with code.loop(rows.count) as y, code.loop(columns.count) as x, code.loop(blocks) as block:
             row, column = rows.start(code, y), columns.start(code, x)
-            corner = code.at(
-                planes, (row, 4 * self.planes[2] * self.pooling[0]), (column, 4 * self.pooling[1])
-            )
+            corner = code.at(planes, (row, 4 * self.planes[2] * down), (column, 4 * across))
             tile, channel = code.sum(code.linear(y, columns.count), x), code.linear(block, lanes)
             with code.loop(code.clamp(code.linear(block, -lanes, outputs), high=lanes)) as lane:
                 output = code.sum(channel, lane)
                 totals = self._sums(code, corner, output, code.sum(code.linear(tile, blocks * lanes), output))
                 for pooled in range(rows.step):
-                    window = [totals[pooled * self.pooling[0] + each] for each in range(self.pooling[0])]
+                    window = [totals[pooled * down + each] for each in range(down)]
                     code.store(
                         reduce(code.maximum, window), code.at(sums, (lane, 4 * lanes), 4 * pooled * lanes**2)
                     )
@@ -84,10 +79,9 @@ class ByPixelKernel:
                 by_output = [
                     code.load(kind, code.at(sums, (index, 4 * lanes**2), 4 * lanes * k)) for k in range(lanes)
                 ]
-                by_pixel = code.transposed(by_output)[: columns.step * self.pooling[1]]
+                by_pixel = code.transposed(by_output)[: columns.step * across]
                 places = {(0, pixel, 0): total for pixel, total in enumerate(by_pixel)}
-                heads = pooled_floats(code, places, (1, self.pooling[1]))
-                self.epilogue.emit(code, code.sum(row, index), column, channel, heads)
+                self.epilogue.emit_sums(code, code.sum(row, index), column, channel, places)
 
     def _sums(self, code: Code, corner: Value, output: Index, entry: Index) -> dict[int, Value]:
         if self.masked is None:
@@ -115,7 +109,7 @@ class ByPixelKernel:
         sums = dict.fromkeys(range(self._tile_rows), start)
         with code.loop(code.entry(fields, _LAST_STEP), sums, code.entry(fields, _FIRST_STEP)) as step:
             pixels = code.at(corner, (code.entry(steps, step, 2), 1))
-            # The product's two sides trade places: here the weights are what goes to every lane.
+            # The operands are swapped: here the weights are broadcast.
             weights = product.input(code, code.at(steps, (step, 8), 4), lanes)
             for row, total in sums.items():
                 values = product.weights(code, code.at(pixels, 4 * row * self.planes[2]), lanes)

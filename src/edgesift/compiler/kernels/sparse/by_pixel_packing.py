@@ -1,7 +1,6 @@
-"""Prepares a sparse layer for the kernel on planes: its steps, their groups, and its tile."""
+"""Plans the sparse kernel vectorised over pixels: its tile, and its weights packed as groups of steps."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,13 +13,8 @@ from edgesift.model import Array
 
 _SPARE_REGISTERS = 4
 # Estimated cycles: the least for a vector in a step, whose load may cross a cache line; the step's own
-# work; the start and end of a group; and a vector's share of turning a square of them.
-_VECTOR, _STEP, _GROUP, _TURN = 0.6, 1.0, 12.0, 4.0
-
-
-class _Choice(NamedTuple):
-    cycles: float
-    rows: Axis
+# work; the start and end of a group; and a vector's share of a transpose.
+_VECTOR, _STEP, _GROUP, _TRANSPOSE = 0.6, 1.0, 12.0, 4.0
 
 
 class ByPixelPlanner(ConvPlanner):
@@ -37,11 +31,11 @@ class ByPixelPlanner(ConvPlanner):
         rows, columns, outputs = layer.model.tensors[layer.group.output].shape
         self._outputs = round_up(outputs, lanes)
         self._columns = Axis(columns, min(columns, lanes // layer.group.pooling[1]))
-        reach = self._columns.starts()[-1] * layer.group.pooling[1] + lanes + op.window.size[1] - 1
+        extent = self._columns.starts()[-1] * layer.group.pooling[1] + lanes + op.window.size[1] - 1
         self._planes = (
             inputs if inputs < lanes else round_up(inputs, lanes),
             top + height + bottom,
-            round_up(max(left + width + right, reach), lanes),
+            round_up(max(left + width + right, extent), lanes),
         )
         # (outputs, inputs, rows, columns): the taps at which a step begins. An int8 step covers the next too.
         self._weights = padded(op.weights.transpose(0, 3, 1, 2), self._outputs)
@@ -51,24 +45,21 @@ class ByPixelPlanner(ConvPlanner):
         # Only a group's sums need registers; the totals of several groups can wait in memory.
         most = (target.registers - _SPARE_REGISTERS) // layer.group.pooling[0]
         choices = (self._choice(Axis(rows, step)) for step in range(1, min(rows, most) + 1))
-        self.cycles, self._rows = min(choices, key=lambda choice: choice.cycles)
+        self.cycles, self._rows = min(choices, key=lambda choice: choice[0])
 
-    def _choice(self, rows: Axis) -> _Choice:
-        lanes, tiles, vectors = (
-            self._layer.target.lanes,
-            rows.count * self._columns.count,
-            rows.step * self._layer.group.pooling[0],
-        )
+    def _choice(self, rows: Axis) -> tuple[float, Axis]:
+        lanes, tiles = self._layer.target.lanes, rows.count * self._columns.count
+        vectors = rows.step * self._layer.group.pooling[0]
         by_pair = self._begins.sum(axis=(2, 3))
         steps, groups = tiles * by_pair.sum(), tiles * self._outputs
         if self._layer.op.areas is not None:
             masks = self._masks(self._layer.op.areas, rows)
             live, whole = masks.any(axis=(3, 4)), masks.all(axis=(3, 4))
             steps, groups = (live * by_pair).sum(), groups + live.sum() - whole.sum()
-        turns = tiles * rows.step * self._outputs + np.prod(self._planes) / lanes
+        transposes = tiles * rows.step * self._outputs + np.prod(self._planes) / lanes
         step = max(vectors * max(_VECTOR, self._product.cycles) + _STEP, self._product.latency)
         busy = steps * step + groups * (_GROUP + vectors)
-        return _Choice(float(busy + turns * _TURN), rows)
+        return float(busy + transposes * _TRANSPOSE), rows
 
     def _masks(self, areas: Array, rows: Axis) -> Array:
         """(tiles, outputs, inputs, a tile's rows, lanes)."""
@@ -111,14 +102,13 @@ class ByPixelPlanner(ConvPlanner):
         lengths = counts[outputs, inputs]
         ends, sizes = counts.cumsum().reshape(counts.shape)[outputs, inputs], np.add.reduceat(lengths, firsts)
         steps = self._steps()[np.repeat(ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())]
-        # A last step multiplies by zero. It stands in for an empty group, since a loop runs at least once.
+        # A last step multiplies by zero. It fills an empty group, since a loop runs at least once.
         first_steps = np.where(sizes > 0, sizes.cumsum() - sizes, len(steps))
         starts = np.add.reduceat(offsets[outputs, inputs], firsts, dtype=offsets.dtype).view(np.int32)
         groups = np.column_stack([first_steps, first_steps + np.maximum(sizes, 1), starts, masks[firsts]])
         return ByPixelKernel(
             self._product,
             op.padding,
-            self._layer.group.pooling,
             (self._rows, self._columns),
             self._planes,
             self._layer.epilogue(layouts, constants),

@@ -1,4 +1,4 @@
-"""Steps of a sparse layer in which each lane, one output, fetches the inputs of its own next weights."""
+"""How each lane of a sparse kernel gathers the inputs of its own weights: by loads, or by a byte shuffle."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -88,24 +88,18 @@ class ShuffleGather:
                 words = _paired(factors, factors)
                 factors[..., slot] *= np.abs(words[..., ::2] + words[..., 1::2]).max(axis=2) <= RUN_LIMIT
             done += np.count_nonzero(factors, axis=2, keepdims=True)
-            picks = _paired((places - start) * (factors != 0), factors).astype(np.uint8)
+            indices = _paired((places - start) * (factors != 0), factors).astype(np.uint8)
             wanted = unfinished.ravel() | (not steps)
-            steps.append(
-                (
-                    wanted,
-                    (start * unfinished).ravel().astype(np.int32),
-                    picks,
-                    _paired(factors, factors).astype(np.int8),
-                )
-            )
+            segments = (start * unfinished).ravel().astype(np.int32)
+            steps.append((wanted, segments, indices, _paired(factors, factors).astype(np.int8)))
         taken, *tables = (np.stack(column, axis=1) for column in zip(*steps, strict=True))
         return taken.sum(axis=1), tuple(table[taken] for table in tables)
 
     def add(self, code: Code, total: Value, pixel: Value, rows: Sequence[Value]) -> Value:
         segment = code.load(vector(I8, _SEGMENT), code.at(pixel, (code.entry(rows[0], 0), 1)))
-        everywhere = code.shuffle(segment, [index % _SEGMENT for index in range(WORD_BYTES * self.lanes)])
-        picks, weights = (code.load(everywhere.type, row) for row in rows[1:])
-        inputs = self.shuffle(code, everywhere, picks)
+        table = code.shuffle(segment, [index % _SEGMENT for index in range(WORD_BYTES * self.lanes)])
+        indices, weights = (code.load(table.type, row) for row in rows[1:])
+        inputs = self.shuffle(code, table, indices)
         if self.input_offset:
             inputs = code.ir.sub(inputs, splat(I8, inputs.type.count, self.input_offset))
         # Into zeros, so that a slow product does not hold up the next step.
