@@ -49,7 +49,10 @@ def test_stop_rules_confidence_and_needed_symbols(target, tmp_path):
     nm = tools_for(target)[0][0].replace("gcc", "nm")
     listed = output_of(nm, library.program.with_name("libsift_test.a"))
     symbols = re.findall(r"^.{8,16} (\w) (\S+)$", listed, re.MULTILINE)
-    assert [name for kind, name in symbols if kind not in "Utr"] == ["sift_test_classify"]
+    assert [name for kind, name in symbols if kind not in "Utr"] == [
+        "sift_test_classify",
+        "sift_test_unfamiliar",
+    ]
     undefined = [name for kind, name in symbols if kind == "U"]
     # The driver was linked with libgcc alone, so any that remain are the compiler's own.
     assert not undefined or target in ("armv7", "cortex-m4", "riscv32")
@@ -60,7 +63,10 @@ def test_targets_that_qemu_lacks_need_no_symbol_either(target, tmp_path):
     export_c(load_model(MODELS / "cifar10.sift"), tmp_path, "test", target)
     nm = tools_for("avx2")[0][0].replace("gcc", "nm")
     listed = output_of(nm, "--extern-only", tmp_path / "libsift_test.a")
-    assert listed.split()[-2:] == ["T", "sift_test_classify"]
+    assert re.findall(r" (\w) (\S+)$", listed, re.MULTILINE) == [
+        ("T", "sift_test_classify"),
+        ("T", "sift_test_unfamiliar"),
+    ]
     assert " U " not in listed
 
 
