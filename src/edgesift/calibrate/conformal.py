@@ -1,6 +1,6 @@
 """Calibration scores for split conformal prediction, from which a gateway sets its recall thresholds.
 
-model/conformal/scores.py states the guarantee.
+model/conformal_scores.py states the guarantee.
 """
 
 import math
@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from edgesift.model import Array, Model, costs
-from edgesift.model.conformal.scores import (
+from edgesift.model.conformal_scores import (
     LAST_STEP,
     STEPS_PER_NAT,
     Scores,

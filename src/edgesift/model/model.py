@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from edgesift.errors import ModelError
-from edgesift.model.conformal.scores import Scores
+from edgesift.model.conformal_scores import Scores
 from edgesift.model.familiarity import Familiarity
 from edgesift.model.ops import IMAGE, Activation, Binarize, Conv, Op, Resize
 from edgesift.model.stage import Speed, Stage, exit_for

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from edgesift.model import Array
-from edgesift.model.conformal.scores import effective_count
+from edgesift.model.conformal_scores import effective_count
 
 _Z = NormalDist().inv_cdf(0.975)
 

@@ -13,8 +13,8 @@ from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.schemas import Rule
 from edgesift.model import exit_for
 from edgesift.model.conformal.rule import Pool, RecallRule
-from edgesift.model.conformal.scores import images_needed
 from edgesift.model.conformal.thresholds import pool_for
+from edgesift.model.conformal_scores import images_needed
 from edgesift.runtime import Classifier
 
 CLASSES_SHOWN = 20

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from edgesift.model.conformal.rule import Pool
-from edgesift.model.conformal.scores import Scores, ranks_to_spend
+from edgesift.model.conformal_scores import Scores, ranks_to_spend
 from edgesift.model.softmax import unnormalised_softmax
 from edgesift.model.tensor import Array
 

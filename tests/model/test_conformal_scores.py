@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgesift.errors import ModelError
-from edgesift.model.conformal.scores import Scores, images_needed, log_odds, ranks_to_spend
+from edgesift.model.conformal_scores import Scores, images_needed, log_odds, ranks_to_spend
 
 # Two exits and three classes, with images of the first class only.
 SCORES = Scores(
