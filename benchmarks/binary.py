@@ -7,7 +7,7 @@ import argparse
 
 import edgesift
 from benchmarks.networks import NETWORKS, alexnet, binary
-from edgesift.exchange.baselines import peer_workloads
+from edgesift.exchange.baselines import baseline_workloads
 from edgesift.model import costs
 from edgesift.model.quantize import quantize
 from edgesift.runtime.profiling.benchmark import race
@@ -24,7 +24,7 @@ def main():
         pixels = random_pixels(network, 4)
         models = {f"M = {levels}": quantize(binary(network, levels), pixels) for levels in (1, 2, 3)}
         models["int8"] = quantize(network, pixels)
-        peers = peer_workloads(network, pixels)
+        peers = baseline_workloads(network, pixels)
         times = race(
             {form: (edgesift.load(each, target).run, list(pixels)) for form, each in models.items()} | peers
         )

@@ -11,9 +11,9 @@ import numpy as np
 import edgesift
 from benchmarks.networks import resnet
 from benchmarks.speed import int8
-from edgesift.exchange.baselines import peer_workloads
+from edgesift.exchange.baselines import baseline_workloads
 from edgesift.images import open_data
-from edgesift.model.cascade import bare, with_only
+from edgesift.model.cascade import with_only, without_calibration
 from edgesift.runtime import evaluate
 from edgesift.runtime.profiling.benchmark import race
 
@@ -28,7 +28,7 @@ def main():
     cascade = edgesift.load(arguments.model)
     images, _ = open_data(arguments.data).for_evaluation(cascade.model.preprocessing)
     classifiers = {"auto": cascade} | {
-        f"stage {index} alone": edgesift.load(with_only(bare(cascade.model), [index]))
+        f"stage {index} alone": edgesift.load(with_only(without_calibration(cascade.model), [index]))
         for index in range(len(cascade.model.stages))
     }
     results = {name: evaluate(classifier, images) for name, classifier in classifiers.items()}
@@ -39,7 +39,7 @@ def main():
         name: (each.run, list(pixels if each is cascade else pixels[:16]))
         for name, each in classifiers.items()
     }
-    peers = peer_workloads(int8(resnet(18)), pixels[:8])
+    peers = baseline_workloads(int8(resnet(18)), pixels[:8])
     times = race(workloads | peers)
     print("| | accuracy | million MACs | µs | against auto |")
     for name, result in results.items():

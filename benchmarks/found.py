@@ -11,7 +11,7 @@ import edgesift
 from benchmarks.networks import NETWORKS
 from benchmarks.untuned import from_timm
 from edgesift.cli.unseen import unseen_images
-from edgesift.exchange.baselines import peer_workloads
+from edgesift.exchange.baselines import baseline_workloads
 from edgesift.runtime import evaluate
 from edgesift.runtime.profiling.benchmark import race
 from tests.graphs import random_pixels
@@ -29,7 +29,7 @@ def main():
     images = unseen_images(classifier.model, arguments.data).images
     answers = evaluate(classifier, images)
     own = {"edgesift": (classifier.run, list(images.pixels(answers.typical(400))))}
-    times = race(own | peer_workloads(usual, random_pixels(usual, 8)))
+    times = race(own | baseline_workloads(usual, random_pixels(usual, 8)))
     time, best = times.pop("edgesift"), min(times, key=times.get)
     print(f"{answers.accuracy:.2%} of {len(images):,} images in {time:.1f} µs")
     print(f"{arguments.usual} on {best}: {times[best]:.0f} µs, {times[best] / time:.1f}×")

@@ -9,7 +9,7 @@ from pathlib import Path
 import edgesift
 from edgesift.images import open_data
 from edgesift.model import costs
-from edgesift.model.cascade import bare, networks
+from edgesift.model.cascade import networks, without_calibration
 from edgesift.runtime import evaluate
 from edgesift.runtime.profiling.benchmark import race
 
@@ -18,7 +18,7 @@ IMAGES_TO_TIME = 500
 
 def kind_of(model):
     binary = any(map(model.input_levels, model.ops))
-    if len(set(networks(bare(model)))) > 1:
+    if len(set(networks(without_calibration(model)))) > 1:
         return "cascade with a binary member" if binary else "int8 cascade"
     return "binary" if binary else "int8"
 

@@ -14,7 +14,7 @@ import onnx
 from PIL import Image
 
 import edgesift
-from edgesift.exchange.baselines import peer_workloads, peers
+from edgesift.exchange.baselines import baseline_workloads, peers
 from edgesift.images import image_files, open_data
 from edgesift.model import SPEEDS
 from edgesift.runtime import evaluate
@@ -53,7 +53,7 @@ def main():
     test, _ = open_data(arguments.data).for_evaluation(settings)
     pixels = test.pixels(slice(None))
 
-    own_network = peer_workloads(classifier.model, pixels[:16])
+    own_network = baseline_workloads(classifier.model, pixels[:16])
     workloads = {
         speed: (partial(classifier.run, speed=speed), list(pixels)) for speed in SPEEDS
     } | own_network

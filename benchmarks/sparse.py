@@ -11,7 +11,7 @@ import numpy as np
 
 import edgesift
 from benchmarks.networks import NETWORKS, lenet_300_100
-from edgesift.exchange.baselines import peer_workloads
+from edgesift.exchange.baselines import baseline_workloads
 from edgesift.images import open_data
 from edgesift.model import costs
 from edgesift.runtime import evaluate
@@ -35,7 +35,7 @@ def main():
         cells = {name: [] for name in (*own, "the best peer")}
         for batch, count in ((1, 16), (256, 256)):
             pixels = images.spread(count).pixels(slice(None))
-            peers = peer_workloads(make(), pixels, batch)
+            peers = baseline_workloads(make(), pixels, batch)
             inputs = next(iter(peers.values()))[1]
             workloads = {
                 name: (each.run, list(pixels) if batch == 1 else [pixels]) for name, each in own.items()

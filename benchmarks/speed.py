@@ -8,7 +8,7 @@ import statistics
 
 import edgesift
 from benchmarks.networks import NETWORKS
-from edgesift.exchange.baselines import peer_workloads
+from edgesift.exchange.baselines import baseline_workloads
 from edgesift.model import costs
 from edgesift.model.quantize import quantize
 from edgesift.runtime.profiling.benchmark import race
@@ -38,7 +38,9 @@ def main():
     for name, make in NETWORKS.items():
         model = int8(make())
         pixels = random_pixels(model, 8)
-        ratios.append(print_race(name, edgesift.load(model, target), pixels, peer_workloads(model, pixels)))
+        ratios.append(
+            print_race(name, edgesift.load(model, target), pixels, baseline_workloads(model, pixels))
+        )
     print(f"geometric mean: {statistics.geometric_mean(ratios):.2f}×")
 
     graph = Graph((1, 1, 3))

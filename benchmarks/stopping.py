@@ -11,9 +11,9 @@ import numpy as np
 import edgesift
 from edgesift.calibrate import Goal
 from edgesift.calibrate.exits.frontier import frontier
-from edgesift.calibrate.exits.risk_control import boldest_safe_rung
-from edgesift.calibrate.exits.threshold_grid import first_stops, threshold_ladder, where_stopped
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.exits.risk_control import last_safe_setting
+from edgesift.calibrate.exits.threshold_grid import first_stops, threshold_grid, where_stopped
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.images import open_data
 from edgesift.runtime import evaluate
 
@@ -35,12 +35,12 @@ def compare(classifier, splits):
 
 def count_broken_promises(classifier, splits):
     """The test images stand for the world, so the true loss of any thresholds is known. Nothing is saved."""
-    model, answers, goal = classifier.model, Answers.of(classifier, splits.test), Goal()
+    model, answers, goal = classifier.model, StageLogits.of(classifier, splits.test), Goal()
     rows = list(model.exits("auto"))
-    stops = first_stops(answers.confidences(model)[rows[:-1]], threshold_ladder(np.ones(len(rows) - 1)))
+    stops = first_stops(answers.confidences(model)[rows[:-1]], threshold_grid(np.ones(len(rows) - 1)))
     lost, random, losses = where_stopped(answers.lost[rows], stops), np.random.default_rng(0), []
     for _ in range(DRAWS):
-        rung = boldest_safe_rung(
+        rung = last_safe_setting(
             lost[:, random.integers(len(splits.test), size=len(splits.calibration))], goal
         )
         losses.append(0 if rung is None else lost[rung].mean())

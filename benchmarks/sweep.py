@@ -19,7 +19,7 @@ from benchmarks.untuned import UNTUNED
 from edgesift.compiler.ir.builder import I64, Code
 from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import host_target
-from edgesift.exchange.baselines import peer_workloads
+from edgesift.exchange.baselines import baseline_workloads
 from edgesift.model import costs
 from edgesift.runtime import time_layers
 from tests.graphs import random_pixels
@@ -67,7 +67,7 @@ def main():
             model = int8(make())
             classifier, pixels = edgesift.load(model), random_pixels(model, 8)
             side = "under" if costs.macs(model, model.ops) < SMALL_MACS else "above"
-            ratios[side].append(print_race(name, classifier, pixels, peer_workloads(model, pixels)))
+            ratios[side].append(print_race(name, classifier, pixels, baseline_workloads(model, pixels)))
             layers = list(kernels(classifier, pixels[2]))
             # Every network counts alike, however large it is.
             whole = sum(microseconds for *_, microseconds in layers)

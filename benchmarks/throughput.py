@@ -52,7 +52,7 @@ def main():
         pixels = random_pixels(model, IMAGES)
         workloads = {n: (edgesift.load(model, threads=n).run, [pixels]) for n in (1, THREADS)}
         for size in (1, 8, 32):
-            network, inputs = baselines.for_peers(model, pixels, size)
+            network, inputs = baselines.for_baselines(model, pixels, size)
             for peer in (openvino_throughput, onnxruntime_threads):
                 with contextlib.redirect_stdout(sys.stderr):
                     workloads[f"{peer.__name__}, batches of {size}"] = (

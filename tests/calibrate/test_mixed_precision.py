@@ -1,6 +1,6 @@
 import edgesift
 from edgesift.calibrate.mixed_precision import (
-    Fidelity,
+    QuantizationLoss,
     precision_of,
     quantizer_for,
     search_mixed_precision,
@@ -37,4 +37,7 @@ def test_auto_is_int8_where_that_loses_nothing():
 def test_layers_that_there_is_no_time_to_try_stay_in_float():
     model, _ = with_a_sensitive_layer()
     splits = self_labelled(model)
-    assert search_mixed_precision(quantizer_for(model, splits), Fidelity(model, splits), deadline=0) is model
+    assert (
+        search_mixed_precision(quantizer_for(model, splits), QuantizationLoss(model, splits), deadline=0)
+        is model
+    )

@@ -5,7 +5,7 @@ import pytest
 
 from edgesift.charts import linear_axis, log_axis
 from edgesift.learn.model_search.metrics import Measured
-from edgesift.learn.model_search.objective import Aim
+from edgesift.learn.model_search.objective import Objective
 from edgesift.learn.model_search.plot import frontier_svg
 from tests.report.support import MARKUP, mirror_model
 
@@ -25,7 +25,7 @@ def test_axes_end_on_round_ticks():
 def test_a_search_plot_joins_the_pareto_front_and_rings_the_winner(goal):
     networks = [measured(MARKUP, 70, 12), measured("dominated", 65, 40), measured("large", 100, 300)]
     winner = measured("cascade", 91, 60)
-    svg = ElementTree.fromstring(frontier_svg(networks, [winner], winner, Aim(**goal)))
+    svg = ElementTree.fromstring(frontier_svg(networks, [winner], winner, Objective(**goal)))
     _, middle, _ = svg.find(".//{*}polyline").get("points").split()
     ring = svg.find(".//{*}g[@class='saved']/{*}circle")
     assert [float(ring.get(key)[:-1]) for key in ("cx", "cy")] == [float(at) for at in middle.split(",")]

@@ -136,11 +136,11 @@ def test_bench_times_each_speed_and_each_peer(capsys):
 
 
 def test_the_peers_run_the_same_network():
-    from edgesift.exchange.baselines import peer_workloads
+    from edgesift.exchange.baselines import baseline_workloads
 
     pixels = random_pixels(MODEL, 16)
     expected = interpret(MODEL, pixels, "slow")[0]
-    for name, (peer, inputs) in peer_workloads(MODEL, pixels).items():
+    for name, (peer, inputs) in baseline_workloads(MODEL, pixels).items():
         logits = np.concatenate([peer(value).copy() for value in inputs])
         # Their int8 multiply-add saturates on AVX2.
         assert np.linalg.norm(logits - expected) < (0.5 if "int8" in name else 0.03) * np.linalg.norm(

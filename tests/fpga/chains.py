@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgesift.model import IMAGE, Affine, Binarize, Conv, MaxPool, Relu, Window
-from edgesift.model.interpreter import evaluate
+from edgesift.model.interpreter import run_ops
 from tests.graphs import Graph, geometry, random_window
 
 LEVELS = ((1,), (1,), (3,), (1, 1), (43, 21), (3, 2, 1), (64, 32, 31))
@@ -48,7 +48,7 @@ class Chain(Graph):
 
     def signs(self, levels=(1,)):
         """The thresholds are values that the test's images reach, so every code and many ties occur."""
-        values = evaluate(self, self.pixels, [op for stage in self.stages for op in stage.ops] + self.ops)
+        values = run_ops(self, self.pixels, [op for stage in self.stages for op in stage.ops] + self.ops)
         rows = values[self.last].reshape(-1, self.shape(self.last)[2])
         shares = np.arange(1, 2 ** len(levels)) / 2 ** len(levels)
         thresholds = np.quantile(rows, shares, axis=0, method="nearest").astype(np.float32)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgesift.gateway import Client, serving
 from edgesift.gateway.pipeline.drift import DriftMonitor
-from edgesift.gateway.pipeline.matching import Decision, Router
+from edgesift.gateway.pipeline.matching import Decision, Matcher
 from edgesift.gateway.pipeline.thumbnails import detail_of, is_same_picture
 from tests.gateway.support import classifier, connected, encoded, grey, in_loop
 
@@ -22,15 +22,15 @@ DARK, LIT = grey(5), grey(40)
 
 @pytest.fixture
 def dark_is_unfamiliar(monkeypatch):
-    decide = Router.decide
+    decide = Matcher.decide
 
-    def marking(router, pixels):
-        decision, is_dark = decide(router, pixels), bool(pixels.min() < 20)
+    def marking(matcher, pixels):
+        decision, is_dark = decide(matcher, pixels), bool(pixels.min() < 20)
         for match in decision.matches:
             match.prediction = replace(match.prediction, unfamiliar=is_dark)
         return Decision(replace(decision.deepest, unfamiliar=is_dark), decision.matches)
 
-    monkeypatch.setattr(Router, "decide", marking)
+    monkeypatch.setattr(Matcher, "decide", marking)
 
 
 def shot(scene, chance, noise=3):

@@ -15,7 +15,7 @@ from edgesift.images import open_data
 from edgesift.learn import model_search, search
 from edgesift.learn.model_search import cascades, space, trials
 from edgesift.learn.model_search.metrics import Measured
-from edgesift.learn.model_search.objective import Aim
+from edgesift.learn.model_search.objective import Objective
 from edgesift.learn.models.timm import UnavailableError
 from edgesift.model import load_model
 from edgesift.preprocessing import Preprocessing
@@ -166,7 +166,7 @@ def test_joining_runs_late_only_for_a_goal_that_is_unmet(clock, monkeypatch, acc
     done = [trials.Trial(0, None, measured(0.8), 0)]
     monkeypatch.setattr(cascades, "_member_lists", lambda *_: [done] * 20)
     monkeypatch.setattr(cascades, "_finished", finished)
-    winner, made = cascades.join(SimpleNamespace(done=done, spent=97), Aim(0.9), None, seconds=100)
+    winner, made = cascades.join(SimpleNamespace(done=done, spent=97), Objective(0.9), None, seconds=100)
     assert (len(made), winner.accuracy) == (joined, max(accuracies))
 
 
@@ -189,7 +189,7 @@ def test_mistakes_are_refused_before_any_work(options, complaint, tmp_path, caps
 
 @pytest.mark.parametrize(("best", "wanted"), [(0.99, 0.913), (0.912, 0.907), (0.85, 0.9)])
 def test_the_margin_is_given_up_before_the_goal_is(best, wanted):
-    assert Aim(0.9).with_margin(best, 900).accuracy == pytest.approx(wanted)
+    assert Objective(0.9).with_margin(best, 900).accuracy == pytest.approx(wanted)
 
 
 def test_a_short_trial_is_ranked_by_the_cascade_that_it_would_begin():
@@ -198,8 +198,8 @@ def test_a_short_trial_is_ranked_by_the_cascade_that_it_would_begin():
     accuracies, times = trial.ahead_of(last)
     assert accuracies.tolist() == [0.75, 0.75, 1, 0.75, 0.5]
     assert times.tolist() == [110, 85, 60, 35, 10]
-    assert Aim(0.75).sort_key(accuracies, times) == (0, 35)
-    assert Aim(latency_us=70).sort_key(accuracies, times) == (0, -1)
+    assert Objective(0.75).sort_key(accuracies, times) == (0, 35)
+    assert Objective(latency_us=70).sort_key(accuracies, times) == (0, -1)
 
 
 def test_smaller_inputs_keep_the_proportions_and_the_very_same_images(data):

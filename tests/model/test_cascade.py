@@ -7,7 +7,7 @@ import edgesift
 from edgesift.errors import ModelError
 from edgesift.model import IMAGE, Policy, PolicyThreshold, Relu, Resize, costs, load_model, save_model
 from edgesift.model.cascade import cascade_of, mirrored, networks, with_only
-from edgesift.model.interpreter import evaluate, interpret
+from edgesift.model.interpreter import interpret, run_ops
 from edgesift.model.quantize import quantize
 from tests.graphs import Graph, random_pixels, random_policy, with_exits
 from tests.members import CLASSES, evidence, member
@@ -25,7 +25,7 @@ def shrunk(pixels, size):
     name = graph.op(Resize, IMAGE, size=size)
     graph.dense(graph.normalised(name), 2)
     model = graph.model()
-    return evaluate(model, pixels, model.ops[:1])[name]
+    return run_ops(model, pixels, model.ops[:1])[name]
 
 
 @pytest.mark.parametrize("size", [(12, 10), (6, 5), (9, 7), (1, 1), (5, 10)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgesift.errors import ModelError
-from edgesift.model.conformal_scores import Scores, images_needed, log_odds, ranks_to_spend
+from edgesift.model.conformal_scores import Scores, conformal_rank, images_needed, log_odds
 
 # Two exits and three classes, with images of the first class only.
 SCORES = Scores(
@@ -20,7 +20,7 @@ SCORES = Scores(
 @pytest.mark.parametrize(("recall", "images"), [(0.5, 1), (0.9, 9), (0.93, 14), (0.95, 19), (0.99, 99)])
 def test_the_fewest_images_for_a_recall(recall, images):
     assert images_needed(recall) == images
-    assert (ranks_to_spend(images - 1, recall), ranks_to_spend(images, recall)) == (0, 1)
+    assert (conformal_rank(images - 1, recall), conformal_rank(images, recall)) == (0, 1)
 
 
 @pytest.mark.parametrize(("recall", "lowest"), [(0.75, -3), (0.5, -1), (0.25, 4)])

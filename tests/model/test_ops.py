@@ -25,7 +25,7 @@ from edgesift.model import (
     costs,
     exit_for,
 )
-from edgesift.model.interpreter import evaluate, interpret
+from edgesift.model.interpreter import interpret, run_ops
 from edgesift.preprocessing import Preprocessing
 from tests.graphs import Graph, random_pixels, with_exits
 
@@ -38,7 +38,7 @@ def compute(build, shape=(9, 8, 3)):
     op = graph.ops[-1]
     graph.dense(name, 2)
     model = graph.model()
-    values = evaluate(model, random_pixels(model), model.ops)
+    values = run_ops(model, random_pixels(model), model.ops)
     return op, *(torch.from_numpy(values[key].copy()).permute(0, 3, 1, 2) for key in (source, name))
 
 
@@ -109,7 +109,7 @@ def test_int8_arithmetic_by_hand():
         weight_scales=np.ones(2, np.float32),
     )
     model = Model(Preprocessing(1, 5, 1), ("a", "b"), (Stage((layer, head)),))
-    values = evaluate(model, np.array([12, 12, 255, 0, 10], np.uint8).reshape(1, 1, 5, 1), model.ops)
+    values = run_ops(model, np.array([12, 12, 255, 0, 10], np.uint8).reshape(1, 1, 5, 1), model.ops)
     # The sums are −1, 3, −240, 501 and −19. Halved, plus 20: 19.5, 21.5, −100, 270.5 and 10.5.
     assert values["layer"].ravel().tolist() == [20, 22, 0, 255, 10]
 

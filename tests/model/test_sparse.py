@@ -8,7 +8,7 @@ import pytest
 from edgesift.errors import ModelError
 from edgesift.model import Affine, Conv, Relu, costs, load_model, save_model
 from edgesift.model.folding import folded
-from edgesift.model.interpreter import evaluate, interpret
+from edgesift.model.interpreter import interpret, run_ops
 from edgesift.model.quantize import quantize
 from tests.graphs import Graph, pruned, random_float_model, random_int8_model, random_pixels
 from tests.model.test_file import rewrite
@@ -25,7 +25,7 @@ def with_areas():
 
 def test_a_pair_of_maps_adds_nothing_outside_its_area():
     model, layer = with_areas()
-    values = evaluate(model, random_pixels(model), model.ops)
+    values = run_ops(model, random_pixels(model), model.ops)
     inputs, expected, count = values[layer.inputs[0]], np.zeros_like(values[layer.name]) + layer.bias, 0
     for output, row, column, channel in np.argwhere(layer.areas):
         kernel = layer.weights[output, :, :, channel]

@@ -9,7 +9,7 @@ import numpy as np
 
 import edgesift
 from edgesift.calibrate.conformal import scores_for
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.images import LabelledImages
 from edgesift.model import IMAGE, Affine, Conv, Model, Stage
 from edgesift.preprocessing import Preprocessing
@@ -42,7 +42,7 @@ def labelled(model, values, labels):
 
 
 def calibrated_on(model, images):
-    answers = Answers.of(edgesift.load(model), images)
+    answers = StageLogits.of(edgesift.load(model), images)
     return replace(model, scores=scores_for(model, *2 * (answers.logits, answers.labels)))
 
 

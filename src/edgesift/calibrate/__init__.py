@@ -10,13 +10,13 @@ from edgesift.calibrate.exits.rules import PolicyFitter, with_stop_rules
 from edgesift.calibrate.familiarity import with_familiarity
 from edgesift.calibrate.goal import Goal
 from edgesift.calibrate.mixed_precision import Precision, Tuner, precision_of, with_precision
-from edgesift.calibrate.provenance import with_origin
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.provenance import with_provenance
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.calibrate.temperature import with_temperatures
 from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledImages, Splits
 from edgesift.model import Model, save_model
-from edgesift.model.cascade import bare
+from edgesift.model.cascade import without_calibration
 from edgesift.runtime import load
 
 __all__ = ["Goal", "Precision", "calibrate", "finish"]
@@ -38,7 +38,7 @@ def finish(
     """Bring a float model to a precision (see `with_precision`), calibrate it and save it."""
     model = with_precision(model, splits, precision, tune, seconds)
     model = calibrate(model, splits.validation, splits.calibration, goal, fit_policies)
-    save_model(with_origin(with_familiarity(model, splits), splits, parents), path)
+    save_model(with_provenance(with_familiarity(model, splits), splits, parents), path)
 
 
 def calibrate(
@@ -54,9 +54,9 @@ def calibrate(
     """
     if goal.stop == "policy" and fit_policies is None:
         raise EdgesiftError("stopping by policy needs fit_policies, such as edgesift.learn.fit_policies")
-    model = bare(model)
+    model = without_calibration(model)
     classifier = load(model)
-    chosen_on, tested_on = Answers.of(classifier, validation), Answers.of(classifier, calibration)
+    chosen_on, tested_on = StageLogits.of(classifier, validation), StageLogits.of(classifier, calibration)
     model = with_temperatures(model, chosen_on)
     model, chosen_on, tested_on = with_stop_rules(model, chosen_on, tested_on, goal, fit_policies)
     scores = scores_for(

@@ -10,10 +10,10 @@ import numpy as np
 from edgesift.model import Array, Model, costs
 from edgesift.model.conformal_scores import (
     LAST_STEP,
-    STEPS_PER_NAT,
+    RIVAL_STEPS_PER_NAT,
     Scores,
+    conformal_rank,
     log_odds,
-    ranks_to_spend,
     rival_type,
 )
 
@@ -66,7 +66,7 @@ def _describe(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
     classes = logits.shape[1]
     rivals = np.argsort(-others, axis=1)[:, : classes - 1 if classes <= _ALL_RIVALS_UP_TO else _RIVALS]
     nats = np.log(np.exp(others).sum(axis=1, keepdims=True)) - np.take_along_axis(others, rivals, axis=1)
-    return odds, rivals, np.ceil(nats * STEPS_PER_NAT).clip(0, LAST_STEP)
+    return odds, rivals, np.ceil(nats * RIVAL_STEPS_PER_NAT).clip(0, LAST_STEP)
 
 
 def _choose_leeways(model: Model, logits: Array, labels: Array) -> Array:
@@ -103,7 +103,7 @@ def _frames_and_work(
     terms = odds[exits] + leeways[exits, None, None]
     thresholds = np.array(
         [
-            np.sort(scores[mine])[[max(ranks_to_spend(int(mine.sum()), r) - 1, 0) for r in _RECALLS_TRIED]]
+            np.sort(scores[mine])[[max(conformal_rank(int(mine.sum()), r) - 1, 0) for r in _RECALLS_TRIED]]
             for scores, mine in zip(terms.min(axis=0), own, strict=True)
         ]
     )

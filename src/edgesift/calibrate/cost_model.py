@@ -19,7 +19,7 @@ class BudgetError(EdgesiftError):
 
 
 @dataclass(frozen=True)
-class Prices:
+class CostModel:
     by_op: dict[str, float]
     per_mac: float
     unit: str

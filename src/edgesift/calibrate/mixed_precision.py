@@ -26,7 +26,7 @@ _MIN_IMAGES, _MAX_IMAGES = 256, 1000
 _MAX_TRIALS = 32
 
 
-class Fidelity:
+class QuantizationLoss:
     """Estimates how much accuracy another form of a float model would lose, at its last exit.
 
     Counting right answers on a few hundred images is noisier than the loss to be measured. So each changed
@@ -63,7 +63,7 @@ def with_precision(
     # Any rounding flips some of a binary network's signs, which the estimate would mistake for a loss.
     if (precision == "int8" and tune is None) or any(isinstance(op, Binarize) for op in model.ops):
         return int8
-    estimator = Fidelity(model, splits)
+    estimator = QuantizationLoss(model, splits)
     loss, deadline = estimator.loss(int8), time.monotonic() + seconds
     if tune and loss > _LOSS_WORTH_TUNING:
         tuned = tune(int8)
@@ -77,7 +77,9 @@ def quantizer_for(model: Model, splits: Splits) -> Quantizer:
     return Quantizer(model, splits.train.spread(IMAGES_FOR_RANGES).pixels(slice(None)))
 
 
-def search_mixed_precision(quantizer: Quantizer, estimator: Fidelity, deadline: float = math.inf) -> Model:
+def search_mixed_precision(
+    quantizer: Quantizer, estimator: QuantizationLoss, deadline: float = math.inf
+) -> Model:
     """Greedy bisection: move runs of layers to int8 while the loss is allowed, and halve a run that fails.
 
     Whatever is untried at `deadline`, a `time.monotonic()`, stays in float.

@@ -11,7 +11,7 @@ from edgesift.images.labelled import as_rows
 from edgesift.model import Array, Model
 
 
-def with_origin(model: Model, splits: Splits, parents: Sequence[Model] = ()) -> Model:
+def with_provenance(model: Model, splits: Splits, parents: Sequence[Model] = ()) -> Model:
     """The model, as having seen these splits and all that its `parents`, members or teachers, have."""
     fitted = {*_rows(splits.train.fingerprints), *_fitted(parents)}
     held_out = {*_rows(splits.fingerprints), *_seen(parents)} - fitted

@@ -13,7 +13,7 @@ from edgesift.runtime.evaluation import labels_for
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class StageLogits:
     logits: Array
     """float32 (stages, images, classes)."""
     labels: Array

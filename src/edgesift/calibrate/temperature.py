@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.model import Array, Model
 from edgesift.model.softmax import softmax
 
 _MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.05, 20.0
 
 
-def with_temperatures(model: Model, answers: Answers) -> Model:
+def with_temperatures(model: Model, answers: StageLogits) -> Model:
     stages = (
         replace(stage, temperature=fit_temperature(logits, answers.labels))
         for stage, logits in zip(model.stages, answers.logits, strict=True)

@@ -44,12 +44,12 @@ def _write_profile(path: Path, model: Path | None, data: Path | None, target: st
     from edgesift.images.data_files import data_files
     from edgesift.model import load_model
     from edgesift.runtime.profiling.latency_model import Device
-    from edgesift.runtime.profiling.synthetic import probes
+    from edgesift.runtime.profiling.synthetic import synthetic_models
 
     check_writable(path, *([model] if model else []), *(data_files(data) if data else []))
     own = [load_model(model)] if model else []
     tell("timing layers of every kind; leave this machine idle")
-    device = Device.measure([*own, *probes()], target)
+    device = Device.measure([*own, *synthetic_models()], target)
     device.save(path)
     tell(printable(f"{path}: the times of {len(device.kinds)} kinds of kernel on {device.target}"))
 
@@ -74,9 +74,9 @@ def _time(model: Path, data: Path | None, with_peers: bool, target: str | None, 
         speed: (partial(classifier.run, speed=speed), list(pixels)) for speed in speeds
     }
     if with_peers:
-        from edgesift.exchange.baselines import peer_workloads
+        from edgesift.exchange.baselines import baseline_workloads
 
-        workloads |= peer_workloads(classifier.model, pixels[:: max(1, len(pixels) // _PEER_IMAGES)])
+        workloads |= baseline_workloads(classifier.model, pixels[:: max(1, len(pixels) // _PEER_IMAGES)])
     times = race(workloads)
     own = {speed: times.pop(speed) for speed in speeds}
     if as_json:

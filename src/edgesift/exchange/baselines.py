@@ -32,17 +32,17 @@ Peer = Callable[[Array], Array]
 """Takes one input or one batch, and gives logits that the next call overwrites."""
 
 
-def peer_workloads(model: Model, pixels: Array, batch: int = 1) -> dict[str, Workload]:
+def baseline_workloads(model: Model, pixels: Array, batch: int = 1) -> dict[str, Workload]:
     """The model's last exit in each peer, on uint8 images (N, H, W, C) that make whole batches.
 
     They get the image normalised and channels first, as they like it, and are not charged for that. Binary
     layers and partial areas, which they lack, become ordinary layers of the same shapes.
     """
-    network, inputs = for_peers(model, pixels, batch)
+    network, inputs = for_baselines(model, pixels, batch)
     return {name: (peer, list(inputs)) for name, peer in peers(network, inputs).items()}
 
 
-def for_peers(model: Model, pixels: Array, batch: int) -> tuple[onnx.ModelProto, Array]:
+def for_baselines(model: Model, pixels: Array, batch: int) -> tuple[onnx.ModelProto, Array]:
     """The float network after its normalisation, and the images as its batches."""
     model = model.rewritten(
         lambda op: [replace(op, areas=None) if isinstance(op, Conv) else without_signs(op)]

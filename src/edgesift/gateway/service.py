@@ -65,11 +65,11 @@ class Gateway:
         started, name = time.perf_counter(), origin.name or source.name
         header = read_header(image) if isinstance(image, bytes) and len(image) <= INLINE_BYTES else None
         is_small = header and header.width * header.height <= INLINE_PIXELS
-        is_quick = is_small and self.model.planner.exit_us[-1] <= INLINE_MODEL_US
+        is_quick = is_small and self.model.compiler.exit_us[-1] <= INLINE_MODEL_US
         run = run_inline if is_quick else self._workers.run
         arrival = Arrival(image, origin, name, next(self._ids), time.time(), header)
         region = self._regions.get(name) or self._regions.get(source.name)
-        frame, pixels, decision = await run(partial(classify_frame, self.model.router, arrival, region))
+        frame, pixels, decision = await run(partial(classify_frame, self.model.matcher, arrival, region))
         self._history.observe(frame, decision.matches)
         stored = _NOT_STORED
         if decision.matches:

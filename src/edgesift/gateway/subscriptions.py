@@ -39,7 +39,7 @@ class Subscriptions:
         for name, spec in declared.items():
             wanted[name] = replace(self._from_spec(name, spec, spec.owner), declared=True)
         try:
-            rules = compile_rules(self._model.planner, wanted.values())
+            rules = compile_rules(self._model.compiler, wanted.values())
         except GatewayError as error:
             raise EdgesiftError(
                 f"{error}. Change or delete it in the config file or under the old model, "
@@ -80,8 +80,8 @@ class Subscriptions:
                 raise GatewayError(
                     f"the gateway has its limit of {MAX_SUBSCRIPTIONS} subscriptions: delete one"
                 )
-            self._model.planner.check_budget(new.rule)
-            compiled = await asyncio.to_thread(self._model.planner.plan, new.rule)
+            self._model.compiler.check_budget(new.rule)
+            compiled = await asyncio.to_thread(self._model.compiler.compile, new.rule)
             stored = self._all[name] = await self._committer.run(self._table.put, new, is_short=False)
             self._stats.subscriptions[stored.key].problem = None
             self._publish({**self._model.rules, name: compiled})

@@ -54,7 +54,7 @@ def by_cost(members: Mapping[str, Model]) -> list[str]:
 
 def mirrored(model: Model) -> Model:
     """The last stage alone, on the flipped image: test-time augmentation as a cascade's member."""
-    model = with_only(bare(model), [len(model.stages) - 1])
+    model = with_only(without_calibration(model), [len(model.stages) - 1])
     names = {name: f"{name}, mirrored" for name in _pictures(model)}
     pictures = (
         Resize(name=names[name], inputs=(IMAGE,), size=size, mirror=not mirror)
@@ -67,7 +67,7 @@ def mirrored(model: Model) -> Model:
     return replace(model, stages=(Stage((*pictures, *layers)),))
 
 
-def bare(model: Model) -> Model:
+def without_calibration(model: Model) -> Model:
     """Each stage answering alone, with no averaging and nothing that calibration gave it."""
     stages = (Stage(tuple(op for op in stage.ops if not isinstance(op, Blend))) for stage in model.stages)
     return replace(model, stages=tuple(stages), scores=None, familiar=None)
@@ -76,7 +76,7 @@ def bare(model: Model) -> Model:
 def in_class_order(model: Model, classes: tuple[str, ...], title: str) -> Model:
     """The model without calibration, with its own classes in this order."""
     places = {name: place for place, name in enumerate(model.classes)}
-    model, order = bare(model), [places[name] for name in classes]
+    model, order = without_calibration(model), [places[name] for name in classes]
     stages = (Stage(_in_order(stage.ops, order, title)) for stage in model.stages)
     return replace(model, classes=classes, stages=tuple(stages))
 

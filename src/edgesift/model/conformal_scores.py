@@ -17,7 +17,7 @@ import numpy as np
 
 from edgesift.model.tensor import Array, StoredArray, check_array, require
 
-STEPS_PER_NAT = 16
+RIVAL_STEPS_PER_NAT = 16
 LAST_STEP = 255
 _SAMPLE_VALUES = 2**20
 # A float64 probability tells log-odds apart within this range, to far better than the slack.
@@ -67,7 +67,7 @@ class Scores:
 
     def thresholds(self, classes: Sequence[int], recall: float) -> Array:
         """Those of plain split conformal prediction, which takes the images to be independent."""
-        rank = ranks_to_spend(self.images(classes), recall)
+        rank = conformal_rank(self.images(classes), recall)
         require(rank, f"a recall of {recall} needs {images_needed(recall)} calibration images")
         return self.thresholds_below(np.partition(self._own_scores(classes), rank - 1)[rank - 1])
 
@@ -99,7 +99,7 @@ class Scores:
         """Some images' labels, and their tempered logits (exits, images, classes) as nearly as is known."""
         classes, listed = len(self.counts), self.rivals.shape[2]
         some = slice(None, None, 1 + len(self.labels) * classes // _SAMPLE_VALUES)
-        labels, shares = self.labels[some], -(self.steps[:, some] - 0.5) / STEPS_PER_NAT
+        labels, shares = self.labels[some], -(self.steps[:, some] - 0.5) / RIVAL_STEPS_PER_NAT
         # The classes that are not among the rivals share what those leave.
         left = (1 - np.exp(shares).sum(axis=-1, keepdims=True)) / max(1, classes - 1 - listed)
         logits = np.repeat(np.minimum(np.log(left.clip(1e-30)), shares[..., -1:]), classes, axis=-1)
@@ -117,8 +117,8 @@ class Scores:
         is_wanted[list(classes)] = True
         images = np.repeat(is_wanted, self.counts)
         inside, steps = is_wanted[self.rivals[:, images]], self.steps[:, images].astype(np.float64)
-        least = np.where(steps < LAST_STEP, np.exp(-steps / STEPS_PER_NAT), 0)
-        most = np.exp((1 - steps) / STEPS_PER_NAT)
+        least = np.where(steps < LAST_STEP, np.exp(-steps / RIVAL_STEPS_PER_NAT), 0)
+        most = np.exp((1 - steps) / RIVAL_STEPS_PER_NAT)
         # An unwanted class that is not among the rivals is no likelier than the last of them.
         unlisted = (~is_wanted).sum() - (~inside).sum(axis=-1)
         unwanted = np.minimum(
@@ -135,7 +135,7 @@ def _lowest_of_each(scores: Array, groups: Array) -> Array:
     return lowest
 
 
-def ranks_to_spend(images: int, recall: float) -> int:
+def conformal_rank(images: int, recall: float) -> int:
     return math.floor((images + 1) * _miss(recall))
 
 

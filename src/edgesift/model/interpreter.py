@@ -19,7 +19,7 @@ from edgesift.model.window import Window
 def interpret(model: Model, pixels: Array, speed: Speed = "auto") -> tuple[Array, Array]:
     """Logits (N, classes) and exits (N) for uint8 pixels (N, H, W, C)."""
     exits = model.exits(speed)
-    values = evaluate(model, pixels, model.ops_for(exits))
+    values = run_ops(model, pixels, model.ops_for(exits))
     logits = np.empty((len(pixels), len(model.classes)), np.float32)
     taken = np.empty(len(pixels), np.int32)
     running = np.ones(len(pixels), bool)
@@ -31,7 +31,7 @@ def interpret(model: Model, pixels: Array, speed: Speed = "auto") -> tuple[Array
     return logits, taken
 
 
-def evaluate(model: Model, pixels: Array, ops: Iterable[Op]) -> dict[str, Array]:
+def run_ops(model: Model, pixels: Array, ops: Iterable[Op]) -> dict[str, Array]:
     """The stored values (N, H, W, C) that each of these ops writes."""
     values = {IMAGE: pixels}
     for op in ops:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.images import LabelledImages
 from edgesift.model import Array
 from edgesift.model.conformal.rule import RecallRule
@@ -68,5 +68,8 @@ def _batches(
     step = 1 + _BATCH_BYTES // each
     for start in range(0, len(images), step):
         batch = images.subset(slice(start, start + step))
-        answers, unfamiliar = Answers.of(classifier, batch), classifier.unfamiliar(batch.pixels(slice(None)))
+        answers, unfamiliar = (
+            StageLogits.of(classifier, batch),
+            classifier.unfamiliar(batch.pixels(slice(None))),
+        )
         yield answers.labels, rule.passes(enumerate(answers.logits), unfamiliar)

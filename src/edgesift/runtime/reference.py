@@ -3,7 +3,7 @@
 from collections.abc import Generator
 
 from edgesift.model import Array, Model, Speed
-from edgesift.model.interpreter import evaluate, interpret
+from edgesift.model.interpreter import interpret, run_ops
 
 _BATCH = 16
 
@@ -26,5 +26,5 @@ class Reference:
             flags[batch] = familiar.is_unfamiliar(pixels[batch]) if familiar else False
 
     def stages(self, pixels: Array, exits: tuple[int, ...]) -> Generator[tuple[int, Array], None, None]:
-        values = evaluate(self._model, pixels[None], self._model.ops_for(exits))
+        values = run_ops(self._model, pixels[None], self._model.ops_for(exits))
         return ((index, values[self._model.stages[index].logits].ravel()) for index in exits)

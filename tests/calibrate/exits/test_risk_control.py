@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from edgesift.calibrate import Goal
-from edgesift.calibrate.exits.risk_control import boldest_safe_rung, images_needed, loss_bound, losses_allowed
-from edgesift.calibrate.exits.threshold_grid import first_stops, threshold_ladder, where_stopped
+from edgesift.calibrate.exits.risk_control import images_needed, last_safe_setting, loss_bound, losses_allowed
+from edgesift.calibrate.exits.threshold_grid import first_stops, threshold_grid, where_stopped
 
 
 def chance_of_at_most(losses, images, rate):
@@ -23,23 +23,23 @@ def test_the_losses_allowed_are_the_most_that_prove_the_promise(images, max_loss
 @pytest.mark.parametrize(("images", "index"), [(0, None), (298, None), (299, 1)])
 def test_the_usual_promise_needs_299_images(images, index):
     assert images_needed(Goal()) == 299
-    assert boldest_safe_rung(np.zeros((2, images), bool), Goal()) == index
+    assert last_safe_setting(np.zeros((2, images), bool), Goal()) == index
 
 
 def test_a_setting_after_one_that_failed_is_not_taken():
     lost = np.arange(1000) < np.array([0, 2, 50, 0])[:, None]
-    assert boldest_safe_rung(lost, Goal()) == 1
+    assert last_safe_setting(lost, Goal()) == 1
 
 
 @pytest.mark.parametrize(("max_loss", "confidence", "most_broken"), [(0.01, 0.95, 18), (0.05, 0.8, 54)])
 def test_the_promise_holds_and_is_not_far_too_strict(max_loss, confidence, most_broken):
     """Confidence c is uniform and right with chance c, so a threshold t loses (1 − t)² / 2 of the images."""
-    random, grid, losses = np.random.default_rng(0), threshold_ladder(np.ones(1)), []
+    random, grid, losses = np.random.default_rng(0), threshold_grid(np.ones(1)), []
     for _ in range(200):
         scores = random.random((1, 1500))
         lost = np.vstack([random.random((1, 1500)) > scores, np.zeros((1, 1500), bool)])
         goal = Goal(max_loss=max_loss, confidence=confidence)
-        index = boldest_safe_rung(where_stopped(lost, first_stops(scores, grid)), goal)
+        index = last_safe_setting(where_stopped(lost, first_stops(scores, grid)), goal)
         losses.append((1 - grid[index, 0]) ** 2 / 2)
     assert np.sum(np.array(losses) > max_loss) <= most_broken
     assert np.median(losses) > 0.4 * max_loss

@@ -8,11 +8,11 @@ from edgesift import EdgesiftError
 from edgesift.calibrate import Goal, calibrate
 from edgesift.calibrate.exits.ensembling import after_averaging, with_averaging
 from edgesift.calibrate.exits.frontier import frontier
-from edgesift.calibrate.provenance import unknown_to, with_origin
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.provenance import unknown_to, with_provenance
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.calibrate.temperature import with_temperatures
 from edgesift.model import Blend, Stage, costs
-from edgesift.model.cascade import bare, cascade_of
+from edgesift.model.cascade import cascade_of, without_calibration
 from edgesift.runtime import evaluate
 from tests.members import evidence, evidence_splits, member
 
@@ -56,9 +56,9 @@ def test_averaging_beats_the_last_member_and_is_reproduced_bit_for_bit():
     assert not any(isinstance(op, Blend) for op in plain.model.ops)
     errors = [1 - evaluate(each, SPLITS.test, "slow").accuracy for each in (averaged, plain)]
     assert errors[0] < errors[1] / 2
-    alone = Answers.of(edgesift.load(bare(averaged.model)), SPLITS.validation)
+    alone = StageLogits.of(edgesift.load(without_calibration(averaged.model)), SPLITS.validation)
     np.testing.assert_array_equal(
-        after_averaging(averaged.model, alone).logits, Answers.of(averaged, SPLITS.validation).logits
+        after_averaging(averaged.model, alone).logits, StageLogits.of(averaged, SPLITS.validation).logits
     )
 
 
@@ -97,7 +97,7 @@ def test_no_speed_is_a_bad_one_however_few_the_images(skills, kept, images):
 
 def test_no_average_makes_a_stage_costlier_than_the_last():
     model = cascade((0.02, 0.04, 0.05))
-    answers = Answers.of(edgesift.load(model), evidence((1, 1, 1), 6000))
+    answers = StageLogits.of(edgesift.load(model), evidence((1, 1, 1), 6000))
     answers.logits[2] = answers.logits.sum(axis=0)  # It knows all that the others do, and needs no average.
     averaged = with_averaging(with_temperatures(model, answers), [0, 1], answers, Goal())
     assert [costs.macs(averaged, averaged.ops_for([k])) for k in range(3)] == [20_000, 40_000, 50_000]
@@ -178,10 +178,10 @@ def test_images_that_a_member_was_trained_on_do_not_calibrate_or_test_the_cascad
     own = replace(
         SPLITS, train=SPLITS.calibration.subset(slice(500)), validation=SPLITS.test.subset(slice(70))
     )
-    parent = with_origin(member(0, 0.002), own)
+    parent = with_provenance(member(0, 0.002), own)
     left = unknown_to([parent], SPLITS)
     assert (len(left.validation), len(left.calibration), len(left.test)) == (1500, 1000, 5930)
-    child = with_origin(cascade(), left, [parent])
+    child = with_provenance(cascade(), left, [parent])
     assert len(unknown_to([child], SPLITS).calibration) == 1000
     assert SPLITS.test.seen_in(child.seen).sum() == 70
     with pytest.raises(EdgesiftError, match="made from all 1,500 validation images"):

@@ -1,18 +1,18 @@
 from edgesift.gateway.api.schemas import Rule
 from edgesift.gateway.pipeline.classify import Arrival, classify_frame
 from edgesift.gateway.pipeline.inputs import Origin
-from edgesift.gateway.pipeline.matching import Router
-from edgesift.gateway.pipeline.rules import Planner
+from edgesift.gateway.pipeline.matching import Matcher
+from edgesift.gateway.pipeline.rules import RuleCompiler
 from edgesift.gateway.pipeline.types import Clock, Subscription
 from tests.gateway.support import classifier, dark_noise, dated
 
 
 def test_the_same_arrival_gives_the_same_result_without_a_gateway():
     rule = Rule(classes=["cat"], reduce_to=50, skip_unchanged=True)
-    router = Router(classifier(), [(Subscription(1, "s", rule), Planner(classifier()).plan(rule))])
+    matcher = Matcher(classifier(), [(Subscription(1, "s", rule), RuleCompiler(classifier()).compile(rule))])
     photo = dated("1971:01:01 00:00:00", "+00:00", dark_noise(200, 100))
     arrival = Arrival(photo, Origin(key="k", path="a.jpg"), "yard", "unused", 5)
-    first, second = (classify_frame(router, arrival, None) for _ in range(2))
+    first, second = (classify_frame(matcher, arrival, None) for _ in range(2))
     assert (first.frame, first.decision) == (second.frame, second.decision)
     frame = first.frame
     assert (frame.clock, frame.captured, frame.received) == (Clock.CAMERA, 365 * 86400, 5)

@@ -6,7 +6,7 @@ import torch
 import edgesift
 from edgesift.calibrate import Goal, calibrate
 from edgesift.calibrate.exits.frontier import frontier
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.learn import Batch, Batches, Cascade, Epochs, Reward, fit, fit_policies
 from edgesift.learn.methods.cascade.modules import PolicyNetwork
 from edgesift.learn.nn.resize import DownscaledInput
@@ -95,7 +95,7 @@ def test_the_cost_weight_found_for_a_budget_spends_about_that_budget():
 
 def test_a_policy_keeps_the_promise_and_has_a_curve_of_its_own():
     classifier = by_policy(max_loss=0.02)
-    auto, answers = evaluate(classifier, SPLITS.test), Answers.of(classifier, SPLITS.test)
+    auto, answers = evaluate(classifier, SPLITS.test), StageLogits.of(classifier, SPLITS.test)
     assert {stage.stop.kind for stage in classifier.model.stages if stage.stop} == {"policy"}
     assert (answers.correct[-1] & ~auto.correct).mean() <= 0.02
     assert auto.mean_macs < 0.6 * 200_000

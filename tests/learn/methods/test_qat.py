@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from edgesift.calibrate.mixed_precision import Fidelity, quantizer_for, with_precision
+from edgesift.calibrate.mixed_precision import QuantizationLoss, quantizer_for, with_precision
 from edgesift.images import LabelledImages
 from edgesift.learn import Batches, Epochs
 from edgesift.learn.methods.qat import FakeQuantModel, tune_int8
@@ -34,7 +34,7 @@ def test_tuning_wins_back_what_coarse_weights_lose():
     graph.dense(graph.op(Relu, graph.conv(graph.normalised(), 16)), 4)
     model = graph.model()
     splits = self_labelled(model, 600)
-    int8, fidelity = quantizer_for(model, splits).quantize(), Fidelity(model, splits)
+    int8, fidelity = quantizer_for(model, splits).quantize(), QuantizationLoss(model, splits)
     for op in (int8.ops[0], int8.ops[-1]):
         op.weights[:] = op.weights // 8 * 8
     tuned = tune_int8(int8, model, Batches(splits.train, 32), Epochs(60))

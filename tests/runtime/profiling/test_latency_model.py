@@ -7,7 +7,7 @@ import pytest
 
 from edgesift import EdgesiftError
 from edgesift.calibrate import Goal
-from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.cost_model import CostModel
 from edgesift.cli import run
 from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import EVERY_TARGET, TARGETS
@@ -24,20 +24,20 @@ def test_a_profile_recovers_the_rates_of_a_device_with_a_known_clock(monkeypatch
 
     monkeypatch.setattr(latency_model, "time_layers", clock)
     monkeypatch.setattr(latency_model, "load", lambda model, target: type("Loaded", (), {"model": model}))
-    profile = Device.measure(synthetic.probes(), "generic")
+    profile = Device.measure(synthetic.synthetic_models(), "generic")
     assert {"float", "depthwise", "binary count", "area means", "pooling"} < profile.kinds.keys()
     predicted, true = profile.time_layers(with_exits()), clock(latency_model.load(with_exits(), None), None)
     np.testing.assert_allclose(sum(predicted.values()), sum(true.values()), rtol=0.1)
 
 
 def test_bench_writes_a_profile_that_prices_stages_for_another_cpu(tmp_path, monkeypatch):
-    few = list(islice(synthetic.probes(), 2))
-    monkeypatch.setattr(synthetic, "probes", lambda: few)
+    few = list(islice(synthetic.synthetic_models(), 2))
+    monkeypatch.setattr(synthetic, "synthetic_models", lambda: few)
     path = tmp_path / "box.json"
     assert run(["bench", "--profile", str(path)]) == 0
     path.write_text(json.dumps(json.loads(path.read_text()) | {"target": "neon"}), encoding="utf-8-sig")
     model = with_exits()
-    prices = Prices.of(model, Goal(profile=str(path)))
+    prices = CostModel.of(model, Goal(profile=str(path)))
     assert prices.unit == "µs"
     assert (np.diff([0, *prices.alone(model)]) > 0).all()
 
@@ -100,7 +100,7 @@ def test_a_saved_profile_keeps_its_predictions(target, tmp_path):
     device, root = Device.load(tmp_path / "box.json"), Path(__file__).parents[3]
     paths = [*root.glob("tests/stored/format-1/*.sift"), root / "benchmarks/models/lenet5.sift"]
     total = 0
-    for model in [*map(load_model, paths), next(synthetic.probes())]:
+    for model in [*map(load_model, paths), next(synthetic.synthetic_models())]:
         used = {kernel.kind for kernel in Schedule(model, EVERY_TARGET[target]).kernels.values()}
         assert used <= kinds.keys()
         total += sum(device.time_layers(model).values())

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgesift.calibrate.goal import Goal
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.calibrate.temperature import cross_entropy, fit_temperature
 from edgesift.model import Array, Blend, Model
 from edgesift.model.cascade import networks
@@ -15,7 +15,7 @@ from edgesift.model.costs import work
 _SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8)
 
 
-def with_averaging(model: Model, early: Sequence[int], validation: Answers, goal: Goal) -> Model:
+def with_averaging(model: Model, early: Sequence[int], validation: StageLogits, goal: Goal) -> Model:
     """Each selected stage mixes in the share of an earlier member's logits that best fits validation.
 
     An average costs its members' work, so none is kept that would make a stage costlier than the last.
@@ -30,7 +30,7 @@ def with_averaging(model: Model, early: Sequence[int], validation: Answers, goal
 
 
 def _averaged(
-    model: Model, early: Sequence[int], alone: Sequence[int], validation: Answers, goal: Goal
+    model: Model, early: Sequence[int], alone: Sequence[int], validation: StageLogits, goal: Goal
 ) -> Model:
     stages, logits, network = list(model.stages), validation.logits.copy(), networks(model)
     selected = [*early, len(stages) - 1] if goal.average else []
@@ -50,7 +50,7 @@ def _averaged(
     return replace(model, stages=tuple(stages))
 
 
-def after_averaging(model: Model, alone: Answers) -> Answers:
+def after_averaging(model: Model, alone: StageLogits) -> StageLogits:
     """The model's answers, bit for bit, from those that its stages give without averaging."""
     logits = {}
     for stage, own in zip(model.stages, alone.logits, strict=True):

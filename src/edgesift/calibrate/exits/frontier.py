@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.cost_model import CostModel
 from edgesift.calibrate.exits.ensembling import after_averaging
-from edgesift.calibrate.exits.threshold_grid import first_stops, policy_grid, threshold_ladder, where_stopped
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.exits.threshold_grid import first_stops, policy_grid, threshold_grid, where_stopped
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.images import LabelledImages
 from edgesift.model import Array, Blend, Model, Threshold
-from edgesift.model.cascade import bare
+from edgesift.model.cascade import without_calibration
 from edgesift.runtime import Classifier, load
 
 _BATCH_LOGITS = 2**19
@@ -36,13 +36,13 @@ class Frontier:
 
 def frontier(classifier: Classifier, images: LabelledImages) -> Frontier:
     """For a model of several stages. The curves go through those that auto runs, or else through all."""
-    model, separate = classifier.model, bare(classifier.model)
+    model, separate = classifier.model, without_calibration(classifier.model)
     if any(isinstance(op, Blend) for op in model.ops):
         classifier = load(separate, classifier.target)
     alone, correct, confidences, scores = (
         np.hstack(parts) for parts in zip(*_outcomes(model, classifier, images), strict=True)
     )
-    cost_model = Prices.in_macs(model)
+    cost_model = CostModel.in_macs(model)
     rows = list(model.exits("auto") if len(model.exits("auto")) > 1 else range(len(model.stages)))
     early = [model.stages[index] for index in rows[:-1]]
 
@@ -61,7 +61,7 @@ def frontier(classifier: Classifier, images: LabelledImages) -> Frontier:
     by_policy = scores[rows[:-1]]
     return Frontier(
         Curve(cost_model.alone(separate), alone.mean(axis=1)),
-        curve(confidences[rows[:-1]], threshold_ladder(weights)),
+        curve(confidences[rows[:-1]], threshold_grid(weights)),
         curve(by_policy, policy_grid(by_policy), policies[0].macs) if len(policies) == len(early) else None,
     )
 
@@ -70,6 +70,6 @@ def _outcomes(model: Model, separate: Classifier, images: LabelledImages) -> Ite
     """A batch at a time, since the logits of all images may not fit."""
     step = math.ceil(_BATCH_LOGITS / len(model.classes) / len(model.stages))
     for start in range(0, len(images), step):
-        alone = Answers.of(separate, images.subset(slice(start, start + step)))
+        alone = StageLogits.of(separate, images.subset(slice(start, start + step)))
         answers = after_averaging(model, alone)
         yield alone.correct, answers.correct, answers.confidences(model), answers.policy_scores(model)

@@ -7,7 +7,7 @@ from edgesift.calibrate.goal import Goal
 from edgesift.model import Array
 
 
-def boldest_safe_rung(lost: Array, goal: Goal) -> int | None:
+def last_safe_setting(lost: Array, goal: Goal) -> int | None:
     """Fixed-sequence testing: the index of the last setting, from the strictest, before the first failure.
 
     `lost` is (settings, images): where stopping early gave a wrong answer and the last stage a right one.

@@ -7,23 +7,23 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.cost_model import CostModel
 from edgesift.calibrate.exits.ensembling import after_averaging, with_averaging
-from edgesift.calibrate.exits.risk_control import boldest_safe_rung, images_needed, loss_bound
-from edgesift.calibrate.exits.selection import MIN_SAVING, Choice, Chooser, select_exits
+from edgesift.calibrate.exits.risk_control import images_needed, last_safe_setting, loss_bound
+from edgesift.calibrate.exits.selection import MIN_SAVING, Choice, ExitSelector, select_exits
 from edgesift.calibrate.exits.stage_selection import StageSelector
 from edgesift.calibrate.exits.threshold_grid import first_stops, policy_grid, where_stopped
 from edgesift.calibrate.goal import Goal
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.model import Array, Model, Policy, PolicyThreshold, Threshold
-from edgesift.model.cascade import bare, with_only
+from edgesift.model.cascade import with_only, without_calibration
 from edgesift.model.policy import policy_macs
 
 NOTE, _WEIGHT_NOTE = "auto", "policies' cost weight"
 """Keys in a model's notes."""
 
 
-class Lesson(NamedTuple):
+class PolicyDataset(NamedTuple):
     """The policies' training set. The arrays have a row for each selected stage, and for the last."""
 
     probabilities: Array
@@ -35,15 +35,19 @@ class Lesson(NamedTuple):
     """On the mean of `costs`. It sets the weight if there is none."""
 
 
-PolicyFitter: TypeAlias = Callable[[Lesson], tuple[list[Policy], float]]
+PolicyFitter: TypeAlias = Callable[[PolicyDataset], tuple[list[Policy], float]]
 """Gives a policy for each early stage, and the weight that cost had."""
 
 
 def with_stop_rules(
-    model: Model, validation: Answers, calibration: Answers, goal: Goal, fit_policies: PolicyFitter | None
-) -> tuple[Model, Answers, Answers]:
+    model: Model,
+    validation: StageLogits,
+    calibration: StageLogits,
+    goal: Goal,
+    fit_policies: PolicyFitter | None,
+) -> tuple[Model, StageLogits, StageLogits]:
     """For a model with temperatures but no rules. Dropping or averaging stages changes the logits too."""
-    cost_model, n_calibration = Prices.of(model, goal), len(calibration.labels)
+    cost_model, n_calibration = CostModel.of(model, goal), len(calibration.labels)
     cost_model.check_budget(model, goal)
     notes = {key: text for key, text in model.notes.items() if key not in (NOTE, _WEIGHT_NOTE)}
     model = replace(model, notes=notes)
@@ -69,20 +73,20 @@ def with_stop_rules(
 def _stopping_at(
     early: list[int],
     model: Model,
-    validation: Answers,
-    calibration: Answers,
+    validation: StageLogits,
+    calibration: StageLogits,
     goal: Goal,
-    cost_model: Prices,
+    cost_model: CostModel,
     fit_policies: PolicyFitter | None,
 ) -> Model | None:
     """None if no setting passes Learn-then-Test, or stopping would save too little."""
     rows = [*early, len(model.stages) - 1]
-    selector = Chooser(model, validation, goal, cost_model, len(calibration.labels))
+    selector = ExitSelector(model, validation, goal, cost_model, len(calibration.labels))
     choice, spent = selector.thresholds(early), cost_model.spent(model, rows)
     rule: type[Threshold | PolicyThreshold] = Threshold
     exit_scores = calibration.confidences(model)[early]
     if fit_policies:
-        whole = float(cost_model.alone(bare(model))[-1])
+        whole = float(cost_model.alone(without_calibration(model))[-1])
         with_policies = cost_model.spent(model, rows, policy_macs(len(model.classes)))
         model = _with_policies(model, validation, choice, goal, with_policies, whole, fit_policies)
         # A budget may leave no room even for the first policy.
@@ -95,7 +99,7 @@ def _stopping_at(
     stops = first_stops(exit_scores, choice.grid)
     lost = where_stopped(calibration.lost[rows], stops)
     if goal.bounds_loss:
-        setting, bound = boldest_safe_rung(lost, goal), goal.max_loss
+        setting, bound = last_safe_setting(lost, goal), goal.max_loss
         if setting is None or spent[stops[setting]].mean() > (1 - MIN_SAVING) * cost_model.alone(model)[-1]:
             return None
     else:
@@ -128,7 +132,7 @@ def _last_accurate(right: Array, last: Array, accuracy: float, confidence: float
 
 def _with_policies(
     model: Model,
-    validation: Answers,
+    validation: StageLogits,
     baseline: Choice,
     goal: Goal,
     spent: Array,
@@ -138,7 +142,7 @@ def _with_policies(
     """Unless the goal says what to spend, policies learn to spend as much as the thresholds do."""
     rows = [*baseline.early, len(model.stages) - 1]
     policies, weight = fit(
-        Lesson(
+        PolicyDataset(
             np.stack([model.stages[k].probabilities(validation.logits[k]) for k in rows]),
             validation.correct[rows],
             spent / whole,

@@ -7,14 +7,14 @@ from statistics import NormalDist
 
 import numpy as np
 
-from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.cost_model import CostModel
 from edgesift.calibrate.exits.ensembling import after_averaging, with_averaging
 from edgesift.calibrate.exits.risk_control import losses_allowed
-from edgesift.calibrate.exits.threshold_grid import first_stops, threshold_ladder, where_stopped
+from edgesift.calibrate.exits.threshold_grid import first_stops, threshold_grid, where_stopped
 from edgesift.calibrate.goal import Goal
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.model import Array, Model
-from edgesift.model.cascade import bare
+from edgesift.model.cascade import without_calibration
 
 MIN_SAVING = 0.05
 """Less could turn into a loss on other images."""
@@ -31,17 +31,17 @@ class Choice:
     grid: Array
     setting: int
     mean_cost: float
-    drawback: tuple[float, ...]
+    sort_key: tuple[float, ...]
     """Of two choices, the one with the lower is better."""
 
 
-class Chooser:
+class ExitSelector:
     def __init__(
         self,
         model: Model,
-        validation: Answers,
+        validation: StageLogits,
         goal: Goal,
-        cost_model: Prices,
+        cost_model: CostModel,
         n_calibration: int,
         reference: tuple[Array, Array] | None = None,
     ) -> None:
@@ -56,15 +56,15 @@ class Chooser:
         # The chance that another answer is a loss. Its mean varies less than a count of losses.
         self._lost = (validation.logits.argmax(axis=-1) != best) * confidence
         self._tolerated = losses_allowed(n_calibration, goal) / max(1, n_calibration)
-        self._alone = cost_model.alone(bare(model))
+        self._alone = cost_model.alone(without_calibration(model))
 
     def thresholds(self, early: list[int]) -> Choice:
         spent = self._cost_model.spent(self._model, [*early, self._last])
         scores = self._confidences[early]
 
         def best_of(candidates: Iterable[Array]) -> tuple[Choice, Array]:
-            tried = ((self.on_grid(early, scores, threshold_ladder(own), spent), own) for own in candidates)
-            return min(tried, key=lambda pair: pair[0].drawback)
+            tried = ((self.on_grid(early, scores, threshold_grid(own), spent), own) for own in candidates)
+            return min(tried, key=lambda pair: pair[0].sort_key)
 
         choice, weights = best_of(np.maximum(np.diff(spent), 1e-9) ** power for power in _COST_EXPONENTS)
         # An exponent is enough for two stages. With more, refine each weight by coordinate descent.
@@ -94,7 +94,7 @@ class Chooser:
 
 
 def select_exits(
-    model: Model, validation: Answers, goal: Goal, cost_model: Prices, n_calibration: int
+    model: Model, validation: StageLogits, goal: Goal, cost_model: CostModel, n_calibration: int
 ) -> list[int]:
     """Backward elimination of early stages, since each costs its work even when it does not answer.
 
@@ -107,12 +107,12 @@ def select_exits(
     def choice_for(early: list[int]) -> Choice:
         fewer = with_averaging(model, early, validation, goal)
         answers = after_averaging(fewer, validation)
-        return Chooser(fewer, answers, goal, cost_model, n_calibration, reference).thresholds(early)
+        return ExitSelector(fewer, answers, goal, cost_model, n_calibration, reference).thresholds(early)
 
     best = choice_for(all_early)
     while best.early:
         choices = [choice_for([k for k in best.early if k != skipped]) for skipped in best.early]
-        better = min([*choices, best], key=lambda choice: choice.drawback)
+        better = min([*choices, best], key=lambda choice: choice.sort_key)
         if better is best:
             break
         best = better

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from edgesift.calibrate.cost_model import Prices
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.cost_model import CostModel
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.model import Array, Model
 from edgesift.model.cascade import networks
 
@@ -17,7 +17,7 @@ _MIN_SHARE_LEARNED = 1 / 3
 class StageSelector:
     """For a model without stop rules or averaging."""
 
-    def __init__(self, model: Model, validation: Answers, cost_model: Prices) -> None:
+    def __init__(self, model: Model, validation: StageLogits, cost_model: CostModel) -> None:
         self._correct, self._labels = validation.correct, validation.labels
         self._costs, self._networks = cost_model.alone(model), networks(model)
 

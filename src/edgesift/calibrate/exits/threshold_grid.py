@@ -12,7 +12,7 @@ _STEPS = 160
 _MIN_GAP = 1e-3
 
 
-def threshold_ladder(weights: Array) -> Array:
+def threshold_grid(weights: Array) -> Array:
     """In each setting, the gap between a stage's threshold and 1 is proportional to its weight."""
     weights = np.maximum(weights / weights.max(initial=1e-30), _MIN_GAP)
     gaps = np.append(np.geomspace(_MIN_GAP, 1, _STEPS), np.geomspace(1, 1 / _MIN_GAP, _STEPS // 2))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from edgesift.gateway.pipeline.decoding import Header, crop, decode, read_header, reduced_copy
 from edgesift.gateway.pipeline.inputs import Origin, Picture, Region
-from edgesift.gateway.pipeline.matching import Decision, Router
+from edgesift.gateway.pipeline.matching import Decision, Matcher
 from edgesift.gateway.pipeline.thumbnails import detail_of, scene_of
 from edgesift.gateway.pipeline.types import Clock, Frame, keyed_id
 from edgesift.model import Array
@@ -32,17 +32,17 @@ class Classified(NamedTuple):
     decision: Decision
 
 
-def classify_frame(router: Router, arrival: Arrival, region: Region | None) -> Classified:
+def classify_frame(matcher: Matcher, arrival: Arrival, region: Region | None) -> Classified:
     """It changes no argument and no shared state, so it can run on any thread."""
-    image, classifier = arrival.image, router.classifier
+    image, classifier = arrival.image, matcher.classifier
     if isinstance(image, Picture):
         pixels = classifier.preprocess(crop(image.image, region) if region else image.image)
-        decision = router.decide(pixels)
+        decision = matcher.decide(pixels)
         frame = _new_frame(arrival, image.encode() if decision.matches else b"", None)
     else:
         header = arrival.header or read_header(image)
         pixels = decode(classifier, image, header, region)
-        decision = router.decide(pixels)
+        decision = matcher.decide(pixels)
         frame = _new_frame(arrival, image, header.captured)
     rules = [match.subscription.rule for match in decision.matches]
     for side in {rule.reduce_to for rule in rules if rule.reduce_to}:

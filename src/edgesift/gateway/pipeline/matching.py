@@ -22,7 +22,7 @@ class Decision:
     """Those that want it but do not get it, since it might be of a class that they hold back."""
 
 
-class Router:
+class Matcher:
     """The subscriptions at one moment. It never changes, so worker threads share it freely."""
 
     def __init__(self, classifier: Classifier, rules: Sequence[tuple[Subscription, CompiledRule]]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.schemas import Rule
 from edgesift.model import exit_for
-from edgesift.model.conformal.rule import Pool, RecallRule
+from edgesift.model.conformal.rule import ClassGroup, RecallRule
 from edgesift.model.conformal.thresholds import pool_for
 from edgesift.model.conformal_scores import images_needed
 from edgesift.runtime import Classifier
@@ -26,15 +26,15 @@ class CompiledRule:
     classes: list[int]
     exit: int
     """The deepest exit that it reads."""
-    pools: list[Pool]
+    pools: list[ClassGroup]
     """A frame is wanted if it passes for one of them. With none, if the top class at `exit` is wanted."""
-    held_back: list[Pool]
+    held_back: list[ClassGroup]
     """A frame that passes for one of these is never sent."""
     promise: str
     unwanted_forwarded: float | None
 
 
-class Planner:
+class RuleCompiler:
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = classifier
         self.exit_us = [_time_us(classifier, index) for index in range(len(classifier.model.stages))]
@@ -42,7 +42,7 @@ class Planner:
         # macOS stores the accents in folder names decomposed, and keyboards type them composed.
         self._indices = {_composed(name): k for k, name in classes} | {name: k for k, name in classes}
 
-    def plan(self, rule: Rule) -> CompiledRule:
+    def compile(self, rule: Rule) -> CompiledRule:
         named, held = self._indices_of(rule.classes or rule.excepted), self._indices_of(rule.hold_back)
         if rule.classes and named & held:
             raise GatewayError(f"{self._listed(named & held)} cannot be both wanted and held back")
@@ -82,7 +82,7 @@ class Planner:
     def _deepest(self, budget_us: float) -> int:
         return max(index for index, us in enumerate(self.exit_us) if us <= max(budget_us, min(self.exit_us)))
 
-    def _pools(self, pools: list[list[int]], recall: float) -> list[Pool]:
+    def _pools(self, pools: list[list[int]], recall: float) -> list[ClassGroup]:
         scores = self.classifier.model.scores
         if scores is None:
             raise GatewayError(
@@ -91,7 +91,7 @@ class Planner:
             )
         return [pool_for(scores, classes, recall) for classes in pools]
 
-    def _promise(self, verb: str, pools: Sequence[Pool], recall: float) -> str:
+    def _promise(self, verb: str, pools: Sequence[ClassGroup], recall: float) -> str:
         rare = [pool for pool in pools if pool.visits < images_needed(recall)]
         shown = {k for pool in pools if pool.visits >= images_needed(recall) for k in pool.classes}
         together = " together" if len(pools[0].classes) > 1 else ""
@@ -110,7 +110,7 @@ class Planner:
         return "; ".join(parts)
 
     def _unwanted_forwarded(
-        self, classes: list[int], pools: list[Pool], held_back: list[Pool]
+        self, classes: list[int], pools: list[ClassGroup], held_back: list[ClassGroup]
     ) -> float | None:
         """The rule itself, run on what the model's file keeps of its calibration images."""
         model = self.classifier.model

@@ -45,11 +45,11 @@ async def status_of(gateway: Gateway) -> dict[str, Any]:
 
 
 def model_of(gateway: Gateway) -> dict[str, Any]:
-    planner = gateway.model.planner
+    compiler = gateway.model.compiler
     return {
-        "classes": planner.classifier.classes,
-        "target": planner.classifier.target,
-        "exit_us": [round(us, 1) for us in planner.exit_us],
+        "classes": compiler.classifier.classes,
+        "target": compiler.classifier.target,
+        "exit_us": [round(us, 1) for us in compiler.exit_us],
     }
 
 

@@ -12,7 +12,7 @@ from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.residual_sign import ResidualSign
 from edgesift.model import IMAGE, Affine, Array, Model, Stage
 from edgesift.model.folding import folded
-from edgesift.model.interpreter import evaluate
+from edgesift.model.interpreter import run_ops
 from edgesift.model.model import split_into_stages
 from edgesift.model.ops.binarize import without_signs
 from edgesift.model.tensor import require
@@ -66,7 +66,7 @@ def _signs_left_out(module: nn.Module) -> Iterator[None]:
 
 def _check_agreement(model: Model, pixels: Array, outputs: Sequence[torch.Tensor]) -> None:
     """Tracing silently misses some things, such as a hook on a batch norm or `+=` on a shared tensor."""
-    values = evaluate(model, pixels, map(without_signs, model.ops))
+    values = run_ops(model, pixels, map(without_signs, model.ops))
     for index, (stage, output) in enumerate(zip(model.stages, outputs, strict=True)):
         expected = output.flatten(1).cpu().numpy()
         # Wide enough for a GPU, whose convolutions round to 10 bits.

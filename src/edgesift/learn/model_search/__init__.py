@@ -15,7 +15,7 @@ from edgesift.images.data_files import data_files
 from edgesift.learn.engine.progress import note
 from edgesift.learn.model_search.cascades import join
 from edgesift.learn.model_search.metrics import Measured
-from edgesift.learn.model_search.objective import Aim
+from edgesift.learn.model_search.objective import Objective
 from edgesift.learn.model_search.plot import frontier_svg
 from edgesift.learn.model_search.space import Candidate, described
 from edgesift.learn.model_search.strategy import train_candidates
@@ -68,7 +68,7 @@ def search(
     choose the first network and its teacher. The same call resumes a search.
     """
     started = time.monotonic() if started is None else started
-    objective, output = Aim(accuracy, latency_us), Path(output)
+    objective, output = Objective(accuracy, latency_us), Path(output)
     plot = output.with_name(f"{output.stem}.frontier.svg")
     check_options(minutes, "auto", seed)
     device = Device.load(Path(profile)) if profile else None

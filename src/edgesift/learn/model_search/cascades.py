@@ -4,17 +4,17 @@ import time
 from dataclasses import replace
 
 from edgesift.calibrate import Goal, calibrate
-from edgesift.calibrate.cost_model import BudgetError, Prices
+from edgesift.calibrate.cost_model import BudgetError, CostModel
 from edgesift.calibrate.familiarity import with_familiarity
-from edgesift.calibrate.provenance import with_origin
+from edgesift.calibrate.provenance import with_provenance
 from edgesift.errors import ModelError
 from edgesift.learn.engine.progress import note
 from edgesift.learn.model_search.metrics import Measured, measure
-from edgesift.learn.model_search.objective import Aim
+from edgesift.learn.model_search.objective import Objective
 from edgesift.learn.model_search.strategy import most_accurate, ranked
 from edgesift.learn.model_search.trials import Trial, Trials
 from edgesift.model import Model
-from edgesift.model.cascade import bare, cascade_of, mirrored, with_only
+from edgesift.model.cascade import cascade_of, mirrored, with_only, without_calibration
 
 _ACCURACY_TOLERANCE = 0.02
 """A network this far short may still meet the target, averaged with others and with its mirror image."""
@@ -23,7 +23,7 @@ _ENDS, _ENDS_IF_UNMET = 0.985, 1.085
 """Shares of the whole time. Meeting the goal is worth the tenth by which a run may be late."""
 
 
-def join(trials: Trials, objective: Aim, goal: Goal, seconds: float) -> tuple[Measured, list[Measured]]:
+def join(trials: Trials, objective: Objective, goal: Goal, seconds: float) -> tuple[Measured, list[Measured]]:
     """The model that best serves the objective on validation images, and all that were made.
 
     `seconds` is the time for the whole search.
@@ -33,7 +33,7 @@ def join(trials: Trials, objective: Aim, goal: Goal, seconds: float) -> tuple[Me
     made: list[Measured] = []
     started = time.monotonic()
     if objective.latency_us is None:
-        made.append(_finished(trials, member_lists[0], Aim(1.0), goal))
+        made.append(_finished(trials, member_lists[0], Objective(1.0), goal))
         reached = max(made[0].accuracy, best.measured.accuracy)
         objective = objective.with_margin(reached, len(best.measured.correct))
     for members in member_lists:
@@ -53,7 +53,7 @@ def join(trials: Trials, objective: Aim, goal: Goal, seconds: float) -> tuple[Me
     return min(made, key=sort_key), made
 
 
-def _member_lists(trials: Trials, best: Trial, objective: Aim) -> list[list[Trial]]:
+def _member_lists(trials: Trials, best: Trial, objective: Objective) -> list[list[Trial]]:
     """Each ends in a network that may be accurate enough, after the cheaper ones that would help it most."""
     floor = min(objective.accuracy or 1, best.measured.accuracy) - _ACCURACY_TOLERANCE
     others = [each for each in reversed(trials.done) if each is not best and each.measured.accuracy >= floor]
@@ -71,7 +71,7 @@ def _member_lists(trials: Trials, best: Trial, objective: Aim) -> list[list[Tria
     return member_lists + [members[1:] for members in member_lists if len(members) > 1]
 
 
-def _finished(trials: Trials, members: list[Trial], objective: Aim, goal: Goal) -> Measured:
+def _finished(trials: Trials, members: list[Trial], objective: Objective, goal: Goal) -> Measured:
     models = {f"trial {trial.number}": trial.measured.model for trial in members}
     last = members[-1].measured.model
     if last.notes["mirrored"] == "yes":
@@ -103,12 +103,12 @@ def _within(trials: Trials, name: str, model: Model, budget: float, goal: Goal) 
     try:
         return _calibrated(trials, name, model, goal.model_copy(update={"budget": budget}))
     except BudgetError:
-        quickest = int(Prices.of(model, goal).alone(model).argmin())
-        return _calibrated(trials, name, with_only(bare(model), [quickest]), goal)
+        quickest = int(CostModel.of(model, goal).alone(model).argmin())
+        return _calibrated(trials, name, with_only(without_calibration(model), [quickest]), goal)
 
 
 def _calibrated(trials: Trials, name: str, model: Model, goal: Goal) -> Measured:
     splits = trials.splits(model.preprocessing)
     model = calibrate(model, splits.validation, splits.calibration, goal)
-    model = with_origin(with_familiarity(model, splits), splits)
+    model = with_provenance(with_familiarity(model, splits), splits)
     return measure(name, model, splits.validation, "auto", goal)

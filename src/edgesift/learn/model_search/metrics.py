@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgesift.calibrate import Goal
-from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.cost_model import CostModel
 from edgesift.images import LabelledImages
 from edgesift.model import Array, Model, Speed
 from edgesift.runtime import evaluate, latency_us, load
@@ -42,7 +42,7 @@ def measure(name: str, model: Model, images: LabelledImages, speed: Speed, goal:
     if goal.profile:
         exits = model.exits(speed)
         microseconds = (
-            Prices.of(model, goal).spent(model, exits)[np.searchsorted(exits, answers.exits)].mean()
+            CostModel.of(model, goal).spent(model, exits)[np.searchsorted(exits, answers.exits)].mean()
         )
     else:
         pixels = images.pixels(answers.typical(_IMAGES_TO_TIME if speed == "auto" else 8))

@@ -17,7 +17,7 @@ _USUAL_LOSS = 0.01
 
 
 @dataclass(frozen=True)
-class Aim:
+class Objective:
     """The least time at an accuracy, or the best accuracy within a time. With neither, near the best."""
 
     accuracy: float | None = None

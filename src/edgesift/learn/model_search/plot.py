@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from edgesift.charts import linear_axis, log_axis, templates_of
 from edgesift.learn.model_search.metrics import Measured
-from edgesift.learn.model_search.objective import Aim
+from edgesift.learn.model_search.objective import Objective
 
 
-def frontier_svg(networks: Sequence[Measured], joined: Sequence[Measured], winner: Measured, aim: Aim) -> str:
+def frontier_svg(
+    networks: Sequence[Measured], joined: Sequence[Measured], winner: Measured, aim: Objective
+) -> str:
     everything = sorted([*networks, *joined], key=lambda each: (each.microseconds, -each.accuracy))
     times = [each.microseconds for each in everything] + ([aim.latency_us] if aim.latency_us else [])
     percents = [100 * each.accuracy for each in everything] + ([100 * aim.accuracy] if aim.accuracy else [])

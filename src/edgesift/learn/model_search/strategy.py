@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from edgesift.learn.engine.progress import note
 from edgesift.learn.model_search import space
-from edgesift.learn.model_search.objective import Aim
+from edgesift.learn.model_search.objective import Objective
 from edgesift.learn.model_search.space import Candidate
 from edgesift.learn.model_search.trials import Trial, Trials
 
@@ -20,7 +20,7 @@ _ROOM_TO_GROW = 2.0
 
 
 def train_candidates(
-    trials: Trials, first: Candidate, objective: Aim, seconds: float, grow: bool, started: float
+    trials: Trials, first: Candidate, objective: Objective, seconds: float, grow: bool, started: float
 ) -> None:
     def left() -> float:
         return _TRAINING_ENDS * seconds - trials.spent
@@ -59,22 +59,22 @@ def most_accurate(trials: Trials) -> Trial:
     return max(trials.done, key=lambda trial: (trial.measured.accuracy, -trial.measured.microseconds))
 
 
-def ranked(trials: list[Trial], best: Trial, objective: Aim) -> list[Trial]:
+def ranked(trials: list[Trial], best: Trial, objective: Objective) -> list[Trial]:
     """By how well each serves the objective, alone or by answering the easy images ahead of `best`."""
     if objective.latency_us is None:
         # Just below the best, where a cascade's time still tells its first members apart.
         nearly = best.measured.accuracy - _ENSEMBLE_GAIN / 2
-        objective = Aim(max(min(objective.accuracy or 1, nearly), 1e-9))
+        objective = Objective(max(min(objective.accuracy or 1, nearly), 1e-9))
     return sorted(trials, key=lambda trial: objective.sort_key(*trial.measured.ahead_of(best.measured)))
 
 
-def _wants_more(objective: Aim, trial: Trial) -> bool:
+def _wants_more(objective: Objective, trial: Trial) -> bool:
     if objective.latency_us is not None:
         return _ROOM_TO_GROW * trial.measured.microseconds < objective.latency_us
     return trial.measured.accuracy + _ENSEMBLE_GAIN < (objective.accuracy or 0)
 
 
-def _variants(trials: Trials, best: Trial, objective: Aim) -> Iterator[Candidate]:
+def _variants(trials: Trials, best: Trial, objective: Objective) -> Iterator[Candidate]:
     """Variants of the quickest network that is good enough, or of one that is still too slow."""
     usable = [each for each in trials.done if "grow" not in each.candidate.changes]
     quickest = min(usable, key=lambda trial: trial.measured.microseconds)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgesift.calibrate import Goal, calibrate
-from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.cost_model import CostModel
 from edgesift.calibrate.familiarity import with_familiarity
-from edgesift.calibrate.provenance import unknown_to, with_origin
+from edgesift.calibrate.provenance import unknown_to, with_provenance
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
 from edgesift.images import open_data
@@ -47,7 +47,7 @@ def combine(
         members[f"{costliest} mirrored"] = mirrored(members[costliest])
     model = cascade_of(members)
     stages = len(model.stages)
-    Prices.of(model, goal).check_budget(model, goal)
+    CostModel.of(model, goal).check_budget(model, goal)
     read = read_splits(open_data(data), model.preprocessing, seed)
     splits = unknown_to(parents, read)
     if known := len(read.fingerprints) - len(splits.fingerprints):
@@ -61,5 +61,5 @@ def combine(
         note(f"dropped {dropped} of the stages, which have not learned or which a cheaper one beats")
     model = with_familiarity(model, splits)
     # The training images of this split shaped no answer here.
-    save_model(with_origin(model, replace(splits, train=splits.train.subset(slice(0))), parents), output)
+    save_model(with_provenance(model, replace(splits, train=splits.train.subset(slice(0))), parents), output)
     return scored(output, splits, started)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from edgesift.calibrate import Goal
-from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.cost_model import CostModel
 from edgesift.calibrate.mixed_precision import Tuner
 from edgesift.learn.data.loader import Batches
 from edgesift.learn.engine.checkpoint import Checkpoint
@@ -73,7 +73,7 @@ def train_networks(job: Job, output: Path, started: float) -> TrainingState:
     if keys.budget != "auto" and keys.keep == 1 and not keys.grow:
         untrained = networks.with_random_weights()
         untrained = untrained if job.precision == "float" else dummy_int8(untrained, splits)
-        Prices.of(untrained, keys).check_budget(untrained, keys)
+        CostModel.of(untrained, keys).check_budget(untrained, keys)
 
     length: Epochs | Seconds
     if minutes:

@@ -10,7 +10,7 @@ import torch
 
 from edgesift.calibrate.familiarity import with_familiarity
 from edgesift.calibrate.mixed_precision import IMAGES_FOR_RANGES
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.images import Splits
 from edgesift.learn.engine.cpu_tuning import fast_arithmetic
 from edgesift.learn.engine.loop import Seconds
@@ -84,7 +84,7 @@ def seconds_to_finish(model: Model, job: Job) -> float:
         seconds += _seconds_for_familiarity(model, splits)
         seconds += (len(model.stages) - 1) * _SECONDS_FOR_A_POLICY * (job.recipe.stop == "policy")
     classifier, compiling = _timed(lambda: load(final))
-    _, running = _timed(lambda: Answers.of(classifier, images))
+    _, running = _timed(lambda: StageLogits.of(classifier, images))
     return seconds + compilations * compiling + runs * running / len(images)
 
 

@@ -15,7 +15,7 @@ from edgesift.model.tensor import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class ClassGroup:
     """Classes whose recall is kept together."""
 
     classes: Sequence[int]
@@ -28,7 +28,7 @@ class Pool:
 class RecallRule:
     """Many pools side by side, so that one step tests them all."""
 
-    def __init__(self, model: Model, pools: Sequence[Pool]) -> None:
+    def __init__(self, model: Model, pools: Sequence[ClassGroup]) -> None:
         self.model, self.pools = model, pools
         self.members = np.array([label for pool in pools for label in pool.classes], np.intp)
         self.starts = np.cumsum([0, *(len(pool.classes) for pool in pools)])[:-1]

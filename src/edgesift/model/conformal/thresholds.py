@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from edgesift.model.conformal.rule import Pool
-from edgesift.model.conformal_scores import Scores, ranks_to_spend
+from edgesift.model.conformal.rule import ClassGroup
+from edgesift.model.conformal_scores import Scores, conformal_rank
 from edgesift.model.softmax import unnormalised_softmax
 from edgesift.model.tensor import Array
 
@@ -26,10 +26,10 @@ _CLEARANCE = 0.1
 """Of the gap between the classes. A still scene's scores are all but equal, and must not all pass."""
 
 
-def pool_for(scores: Scores, classes: Sequence[int], recall: float) -> Pool:
+def pool_for(scores: Scores, classes: Sequence[int], recall: float) -> ClassGroup:
     lowest = scores.lowest_by_visit(classes)
     if not len(scores.labels):
-        return Pool(classes, scores.thresholds_below(-math.inf), 0)
+        return ClassGroup(classes, scores.thresholds_below(-math.inf), 0)
     rank = _rank(len(lowest), recall)
     shortfall = 1 if rank else max(1, _visits_needed(recall) / max(len(lowest), 0.5))
     # Below the lowest of n scores lies 1/n of an exponential tail, and each scale further down 1/e of that.
@@ -41,15 +41,15 @@ def pool_for(scores: Scores, classes: Sequence[int], recall: float) -> Pool:
         level = min(level, edge + _CLEARANCE * (level - edge))
     thresholds = scores.thresholds_below(level)
     # Visits count alike above, but the recall is one of frames, and a long visit may hold all the low ones.
-    if ranks_to_spend(scores.images(classes), recall):
+    if conformal_rank(scores.images(classes), recall):
         thresholds = np.minimum(thresholds, scores.thresholds(classes, recall))
-    return Pool(classes, thresholds, len(lowest))
+    return ClassGroup(classes, thresholds, len(lowest))
 
 
 @cache
 def _rank(visits: int, recall: float) -> int:
     """The split conformal rank, or a lower one whose Beta-distributed miss rate is within the tolerance."""
-    rank, tolerated = ranks_to_spend(visits, recall), _TOLERATED * (1 - recall)
+    rank, tolerated = conformal_rank(visits, recall), _TOLERATED * (1 - recall)
     if tolerated >= 1:
         return rank
     below = np.arange(rank)

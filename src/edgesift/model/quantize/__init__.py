@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesift.model.interpreter import evaluate
+from edgesift.model.interpreter import run_ops
 from edgesift.model.model import Model
 from edgesift.model.ops import IMAGE, Affine, Binarize, Concat, Conv, Elementwise, MaxPool, Op, Resize
 from edgesift.model.quantize.binary_thresholds import with_integer_thresholds
@@ -34,7 +34,7 @@ class Quantizer:
         )
         require(len(pixels), "quantising needs at least one image")
         self.model = model
-        self._pictures = evaluate(model, pixels, (op for op in model.ops if isinstance(op, Resize)))
+        self._pictures = run_ops(model, pixels, (op for op in model.ops if isinstance(op, Resize)))
         self._observed = observe(model, pixels)
 
     def quantize(self, keep_float: Collection[str] = ()) -> Model:

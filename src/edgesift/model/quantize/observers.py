@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgesift.model.interpreter import evaluate
+from edgesift.model.interpreter import run_ops
 from edgesift.model.model import Model
 from edgesift.model.tensor import MAX_SCALE, MIN_SCALE, Array, Encoding, require
 
@@ -40,7 +40,7 @@ def observe(model: Model, pixels: Array) -> dict[str, Observed]:
     batch = max(1, _BATCH_VALUES // sum(math.prod(tensor.shape) for tensor in model.tensors.values()))
     observed = {name: Observed(np.array(np.inf), np.array(-np.inf), np.array(0.0)) for name in model.tensors}
     for start in range(0, len(pixels), batch):
-        for name, values in evaluate(model, pixels[start : start + batch], model.ops).items():
+        for name, values in run_ops(model, pixels[start : start + batch], model.ops).items():
             rows, before = values.reshape(-1, values.shape[-1]), observed[name]
             observed[name] = Observed(
                 np.minimum(before.lows, rows.min(axis=0)),

@@ -30,7 +30,7 @@ _SHAPES = (28, 1, 16), (32, 3, 32), (24, 3, 56), (64, 3, 24), (96, 3, 16)
 _CLASSES = 10
 
 
-def probes() -> Iterator[Model]:
+def synthetic_models() -> Iterator[Model]:
     for index, (side, channels, width) in enumerate(_SHAPES):
         for kind in ("plain", "separable", "float", "binary", "sparse")[: 5 if index < 3 else 2]:
             model = _Network(Preprocessing(side, side, 1 if channels == 1 else 3), kind).model(width)

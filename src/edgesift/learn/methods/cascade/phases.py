@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from edgesift.calibrate import Goal
-from edgesift.calibrate.cost_model import Prices
+from edgesift.calibrate.cost_model import CostModel
 from edgesift.learn.engine.loop import Loss
 from edgesift.learn.engine.phase import Phase
 from edgesift.learn.methods.base import Method, Setup
@@ -44,7 +44,7 @@ class CascadeTraining(Method):
     def _reward(self) -> Reward:
         goal, model = self.goal, replace(self.setup.networks, heads=[]).with_random_weights()
         is_timed = goal.cost == "time" or goal.profile
-        prices = Prices.of(dummy_int8(model, self.setup.splits) if is_timed else model, goal)
+        prices = CostModel.of(dummy_int8(model, self.setup.splits) if is_timed else model, goal)
         whole = float(prices.alone(model)[-1])
         return Reward(
             (prices.spent(model, range(len(model.stages)), policy_macs(len(model.classes))) / whole).tolist(),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from edgesift.calibrate import Goal
-from edgesift.calibrate.exits.rules import Lesson, PolicyFitter
+from edgesift.calibrate.exits.rules import PolicyDataset, PolicyFitter
 from edgesift.images import LabelledImages
 from edgesift.learn.data.loader import Batch, Batches
 from edgesift.learn.engine.loop import Epochs, fit
@@ -23,7 +23,7 @@ def policy_fitter(goal: Goal) -> PolicyFitter | None:
     return fit_policies if goal.stop == "policy" else None
 
 
-def fit_policies(dataset: Lesson) -> tuple[list[Policy], float]:
+def fit_policies(dataset: PolicyDataset) -> tuple[list[Policy], float]:
     """A policy for each early stage, by the exact expected reward, and the weight that cost came to."""
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
@@ -56,7 +56,7 @@ class _Policies(nn.ModuleList):
 class _Probabilities(Batches):
     """Batches whose "images" are each stage's probabilities, (stages, N, classes)."""
 
-    def __init__(self, dataset: Lesson) -> None:
+    def __init__(self, dataset: PolicyDataset) -> None:
         count = dataset.correct.shape[1]
         blank = LabelledImages.from_arrays(np.zeros((count, 1, 1, 1), np.uint8), np.zeros(count), ["any"])
         super().__init__(blank, _BATCH_SIZE, device=torch.device("cpu"))

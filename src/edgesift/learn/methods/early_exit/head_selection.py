@@ -6,10 +6,10 @@ from itertools import combinations, pairwise
 from torch import Tensor, nn
 
 from edgesift.calibrate import Goal
-from edgesift.calibrate.cost_model import Prices
-from edgesift.calibrate.exits.selection import Chooser
+from edgesift.calibrate.cost_model import CostModel
+from edgesift.calibrate.exits.selection import ExitSelector
 from edgesift.calibrate.exits.stage_selection import have_learned
-from edgesift.calibrate.stage_logits import Answers
+from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.calibrate.temperature import with_temperatures
 from edgesift.images import Splits
 from edgesift.learn.models.exit_heads import USUAL_GROWTH, Head, exit_heads
@@ -49,18 +49,18 @@ def best_heads(model: Model, heads: Sequence[Head], count: int, splits: Splits, 
     A head that has learned nothing costs next to nothing, so it could pass for a saving, and comes last.
     If none saves any work, they are the most accurate.
     """
-    answers, prices = Answers.of(load(model), splits.validation), Prices.of(model, goal)
-    chooser = Chooser(with_temperatures(model, answers), answers, goal, prices, len(splits.calibration))
+    answers, prices = StageLogits.of(load(model), splits.validation), CostModel.of(model, goal)
+    chooser = ExitSelector(with_temperatures(model, answers), answers, goal, prices, len(splits.calibration))
     costs, accuracies = prices.alone(model), answers.correct.mean(axis=1)
     learned = have_learned(answers.correct[:-1], answers.labels)
-    never = chooser.thresholds([]).drawback
-    alone = [min(chooser.thresholds([index]).drawback, never) for index in range(len(heads))]
+    never = chooser.thresholds([]).sort_key
+    alone = [min(chooser.thresholds([index]).sort_key, never) for index in range(len(heads))]
 
     def sort_key(chosen: tuple[int, ...]) -> tuple[object, ...]:
         # Each is a speed of its own too, so among equals the better alone wins.
         own = sorted(alone[index] for index in chosen)
         in_order = all(costs[a] < costs[b] for a, b in pairwise((*chosen, -1)))
-        together = min(chooser.thresholds(list(chosen)).drawback, own[0])
+        together = min(chooser.thresholds(list(chosen)).sort_key, own[0])
         return not in_order, -learned[list(chosen)].sum(), together, own, -accuracies[list(chosen)].sum()
 
     groups = combinations(range(len(heads)), count)
