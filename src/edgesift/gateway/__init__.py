@@ -2,12 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from edgesift.gateway.api.errors import GatewayError, UnavailableError
-from edgesift.gateway.api.schemas import Delivery, Receipt, SubscriptionStatus
-from edgesift.gateway.client.http import Client
+from edgesift.gateway.api.errors import GatewayError as GatewayError
+from edgesift.gateway.api.errors import UnavailableError as UnavailableError
+from edgesift.gateway.api.schemas import Delivery as Delivery
+from edgesift.gateway.api.schemas import Receipt as Receipt
+from edgesift.gateway.api.schemas import SubscriptionStatus as SubscriptionStatus
+from edgesift.gateway.client.http import Client as Client
 
 if TYPE_CHECKING:
-    from edgesift.gateway.server import RunningGateway, serving
+    from edgesift.gateway.server import RunningGateway as RunningGateway
+    from edgesift.gateway.server import serving as serving
 else:
 
     def __getattr__(name: str) -> object:
@@ -17,15 +21,3 @@ else:
         from edgesift.gateway import server
 
         return getattr(server, name)
-
-
-__all__ = [
-    "Client",
-    "Delivery",
-    "GatewayError",
-    "Receipt",
-    "RunningGateway",
-    "SubscriptionStatus",
-    "UnavailableError",
-    "serving",
-]

@@ -1,67 +1,39 @@
 """All that needs PyTorch: networks, the training loop and what plugs into it, lowering, and recipes."""
 
 import edgesift.compiler.backends.cpython  # noqa: F401 - now, so that an upgrade during a long run cannot stop it
-from edgesift.learn.data.loader import Batch, Batches
-from edgesift.learn.engine.checkpoint import Checkpoint, Resume
-from edgesift.learn.engine.distributed import lead_or_help
-from edgesift.learn.engine.loop import Callback, Epochs, Run, Seconds, fit
-from edgesift.learn.engine.losses import CrossEntropy
-from edgesift.learn.engine.optimizers import sparse_optimizers
-from edgesift.learn.engine.progress import ProgressBar
-from edgesift.learn.lowering import lower
-from edgesift.learn.methods.binarize import binarize
-from edgesift.learn.methods.cascade.modules import Cascade
-from edgesift.learn.methods.cascade.policies import fit_policies
-from edgesift.learn.methods.cascade.reward import Reward
-from edgesift.learn.methods.channel_pruning import PruneChannels
-from edgesift.learn.methods.distillation.logits import Distillation
-from edgesift.learn.methods.early_exit.head_selection import Audition, best_heads, candidate_heads
-from edgesift.learn.methods.grow_prune.callback import GrowAndPrune
-from edgesift.learn.methods.grow_prune.masked_network import Chain
-from edgesift.learn.model_search import search
-from edgesift.learn.models.exit_heads import Exit, WithExits, exit_heads
-from edgesift.learn.models.small_cnn import small_network
-from edgesift.learn.nn.binary import BinaryConv2d, BinaryLinear
-from edgesift.learn.nn.residual_sign import ResidualSign
-from edgesift.learn.pipeline.combine import combine
-from edgesift.learn.pipeline.recipe import load_recipe
-from edgesift.learn.pipeline.train import train
-
-__all__ = [
-    "Audition",
-    "Batch",
-    "Batches",
-    "BinaryConv2d",
-    "BinaryLinear",
-    "Callback",
-    "Cascade",
-    "Chain",
-    "Checkpoint",
-    "CrossEntropy",
-    "Distillation",
-    "Epochs",
-    "Exit",
-    "GrowAndPrune",
-    "ProgressBar",
-    "PruneChannels",
-    "ResidualSign",
-    "Resume",
-    "Reward",
-    "Run",
-    "Seconds",
-    "WithExits",
-    "best_heads",
-    "binarize",
-    "candidate_heads",
-    "combine",
-    "exit_heads",
-    "fit",
-    "fit_policies",
-    "lead_or_help",
-    "load_recipe",
-    "lower",
-    "search",
-    "small_network",
-    "sparse_optimizers",
-    "train",
-]
+from edgesift.learn.data.loader import Batch as Batch
+from edgesift.learn.data.loader import Batches as Batches
+from edgesift.learn.engine.checkpoint import Checkpoint as Checkpoint
+from edgesift.learn.engine.checkpoint import Resume as Resume
+from edgesift.learn.engine.distributed import lead_or_help as lead_or_help
+from edgesift.learn.engine.loop import Callback as Callback
+from edgesift.learn.engine.loop import Epochs as Epochs
+from edgesift.learn.engine.loop import Run as Run
+from edgesift.learn.engine.loop import Seconds as Seconds
+from edgesift.learn.engine.loop import fit as fit
+from edgesift.learn.engine.losses import CrossEntropy as CrossEntropy
+from edgesift.learn.engine.optimizers import sparse_optimizers as sparse_optimizers
+from edgesift.learn.engine.progress import ProgressBar as ProgressBar
+from edgesift.learn.lowering import lower as lower
+from edgesift.learn.methods.binarize import binarize as binarize
+from edgesift.learn.methods.cascade.modules import Cascade as Cascade
+from edgesift.learn.methods.cascade.policies import fit_policies as fit_policies
+from edgesift.learn.methods.cascade.reward import Reward as Reward
+from edgesift.learn.methods.channel_pruning import PruneChannels as PruneChannels
+from edgesift.learn.methods.distillation.logits import Distillation as Distillation
+from edgesift.learn.methods.early_exit.head_selection import Audition as Audition
+from edgesift.learn.methods.early_exit.head_selection import best_heads as best_heads
+from edgesift.learn.methods.early_exit.head_selection import candidate_heads as candidate_heads
+from edgesift.learn.methods.grow_prune.callback import GrowAndPrune as GrowAndPrune
+from edgesift.learn.methods.grow_prune.masked_network import Chain as Chain
+from edgesift.learn.model_search import search as search
+from edgesift.learn.models.exit_heads import Exit as Exit
+from edgesift.learn.models.exit_heads import WithExits as WithExits
+from edgesift.learn.models.exit_heads import exit_heads as exit_heads
+from edgesift.learn.models.small_cnn import small_network as small_network
+from edgesift.learn.nn.binary import BinaryConv2d as BinaryConv2d
+from edgesift.learn.nn.binary import BinaryLinear as BinaryLinear
+from edgesift.learn.nn.residual_sign import ResidualSign as ResidualSign
+from edgesift.learn.pipeline.combine import combine as combine
+from edgesift.learn.pipeline.recipe import load_recipe as load_recipe
+from edgesift.learn.pipeline.train import train as train

@@ -1,17 +1,10 @@
 """Loading, running, scoring and timing a model."""
 
-from edgesift.runtime.classifier import Classifier, Prediction, Result, load
-from edgesift.runtime.evaluation import Evaluation, evaluate
-from edgesift.runtime.profiling.benchmark import latency_us
-from edgesift.runtime.profiling.layers import time_layers
-
-__all__ = [
-    "Classifier",
-    "Evaluation",
-    "Prediction",
-    "Result",
-    "evaluate",
-    "latency_us",
-    "load",
-    "time_layers",
-]
+from edgesift.runtime.classifier import Classifier as Classifier
+from edgesift.runtime.classifier import Prediction as Prediction
+from edgesift.runtime.classifier import Result as Result
+from edgesift.runtime.classifier import load as load
+from edgesift.runtime.evaluation import Evaluation as Evaluation
+from edgesift.runtime.evaluation import evaluate as evaluate
+from edgesift.runtime.profiling.benchmark import latency_us as latency_us
+from edgesift.runtime.profiling.layers import time_layers as time_layers
