@@ -1,5 +1,6 @@
 """The exceptions that edgesift raises on purpose. Each message is one line that names the cause."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -27,3 +28,7 @@ def first_problem(error: "ValidationError") -> str:
     problem = error.errors()[0]
     place = ".".join(str(part) for part in problem["loc"])
     return f"{place}: {problem['msg']}" if place else problem["msg"]
+
+
+def listed(classes: Sequence[str], most: int = 20) -> str:
+    return ", ".join(classes[:most]) + (", ..." if len(classes) > most else "")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from edgesift.charts import linear_axis, log_axis
+from edgesift.learn.model_search import frontier_svg
 from edgesift.learn.model_search.metrics import Measured
 from edgesift.learn.model_search.objective import Objective
-from edgesift.learn.model_search.plot import frontier_svg
 from tests.report.support import MARKUP, mirror_model
 
 

@@ -19,7 +19,7 @@ from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.schemas import Delivery, Receipt
 from edgesift.gateway.pipeline.inputs import Origin, Picture
 from edgesift.gateway.sources import make_source
-from edgesift.gateway.sources.retrying import keep_running
+from edgesift.gateway.sources.ingest import Ingest, keep_running
 from edgesift.gateway.sources.settings import SourceSettings
 from edgesift.gateway.store.outbox import PIECE_BYTES
 from edgesift.images.decode.formats import format_of
@@ -76,6 +76,7 @@ class Recorder:
     """An Ingest that keeps all that it is given, repeats included."""
 
     has_subscriptions = True
+    offer = Ingest.offer
 
     def __init__(self, delay=0):
         self.frames, self.statuses = [], []

@@ -9,6 +9,8 @@ import pytest
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway import Client, GatewayError, serving
+from edgesift.gateway.pipeline import classify
+from edgesift.gateway.pipeline.decoding import decode
 from tests.gateway.support import CLASSES, classifier, connected, drain, grey, in_loop, padded, picture
 
 SPEEDS = ("fast", "medium", "slow")
@@ -18,7 +20,8 @@ LARGE_CAT = padded(20_000)
 class Watched:
     """The real classifier, with a record of its work and a gate that holds frames in flight."""
 
-    def __init__(self):
+    def __init__(self, monkeypatch):
+        monkeypatch.setattr(classify, "decode", self._decode)
         self.decoded, self.passes, self.threads_used = 0, [], set()
         self.entered, self.gate = threading.Event(), threading.Event()
         self.gate.set()
@@ -26,12 +29,12 @@ class Watched:
     def __getattr__(self, name):
         return getattr(classifier(), name)
 
-    def preprocess(self, image):
+    def _decode(self, *arguments):
         self.decoded += 1
         self.threads_used.add(threading.current_thread())
         self.entered.set()
         assert self.gate.wait(30)
-        return classifier().preprocess(image)
+        return decode(*arguments)
 
     def stages(self, pixels, exits):
         self.passes.append([])
@@ -81,8 +84,10 @@ async def test_with_no_subscription_the_label_is_that_of_predict(tmp_path):
 
 
 @in_loop
-async def test_a_frame_is_decoded_once_off_the_loop_and_runs_only_as_far_as_someone_needs(tmp_path):
-    watched = Watched()
+async def test_a_frame_is_decoded_once_off_the_loop_and_runs_only_as_far_as_someone_needs(
+    tmp_path, monkeypatch
+):
+    watched = Watched(monkeypatch)
     async with connected(tmp_path, watched) as client:
         watched.passes.clear()
         await client.subscribe("a", ["cat"], "fast")
@@ -99,8 +104,8 @@ async def test_a_frame_is_decoded_once_off_the_loop_and_runs_only_as_far_as_some
 
 
 @in_loop
-async def test_subscriptions_that_go_or_change_while_a_frame_is_in_flight(tmp_path):
-    watched = Watched()
+async def test_subscriptions_that_go_or_change_while_a_frame_is_in_flight(tmp_path, monkeypatch):
+    watched = Watched(monkeypatch)
     async with connected(tmp_path, watched) as client:
         for name in ("changed", "deleted", "untouched", "reborn"):
             await client.subscribe(name, ["cat"], "fast")

@@ -8,8 +8,9 @@ from pathlib import Path
 from edgesift.calibrate.conformal import scores_for
 from edgesift.calibrate.exits.rules import PolicyFitter, with_stop_rules
 from edgesift.calibrate.familiarity import with_familiarity
-from edgesift.calibrate.goal import Goal
-from edgesift.calibrate.mixed_precision import Precision, Tuner, precision_of, with_precision
+from edgesift.calibrate.goal import Goal as Goal
+from edgesift.calibrate.mixed_precision import Precision as Precision
+from edgesift.calibrate.mixed_precision import Tuner, precision_of, with_precision
 from edgesift.calibrate.provenance import with_provenance
 from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.calibrate.temperature import with_temperatures
@@ -18,8 +19,6 @@ from edgesift.images import LabelledImages, Splits
 from edgesift.model import Model, save_model
 from edgesift.model.cascade import without_calibration
 from edgesift.runtime import load
-
-__all__ = ["Goal", "Precision", "calibrate", "finish"]
 
 _DEFAULT_GOAL = Goal()
 

@@ -53,10 +53,7 @@ def _views(train: LabelledImages, held_out: list[LabelledImages]) -> tuple[Array
 
 
 def _described(parts: list[LabelledImages], grid: int) -> tuple[Array, Array]:
-    described = (
-        describe(images.pixels(slice(start, start + _IMAGES_AT_ONCE)), grid)
-        for images in (part.spread(_MAX_IMAGES) for part in parts)
-        for start in range(0, len(images), _IMAGES_AT_ONCE)
-    )
+    batches = (batch for part in parts for batch in part.spread(_MAX_IMAGES).batches(_IMAGES_AT_ONCE))
+    described = (describe(batch.pixels(slice(None)), grid) for batch in batches)
     statistics, hashes = map(np.concatenate, zip(*described, strict=True))
     return statistics, hashes

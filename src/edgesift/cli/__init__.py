@@ -3,12 +3,11 @@
 import importlib
 import io
 import sys
-from typing import TYPE_CHECKING
 
+import typer
+
+from edgesift.cli.output import complain
 from edgesift.errors import EdgesiftError
-
-if TYPE_CHECKING:
-    import typer
 
 _MODULES = (
     *(f"training.{name}" for name in ("demo", "train", "search", "cascade")),
@@ -33,10 +32,8 @@ def main() -> None:
     sys.exit(run(sys.argv[1:]))
 
 
-def application(arguments: list[str]) -> "typer.Typer":
+def application(arguments: list[str]) -> typer.Typer:
     """With only the command that the arguments name, if they name one."""
-    import typer
-
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(help="Train, compile and serve small image classifiers.")(lambda: None)
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
@@ -46,10 +43,6 @@ def application(arguments: list[str]) -> "typer.Typer":
 
 def run(arguments: list[str]) -> int:
     """Run one command and return its exit status. A user's mistake becomes one line on standard error."""
-    import typer
-
-    from edgesift.cli.output import complain
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         # As standard error does, for a character that the output's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

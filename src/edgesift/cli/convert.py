@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from edgesift.cli.options import AsJson, OutputModel, split_names
+from edgesift.cli.options import AsJson, OutputModel, PrecisionOption, split_names
 from edgesift.cli.output import complain, print_json, print_table, printable, tell
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable
@@ -48,9 +48,7 @@ def command(
             "--bgr/--rgb", help="The order of its channels; by default RGB, unless BGR is clearly better."
         ),
     ] = None,
-    precision: Annotated[
-        Literal["auto", "int8", "float"], typer.Option(help="auto is int8, unless that loses accuracy.")
-    ] = "auto",
+    precision: PrecisionOption = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Import an ONNX classifier, then quantise, calibrate and save it."""

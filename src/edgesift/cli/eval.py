@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgesift.cli.accuracy import interval_in_words
 from edgesift.cli.options import AsJson, DataPath, ModelPath, SpeedOption
 from edgesift.cli.output import print_json, print_table, printable
 from edgesift.cli.rule import Except, HoldBack, HoldBackRecall, Pooled, Recall, Want, rule_fields
@@ -21,6 +20,7 @@ _EXIT_ROW = "{exit} {images:,} {share:.1%} {accuracy:.1%} {macs:,} {latency_us:,
 
 
 def command(
+    context: typer.Context,
     model: ModelPath,
     data: DataPath,
     speed: SpeedOption = "auto",
@@ -45,7 +45,7 @@ def command(
     from edgesift.runtime.difficulty import easiest_and_hardest
 
     terms = want, excepted, recall, pooled, hold_back, hold_back_recall
-    fields = rule_fields(*terms) if any(term not in (None, False) for term in terms) else None
+    fields = rule_fields(context.params) if any(term not in (None, False) for term in terms) else None
     classifier = load(model)
     unseen = unseen_images(classifier.model, data)
     result = evaluate(classifier, unseen.images, speed)
@@ -78,14 +78,14 @@ def command(
     if as_json:
         print_json(facts)
     else:
-        _describe(facts, interval_in_words(accuracy))
+        _describe(facts, accuracy.interval_in_words())
 
 
 def _forwarding(
     classifier: "Classifier", images: "LabelledImages", fields: dict[str, Any], speed: "Speed"
 ) -> dict[str, Any]:
     from edgesift.gateway.api.schemas import Rule, parse
-    from edgesift.gateway.pipeline.dry_run import dry_run
+    from edgesift.gateway.pipeline.matching import dry_run
 
     run = dry_run(classifier, parse(Rule, fields | {"speed": None if speed == "auto" else speed}), images)
 

@@ -69,23 +69,16 @@ def command(
     from edgesift.images.data_files import data_files
     from edgesift.model import load_model
 
+    goal = {"cycles": cycles, "rate": rate, "clock_mhz": clock_mhz, "luts": luts, "block_rams": block_rams}
     by_format: dict[str, dict[str, object]] = {
-        "onnx": {"--speed": speed, "--float": as_float or None},
-        "c": {"--target": target, "--name": name},
-        "verilog": {
-            "--speed": speed,
-            "--cycles": cycles,
-            "--rate": rate,
-            "--clock-mhz": clock_mhz,
-            "--luts": luts,
-            "--block-rams": block_rams,
-            "--data": data,
-        },
+        "onnx": {"speed": speed, "float": as_float or None},
+        "c": {"target": target, "name": name},
+        "verilog": {"speed": speed, **goal, "data": data},
     }
     for kind, options in by_format.items():
         for option, value in options.items():
             if value is not None and option not in by_format[to]:
-                raise EdgesiftError(f"{option} is for --to {kind}, not --to {to}")
+                raise EdgesiftError(f"--{option.replace('_', '-')} is for --to {kind}, not --to {to}")
     loaded = load_model(model)
     if to == "onnx":
         check_writable(output, model)
@@ -94,8 +87,7 @@ def command(
         _write_c(loaded, model, output, name, target)
     else:
         _check_folder(output, _VERILOG_FILES, model, *(data_files(data) if data else []))
-        goal = {"cycles": cycles, "rate": rate, "luts": luts, "block_rams": block_rams}
-        _write_verilog(loaded, output, speed or "slow", data, clock_mhz, goal)
+        _write_verilog(loaded, output, speed or "slow", data, **goal)
 
 
 def _check_folder(folder: Path, names: tuple[str, ...], *inputs: Path | str) -> None:
@@ -130,20 +122,13 @@ def _write_c(model: "Model", source: Path, folder: Path, name: str | None, targe
     print(f"RAM: {done.ram_bytes:,} bytes ({parts})")
 
 
-def _write_verilog(
-    model: "Model",
-    folder: Path,
-    speed: "Speed",
-    data: Path | None,
-    clock_mhz: float | None,
-    goal: dict[str, Any],
-) -> None:
+def _write_verilog(model: "Model", folder: Path, speed: "Speed", data: Path | None, **goal: Any) -> None:
     from edgesift.fpga.export import USUAL_CLOCK_MHZ, plan_accelerator, write_design
     from edgesift.images import open_data
     from edgesift.model import exit_for
 
-    clock_mhz = USUAL_CLOCK_MHZ if clock_mhz is None else clock_mhz
-    plan, pixels = plan_accelerator(model, clock_mhz=clock_mhz, speed=speed, **goal), None
+    clock_mhz = goal["clock_mhz"] = USUAL_CLOCK_MHZ if goal["clock_mhz"] is None else goal["clock_mhz"]
+    plan, pixels = plan_accelerator(model, speed=speed, **goal), None
     if data:
         images, _ = open_data(data).for_evaluation(model.preprocessing)
         pixels = images.spread(_BENCH_IMAGES).pixels(slice(None))

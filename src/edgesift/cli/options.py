@@ -22,6 +22,13 @@ Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, such as max_loss=0.02."),
 ]
+Minutes = Annotated[
+    float | None, typer.Option(help="The time for the whole command. By default it suits the data.")
+]
+Seed = Annotated[int, typer.Option(help="Sets the splits, the first weights and the augmentation.")]
+PrecisionOption = Annotated[
+    Literal["auto", "int8", "float"], typer.Option(help="auto is int8, unless that loses accuracy.")
+]
 OnCpu = Annotated[bool, typer.Option("--cpu", help="Train on the CPU, even if there is a GPU.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SpeedOption = Annotated[

@@ -1,5 +1,6 @@
 """The flags by which `receive` and `eval` say which frames are wanted."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -29,23 +30,18 @@ HoldBackRecall = Annotated[
 ]
 
 
-def rule_fields(
-    want: list[str] | None,
-    excepted: list[str] | None,
-    recall: float | None,
-    pooled: bool,
-    hold_back: list[str] | None,
-    hold_back_recall: float | None,
-) -> dict[str, Any]:
+def rule_fields(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """From a command's parameters by name, which include those above."""
+    want, excepted, hold_back = flags["want"], flags["excepted"], flags["hold_back"]
     if (want and excepted) or not (want or excepted or hold_back):
         raise EdgesiftError("give either --want or --except")
     return {
         "classes": _class_names(want),
         "except": _class_names(excepted),
-        "recall": recall,
-        "pooled": pooled or None,
+        "recall": flags["recall"],
+        "pooled": flags["pooled"] or None,
         "hold_back": _class_names(hold_back),
-        "hold_back_recall": hold_back_recall,
+        "hold_back_recall": flags["hold_back_recall"],
     }
 
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgesift.cli.accuracy import listed
 from edgesift.cli.output import tell
-from edgesift.errors import DataError
+from edgesift.errors import DataError, listed
 
 if TYPE_CHECKING:
     from edgesift.images import LabelledImages

@@ -6,6 +6,7 @@ import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,21 +27,15 @@ def export_verilog(
     model: Model,
     folder: str | os.PathLike[str],
     *,
-    cycles: int | None = None,
-    rate: float | None = None,
-    clock_mhz: float = USUAL_CLOCK_MHZ,
-    luts: int | None = None,
-    block_rams: int | None = None,
     speed: Speed = "slow",
     pixels: Array | None = None,
+    **goal: Any,
 ) -> Plan:
-    """Write accelerator.v, plan.json and a test bench for the goal that `plan_accelerator` describes.
+    """Write accelerator.v, plan.json and a test bench for a `goal` that `plan_accelerator` describes.
 
     `pixels` are the bench's images, uint8 (N, H, W, C). Without them it gets seeded noise.
     """
-    plan = plan_accelerator(
-        model, cycles=cycles, rate=rate, clock_mhz=clock_mhz, luts=luts, block_rams=block_rams, speed=speed
-    )
+    plan = plan_accelerator(model, speed=speed, **goal)
     write_design(model, plan, Path(folder), speed, pixels)
     return plan
 

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NoReturn
 
 from edgesift.errors import EdgesiftError
 from edgesift.fpga.layers import Layer
@@ -72,13 +71,11 @@ def smallest_plan(network: Network, cycles: int, budget: Resources) -> Plan:
         slowest = max(network.layers, key=_fewest_cycles)
         cause = "for its pixels" if fewest == _pixels(network) else f"in layer {slowest.name!r}"
         raise EdgesiftError(f"an image needs {fewest:,} cycles {cause}, but the goal allows only {cycles:,}")
-    return _fitting(network, cycles, budget) or _over_budget(
-        network, cycles, f"at {cycles:,} cycles an image"
-    )
+    return _within_budget(network, cycles, budget, f"at {cycles:,} cycles an image")
 
 
 def fastest_plan(network: Network, budget: Resources) -> Plan:
-    best = _fitting(network, MOST_CYCLES, budget) or _over_budget(network, MOST_CYCLES, "at its slowest")
+    best = _within_budget(network, MOST_CYCLES, budget, "at its slowest")
     too_few, enough = fewest_cycles(network) - 1, best.cycles
     while enough - too_few > 1:
         middle = max(too_few + 1, math.isqrt(too_few * enough))
@@ -116,7 +113,9 @@ def _cheapest(network: Network, cycles: int, price: float) -> Plan:
     )
 
 
-def _over_budget(network: Network, cycles: int, when: str) -> NoReturn:
+def _within_budget(network: Network, cycles: int, budget: Resources, when: str) -> Plan:
+    if plan := _fitting(network, cycles, budget):
+        return plan
     plan = _cheapest(network, cycles, _PRICES[0])
     raise EdgesiftError(
         f"the budget is too small: {when}, the design needs about {plan.luts:,} LUTs and "

@@ -18,8 +18,7 @@ from edgesift.gateway.net.tls import Certificate
 from edgesift.gateway.service import Gateway
 from edgesift.gateway.settings import SenderSettings, Settings
 from edgesift.gateway.sources import make_source
-from edgesift.gateway.sources.ingest import Ingest
-from edgesift.gateway.sources.retrying import keep_running
+from edgesift.gateway.sources.ingest import Ingest, keep_running
 from edgesift.gateway.state_dir import DATABASE, ensure_token, make_private_folder, record_address
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.group_commit import Committer

@@ -21,8 +21,7 @@ from edgesift.gateway.store.damage import DamagedFrameError
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import Outbox, Stored
-from edgesift.gateway.store.subscriptions import SubscriptionTable
-from edgesift.gateway.store.tokens import TokenTable
+from edgesift.gateway.store.tables import SubscriptionTable, TokenTable
 from edgesift.gateway.subscriptions import Subscriptions
 from edgesift.gateway.tokens import Tokens
 from edgesift.gateway.util.thread_pool import Workers, run_inline
@@ -57,7 +56,8 @@ class Gateway:
         self._history = History()
         self._stopping = False
         self._database = database
-        database.after_repair, committer.on_damage = self._store_again, self._count_damage
+        database.after_repair += self.subscriptions.store_again, self.tokens.store_again
+        committer.on_damage = self._count_damage
         self._count_damage()
 
     async def accept(self, image: bytes | Picture, source: SourceStats, origin: Origin) -> Receipt:
@@ -154,10 +154,6 @@ class Gateway:
     def end_waits(self) -> None:
         self._stopping = True
         self.subscriptions.wake()
-
-    def _store_again(self) -> None:
-        self.subscriptions.store_again()
-        self.tokens.store_again()
 
     def _count_damage(self) -> None:
         while self._database.damage:

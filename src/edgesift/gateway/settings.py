@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, field_validator
+from pydantic import BaseModel, Field, StrictBool, ValidationError, field_validator
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway.api.destinations import SubscriptionSpec
@@ -13,8 +13,7 @@ from edgesift.gateway.api.limits import MAX_SUBSCRIPTIONS
 from edgesift.gateway.api.schemas import Number, check_name, problem_in
 from edgesift.gateway.net.addresses import DEFAULT_LISTEN
 from edgesift.gateway.net.remote import ConfigPath
-from edgesift.gateway.sources.base import CommonSourceSettings
-from edgesift.gateway.sources.settings import SourceSettings
+from edgesift.gateway.sources.settings import CommonSourceSettings, SourceSettings
 from edgesift.gateway.state_dir import default_state
 
 
@@ -24,9 +23,7 @@ class SenderSettings(CommonSourceSettings):
     kind: Literal["http"] = "http"
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Settings(BaseModel, extra="forbid", frozen=True):
     listen: str = DEFAULT_LISTEN
     state: ConfigPath = Field(default_factory=default_state)
     allow_plain_http: StrictBool = False

@@ -11,6 +11,7 @@ import platformdirs
 
 from edgesift.errors import EdgesiftError
 from edgesift.files import replacing, sync_folder
+from edgesift.gateway.net.addresses import local_urls, parse_url
 
 DATABASE, TOKEN, ADDRESS, HOST = "outbox.sqlite", "token", "address", "host"
 
@@ -78,6 +79,27 @@ def read_token(path: Path) -> str:
 def recorded_address(folder: Path) -> str | None:
     path = folder / ADDRESS
     return path.read_text(errors="replace").strip() if path.exists() else None
+
+
+def find_gateway(url: str, token_file: Path | None) -> tuple[str, str]:
+    """The URL to call and the token to show there. The local token goes only to its recorded address."""
+    asked = parse_url(url)
+    if token_file:
+        return str(asked), read_token(token_file)
+    folder = default_state()
+    recorded = recorded_address(folder)
+    if not recorded:
+        raise EdgesiftError(
+            f"no gateway has run from {folder}: give --token-file, the 'token' in its state folder"
+        )
+    for local in local_urls(recorded):
+        # "localhost" names two addresses, and someone else may be listening on the other.
+        is_localhost = asked.host == "localhost" and local.host in ("::1", "127.0.0.1")
+        if (asked.scheme, asked.port) == (local.scheme, local.port) and (
+            is_localhost or asked.host == local.host
+        ):
+            return str(asked.with_host(local.host or "")), read_token(folder / TOKEN)
+    raise EdgesiftError(f"the local token is for {recorded}, not {asked}: give --token-file")
 
 
 def _write(path: Path, line: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
+from typing import Any
 
 from prometheus_client import Histogram
 
@@ -14,6 +15,13 @@ from edgesift.gateway.store.outbox import Stored
 from edgesift.gateway.util.logs import ProblemState, log
 from edgesift.model import Array
 
+TOTALS = {
+    "frames_accepted": "Frames classified.",
+    "frames_forwarded": "Frames queued for some subscription.",
+    "bytes_accepted": "Bytes of the frames classified.",
+    "bytes_forwarded": "Bytes queued, each frame or copy once.",
+    "bytes_saved": "Bytes that were not forwarded.",
+}
 RECENT_FRAMES = 12
 SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
 
@@ -31,6 +39,13 @@ class SourceStats(ProblemState):
     last_size: int = 0
     drift: DriftMonitor = field(default_factory=DriftMonitor)
 
+    def shown(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name != "drift"}
+        return own | {
+            "unfamiliar": bool(self.drift.turned),
+            "unfamiliar_frames": self.drift.unfamiliar_frames,
+        }
+
 
 @dataclass
 class SubscriptionStats(ProblemState):
@@ -38,18 +53,9 @@ class SubscriptionStats(ProblemState):
     skipped: Counter[str] = field(default_factory=Counter)
 
 
-@dataclass(slots=True)
-class Totals:
-    frames_accepted: int = 0
-    frames_forwarded: int = 0
-    bytes_accepted: int = 0
-    bytes_forwarded: int = 0
-    bytes_saved: int = 0
-
-
 class Stats:
     def __init__(self) -> None:
-        self.totals = Totals()
+        self.totals = dict.fromkeys(TOTALS, 0)
         self.refusals: Counter[int] = Counter()
         self.seconds = Histogram(
             "edgesift_frame_seconds", "From a frame's last byte to its reply.", buckets=SECONDS, registry=None
@@ -85,11 +91,11 @@ class Stats:
         # A camera's unwanted frame is never encoded, so its last wanted one stands in for it.
         source.last_size = len(frame.data) or source.last_size
         totals = self.totals
-        totals.frames_accepted += 1
-        totals.frames_forwarded += bool(stored.queued)
-        totals.bytes_accepted += len(frame.data)
-        totals.bytes_forwarded += stored.size
-        totals.bytes_saved += max(0, source.last_size - stored.size)
+        totals["frames_accepted"] += 1
+        totals["frames_forwarded"] += bool(stored.queued)
+        totals["bytes_accepted"] += len(frame.data)
+        totals["bytes_forwarded"] += stored.size
+        totals["bytes_saved"] += max(0, source.last_size - stored.size)
         for subscription in stored.queued:
             self.subscriptions[subscription.key].forwarded += 1
         for key, reason in stored.skipped:

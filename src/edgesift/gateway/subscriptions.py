@@ -16,7 +16,7 @@ from edgesift.gateway.served_model import ServedModel, compile_rules
 from edgesift.gateway.stats import Stats
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import Backlog, Outbox
-from edgesift.gateway.store.subscriptions import SubscriptionTable
+from edgesift.gateway.store.tables import SubscriptionTable
 
 RETIRED = "it has left the config file, so it gets no new frames: collect those that wait, or delete it"
 

@@ -7,7 +7,7 @@ from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_TOKENS
 from edgesift.gateway.api.schemas import NewToken, Principal, Role, check_name
 from edgesift.gateway.store.group_commit import Committer
-from edgesift.gateway.store.tokens import TokenTable
+from edgesift.gateway.store.tables import TokenTable
 
 LOCAL_ADMIN = Principal(name="", role="admin")
 

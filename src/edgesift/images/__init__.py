@@ -2,7 +2,6 @@
 
 from edgesift.images.data import LabelledData as LabelledData
 from edgesift.images.data import open_data as open_data
-from edgesift.images.decode.formats import MAX_PIXELS as MAX_PIXELS
 from edgesift.images.decode.pixels import ImageLike as ImageLike
 from edgesift.images.decode.pixels import preprocess as preprocess
 from edgesift.images.labelled import LabelledImages as LabelledImages

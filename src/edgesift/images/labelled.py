@@ -1,7 +1,7 @@
 """Decoded images with their labels."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -78,6 +78,9 @@ class LabelledImages:
         return replace(
             self, labels=self.labels[which], fingerprints=self.fingerprints[which], _rows=self._rows[which]
         )
+
+    def batches(self, size: int) -> Iterator[Self]:
+        return (self.subset(slice(start, start + size)) for start in range(0, len(self), size))
 
     def spread(self, count: int) -> Self:
         """At most `count` images from all over the set, the same ones every time."""

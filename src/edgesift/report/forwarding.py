@@ -1,14 +1,12 @@
 """For each class, what the gateway's conformal rule would forward to a subscriber to that class alone."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.images import LabelledImages
-from edgesift.model import Array
 from edgesift.model.conformal.rule import RecallRule
 from edgesift.model.conformal.thresholds import DEFAULT_RECALL, pool_for
 from edgesift.runtime import Classifier, Evaluation
@@ -48,28 +46,14 @@ def forwarding_curves(classifier: Classifier, images: LabelledImages, evaluation
     asked += [(label, recall) for label in listed[:CLASSES_DRAWN] for recall in _OTHER_RECALLS]
     rule = RecallRule(model, [pool_for(model.scores, [label], recall) for label, recall in asked])
     forwarded, caught = np.zeros((2, len(asked)))
-    for labels, passes in _batches(classifier, images, rule):
+    each = math.prod(model.preprocessing.shape) + 8 * (len(model.stages) * len(model.classes) + len(asked))
+    for batch in images.batches(1 + _BATCH_BYTES // each):
+        answers = StageLogits.of(classifier, batch)
+        passes = rule.passes(enumerate(answers.logits), classifier.unfamiliar(batch.pixels(slice(None))))
         forwarded += passes.sum(axis=0)
-        caught += (passes & (labels[:, None] == [label for label, _ in asked])).sum(axis=0)
+        caught += (passes & (answers.labels[:, None] == [label for label, _ in asked])).sum(axis=0)
     answered = np.bincount(evaluation.answers, minlength=len(model.classes)) / len(images)
     curves = {label: Curve(model.classes[label], *top1[label], answered[label], {}, {}) for label in listed}
     for (label, recall), sent, own in sorted(zip(asked, forwarded.tolist(), caught.tolist(), strict=True)):
         curves[label].recalls[recall], curves[label].shares[recall] = own / top1[label][0], sent / len(images)
     return list(curves.values())
-
-
-def _batches(
-    classifier: Classifier, images: LabelledImages, rule: RecallRule
-) -> Iterator[tuple[Array, Array]]:
-    model = classifier.model
-    each = math.prod(model.preprocessing.shape) + 8 * (
-        len(model.stages) * len(model.classes) + len(rule.pools)
-    )
-    step = 1 + _BATCH_BYTES // each
-    for start in range(0, len(images), step):
-        batch = images.subset(slice(start, start + step))
-        answers, unfamiliar = (
-            StageLogits.of(classifier, batch),
-            classifier.unfamiliar(batch.pixels(slice(None))),
-        )
-        yield answers.labels, rule.passes(enumerate(answers.logits), unfamiliar)

@@ -39,6 +39,12 @@ class Accuracy:
     def high(self) -> float:
         return 1 - _wilson_low(1 - self.share, self.independent)
 
+    def interval_in_words(self) -> str:
+        counted = f"{self.images:,} images"
+        if self.visits < self.images:
+            counted = f"the {self.visits:,} visits or bursts in {counted}"
+        return f"probably {self.low:.1%} to {self.high:.1%}: a 95% interval that counts {counted}"
+
 
 def _wilson_low(share: float, total: float) -> float:
     """Unlike the normal approximation, it holds with few images and near 100%."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgesift.errors import DataError
+from edgesift.errors import DataError, listed
 from edgesift.images import LabelledImages
 from edgesift.model import Array, Speed, costs
 from edgesift.model.softmax import confidence
@@ -56,18 +56,14 @@ def evaluate(classifier: Classifier, images: LabelledImages, speed: Speed = "aut
     if not len(images):
         raise DataError("there are no images to evaluate")
     labels = labels_for(classifier, images)
-    step = max(
-        1, _BATCH_BYTES // (math.prod(classifier.model.preprocessing.shape) + 4 * len(classifier.classes))
-    )
-    answers, exits = np.empty(len(images), np.int64), np.empty(len(images), np.int64)
-    confidences, unfamiliar = np.empty(len(images)), np.empty(len(images), bool)
+    each = math.prod(classifier.model.preprocessing.shape) + 4 * len(classifier.classes)
     temperatures = np.array([stage.temperature for stage in classifier.model.stages], np.float32)
-    for start in range(0, len(images), step):
-        batch = slice(start, start + step)
-        pixels = images.pixels(batch)
-        result, unfamiliar[batch] = classifier.run(pixels, speed), classifier.unfamiliar(pixels)
-        answers[batch], exits[batch] = result.logits.argmax(axis=1), result.exit
-        confidences[batch] = confidence(np.nan_to_num(result.logits), temperatures[result.exit, None])
+    parts = []
+    for batch in images.batches(max(1, _BATCH_BYTES // each)):
+        result = classifier.run(pixels := batch.pixels(slice(None)), speed)
+        top = confidence(np.nan_to_num(result.logits), temperatures[result.exit, None])
+        parts.append((result.logits.argmax(1), result.exit.astype(int), top, classifier.unfamiliar(pixels)))
+    answers, exits, confidences, unfamiliar = map(np.concatenate, zip(*parts, strict=True))
     spent = costs.macs_by_exit(classifier.model, speed)
     mean_macs = float(np.mean([spent[index] for index in exits.tolist()]))
     return Evaluation(labels, answers, exits, confidences, mean_macs, unfamiliar)
@@ -79,8 +75,8 @@ def labels_for(classifier: Classifier, images: LabelledImages) -> Array:
     labels: Array = np.array([known.get(name, -1) for name in images.classes])[images.labels]
     if (labels < 0).any():
         unknown = images.classes[images.labels[labels.argmin()]]
-        listed = ", ".join(classifier.classes[:20]) + (", ..." if len(known) > 20 else "")
+        knows = listed(classifier.classes)
         raise DataError(
-            f"the data has the class {unknown!r}, which the model does not know; it knows {listed}"
+            f"the data has the class {unknown!r}, which the model does not know; it knows {knows}"
         )
     return labels

@@ -9,8 +9,8 @@ from edgesift.errors import EdgesiftError
 from edgesift.gateway import Client, GatewayError, UnavailableError
 from edgesift.gateway.api.schemas import Rule
 from edgesift.gateway.client import upload
-from edgesift.gateway.client.discovery import find_gateway
 from edgesift.gateway.client.upload import send_files
+from edgesift.gateway.state_dir import find_gateway
 from edgesift.model.conformal.thresholds import DEFAULT_RECALL
 from tests.gateway.support import connected, in_loop, picture
 

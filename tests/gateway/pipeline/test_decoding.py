@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,14 +13,8 @@ from tests.gateway.support import encoded
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 24, 3), np.uint8))
 
 
-def reader(*shape):
-    settings = Preprocessing(*shape)
-    model = SimpleNamespace(preprocessing=settings)
-    return SimpleNamespace(model=model, preprocess=lambda image: preprocess(image, settings))
-
-
-def decoded(classifier, image, region):
-    return decode(classifier, image, read_header(image), region)
+def decoded(settings, image, region):
+    return decode(settings, image, read_header(image), region)
 
 
 def turned(orientation):
@@ -41,17 +33,16 @@ def test_every_kind_of_jpeg_gives_the_pixels_of_the_one_preprocessing(channels):
     ]
     images.append(encoded(NOISE, "JPEG", keep_rgb=True))
     for image in images:
-        assert (
-            decoded(reader(24, 24, channels), image, None) == reader(24, 24, channels).preprocess(image)
-        ).all()
+        settings = Preprocessing(24, 24, channels)
+        assert (decoded(settings, image, None) == preprocess(image, settings)).all()
 
 
 def test_a_frame_that_is_cut_anywhere_is_refused_or_whole():
     whole = encoded(NOISE, "JPEG")
-    pixels = decoded(reader(24, 24), whole, None)
+    pixels = decoded(Preprocessing(24, 24), whole, None)
     for end in range(len(whole)):
         try:
-            assert (decoded(reader(24, 24), whole[:end], None) == pixels).all()
+            assert (decoded(Preprocessing(24, 24), whole[:end], None) == pixels).all()
         except ImageError:
             continue
 
@@ -64,12 +55,14 @@ def test_a_region_is_of_the_upright_picture(kind, orientation):
     upright.paste("red", (464, 0, 640, 176))
     stored = upright.rotate({1: 0, 6: 90, 8: -90}[orientation], expand=True)
     image = encoded(stored, kind, exif=turned(orientation))
-    pixels = decoded(reader(8, 8), image, Region(left=0.75, bottom=0.5))
+    pixels = decoded(Preprocessing(8, 8), image, Region(left=0.75, bottom=0.5))
     assert np.abs(pixels - np.array([255, 0, 0])).max() < 12
 
 
 def test_the_smallest_region_has_a_pixel():
-    assert decoded(reader(8, 8), encoded(NOISE, "JPEG"), Region(left=1 - 1e-12, bottom=1e-300)).shape == (
+    assert decoded(
+        Preprocessing(8, 8), encoded(NOISE, "JPEG"), Region(left=1 - 1e-12, bottom=1e-300)
+    ).shape == (
         8,
         8,
         3,
@@ -83,9 +76,13 @@ def test_a_header_that_claims_too_much_is_refused_before_any_decoding():
 
     with pytest.raises(GatewayError, match="50 megapixels"):
         decoded(
-            reader(8, 8), claiming_100_megapixels(encoded(NOISE, "JPEG", progressive=True), b"\xff\xc2"), None
+            Preprocessing(8, 8),
+            claiming_100_megapixels(encoded(NOISE, "JPEG", progressive=True), b"\xff\xc2"),
+            None,
         )
     with pytest.raises(GatewayError, match="50 megapixels"):
         decoded(
-            reader(8, 8), claiming_100_megapixels(encoded(NOISE, "JPEG"), b"\xff\xc0"), Region(right=0.001)
+            Preprocessing(8, 8),
+            claiming_100_megapixels(encoded(NOISE, "JPEG"), b"\xff\xc0"),
+            Region(right=0.001),
         )

@@ -7,8 +7,7 @@ from edgesift.gateway import GatewayError
 from edgesift.gateway.pipeline.inputs import Origin, Picture
 from edgesift.gateway.server import open_gateway
 from edgesift.gateway.settings import Settings
-from edgesift.gateway.sources.ingest import Ingest
-from edgesift.gateway.sources.retrying import keep_running
+from edgesift.gateway.sources.ingest import Ingest, keep_running
 from edgesift.gateway.tokens import LOCAL_ADMIN
 from tests.gateway.support import classifier, in_loop, padded
 
@@ -36,7 +35,7 @@ async def test_a_picture_is_classified_by_its_region_and_encoded_only_if_wanted(
         (frame,) = await gateway.waiting("cats", LOCAL_ADMIN, 10, 0)
         assert (frame.source, frame.captured.timestamp()) == ("yard", 5)
         assert [(await gateway.piece(frame.id, 0, LOCAL_ADMIN))[0]] == encodings
-        assert gateway.stats.totals.bytes_saved == 1000
+        assert gateway.stats.totals["bytes_saved"] == 1000
 
 
 @in_loop

@@ -16,7 +16,7 @@ from edgesift.gateway.store.disk import space_of
 from edgesift.gateway.store.group_commit import Committer
 from edgesift.gateway.store.outbox import PIECE_BYTES, Outbox
 from edgesift.gateway.store.schema import MIGRATIONS
-from edgesift.gateway.store.subscriptions import SubscriptionTable
+from edgesift.gateway.store.tables import SubscriptionTable
 from edgesift.runtime import Prediction
 from tests.gateway.support import connected, drain, in_loop, padded, picture
 

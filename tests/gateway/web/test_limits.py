@@ -47,7 +47,7 @@ def test_a_wrong_token_is_refused_before_its_frame_is_sent(served):
 @pytest.mark.parametrize("ending", ["stalls", "hangs up"])
 @in_loop
 async def test_unfinished_uploads_hold_up_nobody_and_give_their_memory_back(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(routes, "MAX_BYTES_IN_FLIGHT", 40_000)
+    monkeypatch.setattr(routes.limits, "MAX_BYTES_IN_FLIGHT", 40_000)
     monkeypatch.setattr(bodies, "MAX_SILENCE_SECONDS", 0.5)
     async with (
         serving(classifier(), "localhost:0", tmp_path) as gateway,

@@ -11,6 +11,7 @@ from PIL import Image, ImageFile, ImageOps
 
 from edgesift.errors import ImageError
 from edgesift.images import preprocess
+from edgesift.images.decode import formats
 from edgesift.images.decode.pixels import _smallest_decode
 from edgesift.preprocessing import Preprocessing
 from tests.images.samples import SMALL, difference, encode, noisy, scene
@@ -108,6 +109,7 @@ def test_heic():
 
 def test_heic_without_its_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    formats._import.cache_clear()
     with pytest.raises(ImageError, match=r"edgesift\[heic\]"):
         preprocess(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", SMALL)
 

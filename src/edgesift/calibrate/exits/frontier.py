@@ -1,7 +1,6 @@
 """Accuracy against cost, for a Pareto comparison of thresholds, learned policies and single stages."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from edgesift.calibrate.exits.ensembling import after_averaging
 from edgesift.calibrate.exits.threshold_grid import first_stops, policy_grid, threshold_grid, where_stopped
 from edgesift.calibrate.stage_logits import StageLogits
 from edgesift.images import LabelledImages
-from edgesift.model import Array, Blend, Model, Threshold
+from edgesift.model import Array, Blend, Threshold
 from edgesift.model.cascade import without_calibration
 from edgesift.runtime import Classifier, load
 
@@ -39,9 +38,13 @@ def frontier(classifier: Classifier, images: LabelledImages) -> Frontier:
     model, separate = classifier.model, without_calibration(classifier.model)
     if any(isinstance(op, Blend) for op in model.ops):
         classifier = load(separate, classifier.target)
-    alone, correct, confidences, scores = (
-        np.hstack(parts) for parts in zip(*_outcomes(model, classifier, images), strict=True)
-    )
+    # A batch at a time, since the logits of all images may not fit.
+    step, parts = math.ceil(_BATCH_LOGITS / len(model.classes) / len(model.stages)), []
+    for batch in images.batches(step):
+        own = StageLogits.of(classifier, batch)
+        answers = after_averaging(model, own)
+        parts.append((own.correct, answers.correct, answers.confidences(model), answers.policy_scores(model)))
+    alone, correct, confidences, scores = map(np.hstack, zip(*parts, strict=True))
     cost_model = CostModel.in_macs(model)
     rows = list(model.exits("auto") if len(model.exits("auto")) > 1 else range(len(model.stages)))
     early = [model.stages[index] for index in rows[:-1]]
@@ -64,12 +67,3 @@ def frontier(classifier: Classifier, images: LabelledImages) -> Frontier:
         curve(confidences[rows[:-1]], threshold_grid(weights)),
         curve(by_policy, policy_grid(by_policy), policies[0].macs) if len(policies) == len(early) else None,
     )
-
-
-def _outcomes(model: Model, separate: Classifier, images: LabelledImages) -> Iterator[tuple[Array, ...]]:
-    """A batch at a time, since the logits of all images may not fit."""
-    step = math.ceil(_BATCH_LOGITS / len(model.classes) / len(model.stages))
-    for start in range(0, len(images), step):
-        alone = StageLogits.of(separate, images.subset(slice(start, start + step)))
-        answers = after_averaging(model, alone)
-        yield alone.correct, answers.correct, answers.confidences(model), answers.policy_scores(model)

@@ -10,7 +10,7 @@ import numpy as np
 from edgesift.calibrate.cost_model import CostModel
 from edgesift.calibrate.exits.ensembling import after_averaging, with_averaging
 from edgesift.calibrate.exits.risk_control import images_needed, last_safe_setting, loss_bound
-from edgesift.calibrate.exits.selection import MIN_SAVING, Choice, ExitSelector, select_exits
+from edgesift.calibrate.exits.selection import MIN_SAVING, ExitSelector, select_exits
 from edgesift.calibrate.exits.stage_selection import StageSelector
 from edgesift.calibrate.exits.threshold_grid import first_stops, policy_grid, where_stopped
 from edgesift.calibrate.goal import Goal
@@ -88,7 +88,15 @@ def _stopping_at(
     if fit_policies:
         whole = float(cost_model.alone(without_calibration(model))[-1])
         with_policies = cost_model.spent(model, rows, policy_macs(len(model.classes)))
-        model = _with_policies(model, validation, choice, goal, with_policies, whole, fit_policies)
+        dataset = PolicyDataset(
+            np.stack([model.stages[k].probabilities(validation.logits[k]) for k in rows]),
+            validation.correct[rows],
+            with_policies / whole,
+            None if goal.cost_weight == "auto" else goal.cost_weight,
+            # Unless the goal says what to spend, policies learn to spend as much as the thresholds do.
+            (choice.mean_cost if goal.budget == "auto" else goal.budget) / whole,
+        )
+        model = _with_policies(model, early, *fit_policies(dataset))
         # A budget may leave no room even for the first policy.
         if goal.stop == "policy" and (goal.budget == "auto" or goal.budget >= with_policies[0]):
             scores, spent = validation.policy_scores(model)[early], with_policies
@@ -130,27 +138,8 @@ def _last_accurate(right: Array, last: Array, accuracy: float, confidence: float
     return int(np.flatnonzero(last.sum() - right.sum(axis=1) + margins <= spare).max(initial=0))
 
 
-def _with_policies(
-    model: Model,
-    validation: StageLogits,
-    baseline: Choice,
-    goal: Goal,
-    spent: Array,
-    whole: float,
-    fit: PolicyFitter,
-) -> Model:
-    """Unless the goal says what to spend, policies learn to spend as much as the thresholds do."""
-    rows = [*baseline.early, len(model.stages) - 1]
-    policies, weight = fit(
-        PolicyDataset(
-            np.stack([model.stages[k].probabilities(validation.logits[k]) for k in rows]),
-            validation.correct[rows],
-            spent / whole,
-            None if goal.cost_weight == "auto" else goal.cost_weight,
-            (baseline.mean_cost if goal.budget == "auto" else goal.budget) / whole,
-        )
-    )
-    own = dict(zip(baseline.early, policies, strict=True))
+def _with_policies(model: Model, early: list[int], policies: list[Policy], weight: float) -> Model:
+    own = dict(zip(early, policies, strict=True))
     stages = tuple(replace(stage, policy=own.get(k)) for k, stage in enumerate(model.stages))
     return replace(model, stages=stages, notes={**model.notes, _WEIGHT_NOTE: round(weight, 4)})
 

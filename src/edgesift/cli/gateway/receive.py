@@ -1,7 +1,7 @@
 """edgesift receive"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from edgesift.gateway import Delivery, SubscriptionStatus
 
 
+_RULE_OPTIONS = ("speed", "budget_us", "audit")
+_THROTTLE_OPTIONS = ("quiet_seconds", "skip_unchanged", "bytes_per_hour", "reduce_to", "keep_newest")
+
+
 def command(
+    context: typer.Context,
     url: GatewayUrl,
     into: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames.")],
     want: Want = None,
@@ -61,21 +66,12 @@ def command(
     """Subscribe to some classes and save their frames."""
     from edgesift.files import check_writable
     from edgesift.gateway import Client, GatewayError
-    from edgesift.gateway.client.discovery import find_gateway
     from edgesift.gateway.client.download import Receiver, default_name
     from edgesift.gateway.daemon import run_until_stopped
-    from edgesift.gateway.state_dir import make_folder
+    from edgesift.gateway.state_dir import find_gateway, make_folder
 
-    fields: dict[str, Any] = {
-        **rule_fields(want, excepted, recall, pooled, hold_back, hold_back_recall),
-        "speed": speed,
-        "budget_us": budget_us,
-        "audit": audit,
-        "quiet_seconds": quiet_seconds,
-        "skip_unchanged": skip_unchanged,
-        "bytes_per_hour": bytes_per_hour,
-        "reduce_to": reduce_to,
-        "keep_newest": keep_newest,
+    fields = rule_fields(context.params) | {
+        key: context.params[key] for key in _RULE_OPTIONS + _THROTTLE_OPTIONS
     }
     address, token = find_gateway(url, token_file)
     if into.exists() and not into.is_dir():

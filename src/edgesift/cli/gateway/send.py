@@ -37,8 +37,8 @@ def command(
 
     from edgesift.gateway import Client, GatewayError
     from edgesift.gateway.api.schemas import check_source
-    from edgesift.gateway.client.discovery import find_gateway
     from edgesift.gateway.client.upload import send_files
+    from edgesift.gateway.state_dir import find_gateway
     from edgesift.images import image_files, video_files
 
     check_source(source)

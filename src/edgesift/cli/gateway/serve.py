@@ -33,15 +33,7 @@ def command(
     import asyncio
     from contextlib import suppress
 
-    from edgesift.gateway import GatewayError, serving
-    from edgesift.gateway.daemon import (
-        logging_to,
-        new_loop,
-        on_signal,
-        release_memory,
-        run_until_stopped,
-        set_limits,
-    )
+    from edgesift.gateway import GatewayError, daemon, serving
     from edgesift.gateway.settings import Settings, read_settings
     from edgesift.gateway.state_dir import TOKEN
 
@@ -52,9 +44,9 @@ def command(
 
     async def serve() -> None:
         hung_up = asyncio.Event()
-        on_signal("SIGHUP", hung_up.set)
+        daemon.on_signal("SIGHUP", hung_up.set)
         async with serving(model, **settings) as gateway:
-            release_memory()
+            daemon.release_memory()
             tell(f"the token is in {settings['state'] / TOKEN}")
             print(f"listening on {gateway.listening}", flush=True)
             while await hung_up.wait():
@@ -63,6 +55,6 @@ def command(
                 with suppress(GatewayError):
                     await gateway.reload()
 
-    set_limits()
-    with logging_to(tell):
-        run_until_stopped(serve(), new_loop)
+    daemon.set_limits()
+    with daemon.logging_to(tell):
+        daemon.run_until_stopped(serve(), daemon.new_loop)

@@ -23,7 +23,7 @@ def command(
     import asyncio
 
     from edgesift.gateway import Client
-    from edgesift.gateway.client.discovery import find_gateway
+    from edgesift.gateway.state_dir import find_gateway
 
     if (add is None) != (role is None):
         raise EdgesiftError("--add and --role go together")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from edgesift.cli.options import AsJson, DataPath, OnCpu, OutputModel
+from edgesift.cli.options import AsJson, DataPath, Minutes, OnCpu, OutputModel, Seed
 from edgesift.cli.output import printable
 from edgesift.cli.training.summary import print_trained, resumable
 
@@ -20,9 +20,7 @@ def command(
     latency_us: Annotated[
         float | None, typer.Option(metavar="T", help="Find the most accurate model of this mean time.")
     ] = None,
-    minutes: Annotated[
-        float | None, typer.Option(help="The time for the whole command. By default it suits the data.")
-    ] = None,
+    minutes: Minutes = None,
     profile: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Go by another device's times, from bench --profile.")
     ] = None,
@@ -33,7 +31,7 @@ def command(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Set student, weights, teacher or teacher_weights."),
     ] = None,
-    seed: Annotated[int, typer.Option(help="Sets the splits, the first weights and the augmentation.")] = 0,
+    seed: Seed = 0,
     cpu: OnCpu = False,
     as_json: AsJson = False,
 ) -> None:

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgesift.cli.accuracy import interval_in_words, listed
 from edgesift.cli.output import print_json, print_table, printable, tell
+from edgesift.errors import listed
 
 if TYPE_CHECKING:
     from edgesift.learn.pipeline.results import Trained
@@ -63,7 +63,7 @@ def _describe(trained: "Trained", output: Path) -> None:
     ]
     counts = ("images", f"{len(splits.validation):,}", f"{len(splits.test):,}", "")
     print_table(("speed", "validation", "test", "million MACs"), [*rows, counts])
-    print(f"\ntest accuracy {trained.accuracy.share:.1%}, {interval_in_words(trained.accuracy)}")
+    print(f"\ntest accuracy {trained.accuracy.share:.1%}, {trained.accuracy.interval_in_words()}")
     tested = set(splits.test.labels.tolist())
     untested = [name for label, name in enumerate(splits.test.classes) if label not in tested]
     lacking = f", nor {listed(untested)}, of which no image could be held out" if untested else ""

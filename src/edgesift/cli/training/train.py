@@ -1,11 +1,11 @@
 """edgesift train"""
 
 import time
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from edgesift.cli.options import AsJson, Changes, DataPath, OnCpu, OutputModel
+from edgesift.cli.options import AsJson, Changes, DataPath, Minutes, OnCpu, OutputModel, PrecisionOption, Seed
 from edgesift.cli.training.summary import print_trained, resumable
 from edgesift.files import check_writable
 
@@ -23,14 +23,10 @@ def command(
     output: OutputModel,
     recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="The training settings.")] = "default",
     changes: Changes = None,
-    minutes: Annotated[
-        float | None, typer.Option(help="The time for the whole command. By default it suits the data.")
-    ] = None,
+    minutes: Minutes = None,
     size: Annotated[int | None, typer.Option(metavar="PX", help="The side of a square input.")] = None,
-    precision: Annotated[
-        Literal["auto", "int8", "float"], typer.Option(help="auto is int8, unless that loses accuracy.")
-    ] = "auto",
-    seed: Annotated[int, typer.Option(help="Sets the splits, the first weights and the augmentation.")] = 0,
+    precision: PrecisionOption = "auto",
+    seed: Seed = 0,
     cpu: OnCpu = False,
     as_json: AsJson = False,
     print_recipe: Annotated[

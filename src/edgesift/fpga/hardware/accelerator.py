@@ -43,13 +43,12 @@ def accelerator_verilog(plan: Plan) -> str:
     beats, input_ports = _input_stream(top, plan, credits[0])
     for index, (unit, store) in enumerate(zip(plan.units, stores, strict=True)):
         top.submodules[f"layer_{index}"] = m = Module()
+        pixels = beats if isinstance(unit.layer, Matrix) else in_pooling_order(unit, beats)
+        taps = slide(m, unit, store, pixels, *credits[index : index + 2])
         if isinstance(unit.layer, Matrix):
-            taps = slide(m, unit, store, beats, *credits[index : index + 2])
             beats = multiply(m, library, f"{_TOP}_layer_{index}", unit, unit.layer, taps)
         else:
-            beats = pool(
-                m, unit, slide(m, unit, store, in_pooling_order(unit, beats), *credits[index : index + 2])
-            )
+            beats = pool(m, unit, taps)
     top.submodules.winner = m = Module()
     beats = argmax(m, library, f"{_TOP}_winner", logits, beats)
     output_ports = _output_stream(top, beats, logits.classes, queue, credits[-1])

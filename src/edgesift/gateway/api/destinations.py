@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import Field, SecretStr, StrictBool, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, StrictBool, field_validator, model_validator
 
 from edgesift.gateway.api.schemas import Rule, check_name
 from edgesift.gateway.net.remote import MAX_TOPIC_LETTERS, BrokerEndpoint, Endpoint
@@ -66,16 +66,11 @@ class MqttDestination(_Destination, BrokerEndpoint):
 Destination: TypeAlias = Annotated[WebhookDestination | MqttDestination, Field(discriminator="kind")]
 
 
-class SubscriptionSpec(Rule):
+class SubscriptionSpec(Rule, frozen=True):
     """A whole subscription, as a request or the config file gives it."""
 
     deliver: Destination | None = None
-    owner: str | None = None
-
-    @field_validator("owner")
-    @classmethod
-    def _check_owner(cls, owner: str) -> str:
-        return check_name(owner, "token")
+    owner: Annotated[str, AfterValidator(lambda name: check_name(name, "token"))] | None = None
 
     def as_rule(self) -> Rule:
         return Rule.model_validate(self.model_dump(exclude={"deliver", "owner"}))

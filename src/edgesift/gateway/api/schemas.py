@@ -5,15 +5,7 @@ import os
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError, model_validator
 
 from edgesift.errors import first_problem
 from edgesift.gateway.api.errors import GatewayError
@@ -36,10 +28,8 @@ DEFAULT_RECALL = 0.95
 """The same as the model package's, which a client cannot import without NumPy."""
 
 
-class Rule(BaseModel):
+class Rule(BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
     """The frames that a subscriber wants. docs/subscriptions.md explains each field."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
 
     classes: Names | None = None
     excepted: Names | None = Field(None, alias="except")
@@ -88,9 +78,7 @@ class Rule(BaseModel):
         return self
 
 
-class SubscriptionStatus(Rule):
-    model_config = ConfigDict(extra="ignore")
-
+class SubscriptionStatus(Rule, extra="ignore", frozen=True):
     name: str
     exit: int | None = None
     """The deepest exit that it reads."""
@@ -154,10 +142,8 @@ class Acknowledged(BaseModel):
     acknowledged: int
 
 
-class Principal(BaseModel):
+class Principal(BaseModel, frozen=True):
     """The identity and role that a token authenticates."""
-
-    model_config = ConfigDict(frozen=True)
 
     name: str
     role: Role
@@ -167,7 +153,7 @@ class Principals(BaseModel):
     tokens: list[Principal]
 
 
-class NewToken(Principal):
+class NewToken(Principal, frozen=True):
     token: str = Field(repr=False)
 
 

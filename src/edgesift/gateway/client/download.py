@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import os
+import re
 import socket
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.schemas import Delivery
 from edgesift.gateway.client.http import Client
 from edgesift.gateway.util.backoff import Backoff
-from edgesift.gateway.util.file_names import slug, suffix_of
+from edgesift.images.decode.formats import suffix_of
 
 PAGE = 64
 IN_FLIGHT = 4
@@ -95,7 +96,7 @@ class Receiver:
 
 def save_frame(folder: Path, frame: Delivery, data: bytes) -> Path:
     """Write a frame durably. One that comes twice is kept once, and a different file is never replaced."""
-    names = f"{slug(frame.source, 60)}_{slug(frame.label, 60)}{'_audit' if frame.audit else ''}"
+    names = f"{_slug(frame.source, 60)}_{_slug(frame.label, 60)}{'_audit' if frame.audit else ''}"
     stem = f"{frame.captured or frame.received:%Y%m%dT%H%M%S}Z_{names}_{frame.id}"
     suffix = suffix_of(data)
     paths = (folder / f"{stem}{f'_{copy}' if copy else ''}{suffix}" for copy in itertools.count())
@@ -110,7 +111,7 @@ def default_name(folder: Path) -> str:
     """The same for each run into one folder of one machine, and different for any other."""
     host, folder = socket.gethostname(), folder.resolve()
     digest = hashlib.sha256(os.fsencode(f"{host}\0{folder}")).hexdigest()[:8]
-    return f"{slug(host, 24)}-{slug(folder.name, 24)}-{digest}"
+    return f"{_slug(host, 24)}-{_slug(folder.name, 24)}-{digest}"
 
 
 def _holds(path: Path, data: bytes) -> bool:
@@ -120,3 +121,8 @@ def _holds(path: Path, data: bytes) -> bool:
         and path.stat().st_size == len(data)
         and path.read_bytes() == data
     )
+
+
+def _slug(text: str, most_bytes: int) -> str:
+    words = "-".join(re.findall(r"[^\W_]+", text))
+    return words.encode()[:most_bytes].decode(errors="ignore") or "x"

@@ -9,21 +9,14 @@ from typing import Any, Self
 import aiohttp
 
 from edgesift.errors import EdgesiftError
+from edgesift.gateway.api import schemas
 from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MAX_SILENCE_SECONDS, MIB
 from edgesift.gateway.api.schemas import (
     DEFAULT_SOURCE,
-    Acknowledged,
     Delivery,
-    Message,
-    NewToken,
-    Page,
-    Principal,
-    Principals,
     Receipt,
-    Role,
     SubscriptionStatus,
-    Tier,
     check_name,
     parse,
 )
@@ -69,7 +62,7 @@ class Client:
         self,
         name: str,
         classes: Iterable[str] | None = None,
-        speed: Tier | None = None,
+        speed: schemas.Tier | None = None,
         *,
         replace: bool = True,
         **fields: Any,
@@ -109,7 +102,7 @@ class Client:
     async def frames(self, name: str, limit: int = 100, wait: float = 0) -> list[Delivery]:
         """The oldest frames not yet acknowledged. With none, wait up to `wait` seconds for one."""
         reply = await self._call("GET", f"{_subscription(name)}/frames", limit=limit, wait=wait)
-        return self._parse(Page, reply).frames
+        return self._parse(schemas.Page, reply).frames
 
     async def fetch(self, frame_id: str) -> bytes:
         return await self._call("GET", f"frames/{frame_id}")
@@ -118,17 +111,17 @@ class Client:
         reply = await self._call(
             "POST", f"{_subscription(name)}/ack", json.dumps({"ids": _listed(ids)}).encode()
         )
-        return self._parse(Acknowledged, reply).acknowledged
+        return self._parse(schemas.Acknowledged, reply).acknowledged
 
-    async def add_token(self, name: str, role: Role) -> str:
+    async def add_token(self, name: str, role: schemas.Role) -> str:
         body = json.dumps({"role": role}).encode()
-        return self._parse(NewToken, await self._call("PUT", _token(name), body)).token
+        return self._parse(schemas.NewToken, await self._call("PUT", _token(name), body)).token
 
     async def revoke_token(self, name: str) -> None:
         await self._call("DELETE", _token(name))
 
-    async def tokens(self) -> list[Principal]:
-        return self._parse(Principals, await self._call("GET", "tokens")).tokens
+    async def tokens(self) -> list[schemas.Principal]:
+        return self._parse(schemas.Principals, await self._call("GET", "tokens")).tokens
 
     async def _call(
         self, method: str, path: str, body: bytes | None = None, /, **query: str | float
@@ -178,7 +171,7 @@ class Client:
         retry_after = min(int(seconds[:9]), LONGEST_RETRY_SECONDS) if seconds.isdecimal() else None
         return UnavailableError(message, retry_after)
 
-    def _parse(self, kind: type[Message], reply: bytes) -> Message:
+    def _parse(self, kind: type[schemas.Message], reply: bytes) -> schemas.Message:
         try:
             return parse(kind, reply)
         except GatewayError as error:

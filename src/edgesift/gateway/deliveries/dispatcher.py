@@ -4,7 +4,7 @@ import asyncio
 
 from edgesift.gateway.api.destinations import Destination
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES
-from edgesift.gateway.deliveries.worker import push
+from edgesift.gateway.deliveries.worker import Worker
 from edgesift.gateway.service import Gateway
 from edgesift.gateway.util.byte_semaphore import ByteSemaphore
 
@@ -34,9 +34,8 @@ class Dispatcher:
                 del self._running[key]
         for key, subscription in wanted.items():
             if subscription.deliver and key not in self._running:
-                task = asyncio.create_task(
-                    push(self._gateway, subscription, subscription.deliver, self._memory)
-                )
+                worker = Worker(self._gateway, subscription, subscription.deliver, self._memory)
+                task = asyncio.create_task(worker.run())
                 self._running[key] = subscription.deliver, task
                 self._unfinished.add(task)
                 task.add_done_callback(self._unfinished.discard)

@@ -41,7 +41,9 @@ class MqttTransport:
         tags = {key: facts[key] for key in ("id", "captured") if facts.get(key)}
         connection = await self._connected()
         if self._image_heard != delivery.id:
-            self._check_fits(connection, f"{topic}/image", tags, delivery.size)
+            if (size := delivery.size) > (limit := connection.largest_payload(f"{topic}/image", tags)):
+                refusal = f"the broker at {self._destination.origin} did not take {size:,} bytes"
+                raise TooLargeError(f"{refusal}: its limit leaves {limit:,}", limit)
             async with self._memory.reserve(delivery.size):
                 image = b"".join([piece async for piece in pieces])
                 is_heard = await self._publish(connection, f"{topic}/image", tags, image)
@@ -59,11 +61,6 @@ class MqttTransport:
             except BrokerError as error:
                 raise DeliveryError(str(error)) from None
         return self._connection
-
-    def _check_fits(self, connection: Connection, topic: str, tags: dict[str, str], size: int) -> None:
-        if size > (limit := connection.largest_payload(topic, tags)):
-            broker = f"the broker at {self._destination.origin}"
-            raise TooLargeError(f"{broker} did not take {size:,} bytes: its limit leaves {limit:,}", limit)
 
     async def _publish(
         self, connection: Connection, topic: str, tags: dict[str, str], payload: bytes

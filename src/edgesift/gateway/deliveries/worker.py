@@ -13,13 +13,7 @@ from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_WAIT_SECONDS
 from edgesift.gateway.api.schemas import Delivery
 from edgesift.gateway.deliveries import make_transport
-from edgesift.gateway.deliveries.base import (
-    AmbiguousError,
-    DeliveryError,
-    RefusedError,
-    TooLargeError,
-    Transport,
-)
+from edgesift.gateway.deliveries.base import AmbiguousError, DeliveryError, RefusedError, TooLargeError
 from edgesift.gateway.pipeline.decoding import copy_within
 from edgesift.gateway.pipeline.types import Subscription, frame_name
 from edgesift.gateway.service import Gateway
@@ -35,34 +29,13 @@ SET_ASIDE_SECONDS = 60, 6 * 3600
 """The first and the longest pause before the frames that were set aside are tried again."""
 
 
-async def push(
-    gateway: Gateway, subscription: Subscription, destination: Destination, memory: ByteSemaphore
-) -> NoReturn:
-    """`memory` bounds the frames that are in memory to be reduced."""
-    stats, backoff = gateway.stats.subscriptions[subscription.key], Backoff()
-    async with aclosing(make_transport(destination)) as transport:
-        worker = _Worker(gateway, subscription, transport, memory)
-        while True:
-            problem = None
-            try:
-                await worker.step()
-                backoff.reset()
-            except EdgesiftError as error:
-                problem = str(error)
-            except Exception as error:
-                # Only the type is told, since a library's message may hold a secret address.
-                problem = f"its delivery failed with {type(error).__name__}"
-            stats.report(f"subscription {subscription.name}", problem)
-            if problem:
-                await backoff.wait()
-
-
-class _Worker:
+class Worker:
     def __init__(
-        self, gateway: Gateway, subscription: Subscription, transport: Transport, memory: ByteSemaphore
+        self, gateway: Gateway, subscription: Subscription, destination: Destination, memory: ByteSemaphore
     ) -> None:
-        self._memory = memory
-        self._gateway, self._subscription, self._transport = gateway, subscription, transport
+        """`memory` bounds the frames that are in memory to be reduced."""
+        self._gateway, self._subscription, self._memory = gateway, subscription, memory
+        self._transport = make_transport(destination)
         self._last_sent: str | None = None
         self._failures = 0
         self._proven: str | None = None
@@ -71,7 +44,24 @@ class _Worker:
         self._put_back_at = 0.0
         self._reduced = 0
 
-    async def step(self) -> None:
+    async def run(self) -> NoReturn:
+        stats, backoff = self._gateway.stats.subscriptions[self._subscription.key], Backoff()
+        async with aclosing(self._transport):
+            while True:
+                problem = None
+                try:
+                    await self._step()
+                    backoff.reset()
+                except EdgesiftError as error:
+                    problem = str(error)
+                except Exception as error:
+                    # Only the type is told, since a library's message may hold a secret address.
+                    problem = f"its delivery failed with {type(error).__name__}"
+                stats.report(f"subscription {self._subscription.name}", problem)
+                if problem:
+                    await backoff.wait()
+
+    async def _step(self) -> None:
         """Deal with the oldest frame, or wait a while for one."""
         if time.monotonic() >= self._put_back_at:
             await self._gateway.put_back(self._subscription)

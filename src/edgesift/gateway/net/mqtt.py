@@ -22,7 +22,7 @@ from edgesift.errors import EdgesiftError
 from edgesift.gateway.net.failures import cause
 from edgesift.gateway.net.readiness import watch_for
 from edgesift.gateway.net.remote import BrokerEndpoint
-from edgesift.gateway.util.threads import in_background
+from edgesift.gateway.util.thread_pool import in_background
 
 NO_MATCHING_SUBSCRIBERS, PACKET_TOO_LARGE = 0x10, 0x95
 MAX_PACKET_BYTES = 2**28 - 1

@@ -41,7 +41,7 @@ def classify_frame(matcher: Matcher, arrival: Arrival, region: Region | None) ->
         frame = _new_frame(arrival, image.encode() if decision.matches else b"", None)
     else:
         header = arrival.header or read_header(image)
-        pixels = decode(classifier, image, header, region)
+        pixels = decode(classifier.model.preprocessing, image, header, region)
         decision = matcher.decide(pixels)
         frame = _new_frame(arrival, image, header.captured)
     rules = [match.subscription.rule for match in decision.matches]

@@ -5,8 +5,8 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from PIL import ExifTags, Image, ImageOps
 
@@ -16,9 +16,9 @@ from edgesift.gateway.pipeline.inputs import Region
 from edgesift.images.capture import capture_time
 from edgesift.images.decode.colour import flatten
 from edgesift.images.decode.formats import decoding, open_image
-from edgesift.images.decode.pixels import Opened, scaled_down, upright_size
+from edgesift.images.decode.pixels import preprocess, preprocess_opened, scaled_down, upright_size
 from edgesift.model import Array
-from edgesift.runtime import Classifier
+from edgesift.preprocessing import Preprocessing
 
 LARGE_PIXELS = 4_000_000
 COPY_QUALITY = 80
@@ -28,14 +28,13 @@ _START_OF_SCAN = b"\xff\xda"
 _one_large_frame = threading.Lock()
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
+class Header(NamedTuple):
     width: int
     height: int
     shrinks: bool
     """A JPEG in one scan shrinks as it is decoded; all else unpacks whole."""
     captured: datetime | None
-    opened: Opened
+    opened: Image.Image
 
 
 def read_header(image: bytes) -> Header:
@@ -46,19 +45,20 @@ def read_header(image: bytes) -> Header:
     shrinks = picture.format == "JPEG" and holds_all and not picture.info.get("progressive")
     # Asked for EXIF data that is not in its header, Pillow would decode a PNG to look behind the pixels.
     captured = capture_time(picture) if "exif" in picture.info or picture.format == "TIFF" else None
-    return Header(*picture.size, shrinks, captured, Opened(picture))
+    return Header(*picture.size, shrinks, captured, picture)
 
 
-def decode(classifier: Classifier, image: bytes, header: Header, region: Region | None) -> Array:
+def decode(settings: Preprocessing, image: bytes, header: Header, region: Region | None) -> Array:
     if region:
-        height, width, _ = classifier.model.preprocessing.shape
         across, down = region.right - region.left, region.bottom - region.top
-        with _upright(image, header, width / across, height / down) as picture:
-            return classifier.preprocess(crop(picture, region))
+        with _upright(image, header, settings.width / across, settings.height / down) as picture:
+            return preprocess(crop(picture, region), settings)
     pixels = header.width * header.height // (64 if header.shrinks else 1)
+    if pixels <= LARGE_PIXELS:
+        return preprocess_opened(header.opened, settings)
     # Closing frees the decoded picture before the next large frame starts.
-    with _memory_guard(pixels), closing(header.opened.image):
-        return classifier.preprocess(header.opened)
+    with _memory_guard(pixels), closing(header.opened):
+        return preprocess_opened(header.opened, settings)
 
 
 def crop(picture: Image.Image, region: Region) -> Image.Image:

@@ -4,9 +4,9 @@ It sees the unwanted frames too, so it is kept in memory. After a start, nothing
 """
 
 import math
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from edgesift.gateway.api.limits import SCENES_REMEMBERED
 from edgesift.gateway.pipeline.types import Clock, Frame, Match
@@ -28,7 +28,7 @@ class _Source:
 
 class History:
     def __init__(self) -> None:
-        self._sources: OrderedDict[str, _Source] = OrderedDict()
+        self._source = lru_cache(SCENES_REMEMBERED)(lambda name: _Source())
 
     def observe(self, frame: Frame, matches: Sequence[Match]) -> None:
         """Fill in the frame's `steady_since` and `wanted_since`."""
@@ -48,14 +48,6 @@ class History:
         frame.wanted_since = source.wanted_since = {
             key: -math.inf if before is None else before.get(key, frame.received) for key in keys
         }
-
-    def _source(self, name: str) -> _Source:
-        if name not in self._sources:
-            self._sources[name] = _Source()
-            if len(self._sources) > SCENES_REMEMBERED:
-                self._sources.popitem(last=False)
-        self._sources.move_to_end(name)
-        return self._sources[name]
 
 
 def _can_be_trusted(frame: Frame, source: _Source) -> bool:

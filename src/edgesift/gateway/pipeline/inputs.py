@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -12,10 +12,8 @@ if TYPE_CHECKING:
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 
-class Region(BaseModel):
+class Region(BaseModel, extra="forbid", frozen=True):
     """The part of the upright picture to classify, in shares of its width and height from the top left."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     left: Share = 0
     top: Share = 0

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgesift.gateway.pipeline.rules import CompiledRule
+from edgesift.gateway.api.schemas import Rule
+from edgesift.gateway.pipeline.rules import CompiledRule, RuleCompiler
 from edgesift.gateway.pipeline.types import Match, Subscription
+from edgesift.images import LabelledImages
 from edgesift.model import Array
 from edgesift.model.conformal.rule import RecallRule, Screening
 from edgesift.runtime import Classifier, Prediction
@@ -96,3 +98,22 @@ class Matcher:
                     index = min(index for index, dropped in dropped_at.items() if dropped[mine].all())
                 drawn.append(Match(subscription, predictions[index], None))
         return drawn
+
+
+@dataclass(frozen=True, eq=False)
+class DryRun:
+    """What a subscription would be sent of some labelled images, with one entry for each."""
+
+    promise: str
+    is_wanted: Array
+    is_forwarded: Array
+
+
+def dry_run(classifier: Classifier, rule: Rule, images: LabelledImages) -> DryRun:
+    """A class that the model lacks, such as a new animal, is wanted by whoever wants all but some."""
+    compiled = RuleCompiler(classifier).compile(rule)
+    matcher = Matcher(classifier, [(Subscription(0, "", rule), compiled)])
+    wanted, known = {classifier.classes[label] for label in compiled.classes}, set(classifier.classes)
+    by_class = [name in wanted if name in known else rule.classes is None for name in images.classes]
+    sent = [bool(matcher.decide(images.pixels([at])[0]).matches) for at in range(len(images))]
+    return DryRun(compiled.promise, np.array(by_class)[images.labels], np.array(sent))

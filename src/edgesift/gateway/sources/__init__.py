@@ -1,12 +1,15 @@
 """Fetching frames from brokers, cameras and folders. A protocol is a class of settings and a module."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from edgesift.gateway.sources.base import Source
 from edgesift.gateway.sources.settings import CameraSettings, FolderSettings, MqttSettings, SourceSettings
 
+if TYPE_CHECKING:
+    from edgesift.gateway.sources.ingest import Source
 
-def make_source(settings: SourceSettings, state: Path) -> Source:
+
+def make_source(settings: SourceSettings, state: Path) -> "Source":
     """Raises EdgesiftError if this installation cannot run such a source."""
     match settings:
         case MqttSettings():

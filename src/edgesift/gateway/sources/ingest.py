@@ -1,13 +1,19 @@
-"""The one way in for frames, from HTTP and from every other source."""
+"""The one way in for frames, from HTTP and from every other source, and restarting a source that fails."""
 
-from edgesift.errors import ImageError
+import time
+from typing import NoReturn, Protocol
+
+from edgesift.errors import EdgesiftError, ImageError
 from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.api.schemas import Receipt
 from edgesift.gateway.pipeline.inputs import Origin, Picture
 from edgesift.gateway.service import Gateway
 from edgesift.gateway.stats import SourceStats
+from edgesift.gateway.util.backoff import Backoff
 from edgesift.gateway.util.logs import log
+
+STEADY_SECONDS = 60
 
 
 class Ingest:
@@ -37,6 +43,17 @@ class Ingest:
             self.count_bad(error)
             raise GatewayError(str(error), getattr(error, "status", 400)) from None
 
+    async def offer(self, image: bytes, origin: Origin) -> Receipt | GatewayError:
+        """Offer a frame until the gateway has room. Returns the reason if the frame itself is bad."""
+        backoff = Backoff(longest=5)
+        while True:
+            try:
+                return await self.accept(image, origin)
+            except UnavailableError:
+                await backoff.wait()
+            except GatewayError as error:
+                return error
+
     def count_bad(self, cause: Exception) -> None:
         self._stats.bad += 1
         # The first, the second, the fourth and so on, so that a broken camera does not fill the log.
@@ -51,3 +68,28 @@ class Ingest:
         """`problem` goes to the log and the status page, so it must hold no secret."""
         self._stats.connected = connected
         self._stats.report(f"source {self._stats.name}", problem or None)
+
+
+class Source(Protocol):
+    async def run(self, ingest: Ingest) -> None:
+        """Connect, and feed frames until cancelled. If it raises, it runs again after a pause.
+
+        An EdgesiftError's message is logged and shown, so it must hold no secret.
+        """
+
+
+async def keep_running(source: Source, ingest: Ingest) -> NoReturn:
+    backoff = Backoff()
+    while True:
+        started = time.monotonic()
+        try:
+            await source.run(ingest)
+        except EdgesiftError as error:
+            ingest.status(False, str(error))
+        except Exception as error:
+            # Only the type is told, since a library's message may hold a password.
+            ingest.status(False, f"it failed with {type(error).__name__}, and will start again")
+        # Not on connecting, or a peer that accepts and then fails would be hammered.
+        if time.monotonic() - started > STEADY_SECONDS:
+            backoff.reset()
+        await backoff.wait()

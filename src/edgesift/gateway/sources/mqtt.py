@@ -14,7 +14,6 @@ from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MAX_SOURCE_LETTERS, MIB
 from edgesift.gateway.net.mqtt import OWN_TAG, BrokerError, Connection
 from edgesift.gateway.pipeline.inputs import Origin
 from edgesift.gateway.sources.ingest import Ingest
-from edgesift.gateway.sources.retrying import offer
 from edgesift.gateway.sources.settings import MqttSettings
 from edgesift.gateway.state_dir import first_host_name
 
@@ -70,7 +69,7 @@ class MqttSource:
             arrived=arrived,
             has_waited=has_waited,
         )
-        await offer(ingest, bytes(message.payload), origin)
+        await ingest.offer(bytes(message.payload), origin)
 
 
 class _Inbox:

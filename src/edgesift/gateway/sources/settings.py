@@ -3,10 +3,23 @@
 import re
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field, StrictBool, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, field_validator
 
+from edgesift.gateway.api.schemas import check_source
 from edgesift.gateway.net.remote import MAX_TOPIC_LETTERS, BrokerEndpoint, ConfigPath, Endpoint
-from edgesift.gateway.sources.base import CommonSourceSettings
+from edgesift.gateway.pipeline.inputs import Region
+
+
+class CommonSourceSettings(BaseModel):
+    """What every `[[sources]]` table has. A subclass adds its `kind` and its own keys.
+
+    When read from a file, the validation context holds the file's `folder`, where relative paths start.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: Annotated[str, AfterValidator(check_source)]
+    region: Region | None = None
 
 
 class MqttSettings(CommonSourceSettings, BrokerEndpoint):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from edgesift.gateway.api.limits import KEYS_REMEMBERED
 from edgesift.gateway.store.damage import DamageError
-from edgesift.gateway.store.database import Database
+from edgesift.gateway.store.database import Table
 
 
 class Earlier(NamedTuple):
@@ -14,10 +14,7 @@ class Earlier(NamedTuple):
     """The keys of the subscriptions that took it, or chose to skip it."""
 
 
-class Keys:
-    def __init__(self, database: Database) -> None:
-        self._execute = database.execute
-
+class Keys(Table):
     def earlier(self, frame_id: str) -> Earlier:
         # The second part finds the frame or a copy of it in a backlog that is longer than the memory of keys.
         forwarded_to, settled = self._execute(

@@ -15,7 +15,7 @@ from edgesift.gateway.pipeline.types import Frame, Match, Subscription, frame_na
 from edgesift.gateway.store.damage import Damage, DamagedFrameError, DamageError, is_sound
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.keys import Earlier, Keys
-from edgesift.gateway.store.queries import DELIVERIES, delivery_of
+from edgesift.gateway.store.schema import DELIVERIES, delivery_of
 from edgesift.gateway.store.shares import Claim, Dropped, Shares, size_of
 from edgesift.gateway.store.throttle import Throttle
 from edgesift.gateway.store.transfers import Transfers

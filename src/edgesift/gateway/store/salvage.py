@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from edgesift.files import replacing
 from edgesift.gateway.api.schemas import Role
 from edgesift.gateway.store.damage import is_sound
-from edgesift.gateway.store.queries import DELIVERIES, delivery_of
-from edgesift.gateway.util.file_names import suffix_of
+from edgesift.gateway.store.schema import DELIVERIES, delivery_of
+from edgesift.images.decode.formats import suffix_of
 
 Row: TypeAlias = dict[str, Any]
 

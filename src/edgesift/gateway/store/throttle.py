@@ -6,15 +6,12 @@ Its memory is in the database, so a frame that fails to be stored holds back no 
 from edgesift.gateway.api.limits import SCENES_REMEMBERED
 from edgesift.gateway.pipeline.thumbnails import is_same_picture, is_unchanged
 from edgesift.gateway.pipeline.types import Frame, Match
-from edgesift.gateway.store.database import Database
+from edgesift.gateway.store.database import Table
 
 UNFAMILIAR_REPEAT_SECONDS = 600
 
 
-class Throttle:
-    def __init__(self, database: Database) -> None:
-        self._execute = database.execute
-
+class Throttle(Table):
     def reason_to_skip(self, frame: Frame, match: Match, size: int) -> str | None:
         key, rule = match.subscription.key, match.subscription.rule
         if _compares_with_last(match):

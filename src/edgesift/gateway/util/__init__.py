@@ -1,1 +1,1 @@
-"""Threads, retries, logs and file names."""
+"""Threads, retries, logs and a bound on memory."""

@@ -1,16 +1,20 @@
-"""A thread pool for the event loop. An executor's second future and wake-up add 5% to a VGA frame."""
+"""Blocking work for the event loop: on a pool of threads, inline, or on a thread that may never end."""
 
 import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 Value = TypeVar("Value")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Workers:
+    """A thread pool. An executor's second future and wake-up add 5% to a VGA frame."""
+
     def __init__(self, count: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = SimpleQueue()
@@ -62,3 +66,18 @@ async def run_inline(job: Callable[[], Value]) -> Value:
 def settle(future: asyncio.Future[Any], outcome: Any) -> None:
     if not future.cancelled():
         (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)
+
+
+async def in_background(work: Callable[[*Arguments], Value], *arguments: *Arguments) -> Value:
+    """Like asyncio.to_thread, but the process can exit while `work` hangs on a dead host or share."""
+    future: Future[Value] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work(*arguments))
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -1,23 +1,16 @@
 """The gateway's counts as Prometheus text."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from edgesift.gateway.api.schemas import SubscriptionStatus
-from edgesift.gateway.stats import Stats
+from edgesift.gateway.stats import TOTALS, Stats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_TOTALS = {
-    "frames_accepted": "Frames classified.",
-    "frames_forwarded": "Frames queued for some subscription.",
-    "bytes_accepted": "Bytes of the frames classified.",
-    "bytes_forwarded": "Bytes queued, each frame or copy once.",
-    "bytes_saved": "Bytes that were not forwarded.",
-}
 _OF_SUBSCRIPTION = {
     "backlog_frames": ("backlog", "Frames not yet acknowledged."),
     "backlog_bytes": ("backlog_bytes", "Bytes of those frames."),
@@ -25,6 +18,11 @@ _OF_SUBSCRIPTION = {
     "subscription_frames_total": ("forwarded", "Frames queued for a subscription."),
 }
 """Each metric's field of a subscription's status, and its meaning."""
+_OF_SOURCE = {
+    "connected": ("connected", "1 while a camera, broker or folder is in reach."),
+    "unfamiliar": ("unfamiliar", "1 while a source's frames are unlike those that the model learned from."),
+    "unfamiliar_frames_total": ("unfamiliar_frames", "Accepted frames that were unfamiliar."),
+}
 
 
 @dataclass
@@ -35,8 +33,8 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         stats, subscriptions, sources = self.stats, self.subscriptions, self.stats.sources
-        for name, value in asdict(stats.totals).items():
-            yield CounterMetricFamily(f"edgesift_{name}", _TOTALS[name], value)
+        for name, value in stats.totals.items():
+            yield CounterMetricFamily(f"edgesift_{name}", TOTALS[name], value)
         yield _family(
             "requests_refused_total{status}", "Requests answered with an error.", stats.refusals.items()
         )
@@ -65,21 +63,10 @@ class Metrics(Collector):
                 for counted in (("accepted", each.frames), ("skipped", each.skipped), ("bad", each.bad))
             ),
         )
-        yield _family(
-            "source_connected{source}",
-            "1 while a camera, broker or folder is in reach.",
-            ((each.name, each.connected) for each in sources if each.connected is not None),
-        )
-        yield _family(
-            "source_unfamiliar{source}",
-            "1 while a source's frames are unlike those that the model learned from.",
-            ((each.name, bool(each.drift.turned)) for each in sources),
-        )
-        yield _family(
-            "source_unfamiliar_frames_total{source}",
-            "Accepted frames that were unfamiliar.",
-            ((each.name, each.drift.unfamiliar_frames) for each in sources),
-        )
+        shown = [each.shown() for each in sources]
+        for name, (field, meaning) in _OF_SOURCE.items():
+            rows = [(each["name"], each[field]) for each in shown if each[field] is not None]
+            yield _family(f"source_{name}{{source}}", meaning, rows)
         yield from stats.seconds.collect()
         yield from ProcessCollector(registry=None).collect()
 

@@ -23,21 +23,12 @@ def authenticate(request: web.Request, tokens: Tokens) -> Principal:
     )
 
 
-def authorisation(tokens: Tokens, roles: Mapping[Handler, Collection[Role] | None]) -> Middleware:
-    """A handler whose roles are None is public. A path with no handler needs a token too, of any role."""
+def guard(tokens: Tokens, stats: Stats, roles: Mapping[Handler, Collection[Role] | None]) -> Middleware:
+    """A handler whose roles are None is public. A path with no handler needs a token too, of any role.
 
-    @web.middleware
-    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if (allowed := roles.get(request.match_info.handler, ())) is not None:
-            caller = request[CALLER] = authenticate(request, tokens)
-            if allowed and caller.role not in allowed:
-                raise GatewayError(f"this needs the token of {' or '.join(allowed)}, not {caller.role}", 403)
-        return await handler(request)
+    It is one middleware, since a frame's request resumes through each layer several times.
+    """
 
-    return middleware
-
-
-def json_errors(stats: Stats) -> Middleware:
     def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
         stats.refusals[status] += 1
         error = " ".join(message[:1000].splitlines())
@@ -46,10 +37,14 @@ def json_errors(stats: Stats) -> Middleware:
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
+            if (allowed := roles.get(request.match_info.handler, ())) is not None:
+                caller = request[CALLER] = authenticate(request, tokens)
+                if allowed and caller.role not in allowed:
+                    return refusal(403, f"this needs the token of {' or '.join(allowed)}, not {caller.role}")
             return await handler(request)
         except web.HTTPMethodNotAllowed as error:
-            allowed = ", ".join(sorted(error.allowed_methods))
-            return refusal(405, f"this route takes {allowed}, not {error.method}", {"Allow": allowed})
+            methods = ", ".join(sorted(error.allowed_methods))
+            return refusal(405, f"this route takes {methods}, not {error.method}", {"Allow": methods})
         except web.HTTPNotFound:
             return refusal(404, f"there is no route {request.rel_url.raw_path[:80]!r}")
         except UnavailableError as error:

@@ -2,32 +2,32 @@
 
 import re
 from functools import lru_cache
+from typing import Annotated
 from urllib.parse import parse_qsl
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 
 from edgesift.gateway.api.limits import MAX_LIST_LENGTH, MAX_WAIT_SECONDS
 from edgesift.gateway.api.schemas import DEFAULT_SOURCE, Role, check_source, parse, path_as_text
 from edgesift.gateway.pipeline.inputs import Origin
 
+_Time = Annotated[AwareDatetime, BeforeValidator(lambda text: re.sub(r"(?<=\d) (?=\d\d:?\d\d$)", "+", text))]
+"""In a query, the + of a time zone reads as a space."""
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
 
-
-class Acknowledgement(_Strict):
+class Acknowledgement(BaseModel, extra="forbid"):
     ids: list[str] = Field(max_length=MAX_LIST_LENGTH)
 
 
-class TokenRequest(_Strict):
+class TokenRequest(BaseModel, extra="forbid"):
     role: Role
 
 
-class SubscribeQuery(_Strict):
+class SubscribeQuery(BaseModel, extra="forbid"):
     replace: bool = True
 
 
-class PageQuery(_Strict):
+class PageQuery(BaseModel, extra="forbid"):
     limit: int = Field(100, ge=1, le=MAX_LIST_LENGTH)
     wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)
 
@@ -38,14 +38,8 @@ class FrameQuery(BaseModel):
     source: str = DEFAULT_SOURCE
     key: str | None = None
     path: str | None = None
-    captured: AwareDatetime | None = None
-    modified: AwareDatetime | None = None
-
-    @field_validator("captured", "modified", mode="before")
-    @classmethod
-    def _restore_plus(cls, text: str) -> str:
-        """In a query, the + of a time zone reads as a space."""
-        return re.sub(r"(?<=\d) (?=\d\d:?\d\d$)", "+", text)
+    captured: _Time | None = None
+    modified: _Time | None = None
 
 
 @lru_cache(256)

@@ -9,27 +9,15 @@ from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 from pydantic import BaseModel
 
+from edgesift.gateway.api import limits
 from edgesift.gateway.api.destinations import SubscriptionSpec
 from edgesift.gateway.api.errors import GatewayError
-from edgesift.gateway.api.limits import (
-    MAX_BYTES_IN_FLIGHT,
-    MAX_FRAME_BYTES,
-    MAX_JSON_BYTES,
-    MAX_SILENCE_SECONDS,
-)
-from edgesift.gateway.api.schemas import Acknowledged, Message, Page, Principal, Principals, Role, parse
+from edgesift.gateway.api.schemas import Acknowledged, Message, Page, Principals, Role, parse
 from edgesift.gateway.service import Gateway
 from edgesift.gateway.sources.ingest import Ingest
-from edgesift.gateway.web import metrics, status
+from edgesift.gateway.web import metrics, requests, status
 from edgesift.gateway.web.bodies import Bodies, BodyTooLargeError, defer_continue
-from edgesift.gateway.web.middleware import CALLER, authenticate, authorisation, json_errors
-from edgesift.gateway.web.requests import (
-    Acknowledgement,
-    PageQuery,
-    SubscribeQuery,
-    TokenRequest,
-    frame_query,
-)
+from edgesift.gateway.web.middleware import CALLER, authenticate, guard
 from edgesift.images.decode.formats import media_type
 
 Request = web.Request
@@ -46,9 +34,9 @@ SUBSCRIBER: tuple[Role, ...] = ("admin", "subscriber")
 class Routes:
     def __init__(self, gateway: Gateway, state: Path, reload: Callable[[], Awaitable[None]]) -> None:
         self._gateway, self._subscriptions, self._reload_files = gateway, gateway.subscriptions, reload
-        self._frames = Bodies(MAX_FRAME_BYTES, MAX_BYTES_IN_FLIGHT, state)
+        self._frames = Bodies(limits.MAX_FRAME_BYTES, limits.MAX_BYTES_IN_FLIGHT, state)
         # A budget of their own, so that a flood of frames cannot keep acknowledgements out.
-        self._documents = Bodies(MAX_JSON_BYTES, 4 * MAX_JSON_BYTES, state)
+        self._documents = Bodies(limits.MAX_JSON_BYTES, 4 * limits.MAX_JSON_BYTES, state)
 
     def application(self) -> web.Application:
         # aiohttp's own pattern for a name would give 404 for braces, where `check_name` gives the cause.
@@ -71,8 +59,8 @@ class Routes:
             ("GET", "/healthz", PUBLIC, self._health),
             ("GET", "/", PUBLIC, status.shell),
         ]
-        access = authorisation(self._gateway.tokens, {handler: roles for *_, roles, handler in table})
-        app = web.Application(middlewares=[json_errors(self._gateway.stats), access])
+        roles = {handler: allowed for *_, allowed, handler in table}
+        app = web.Application(middlewares=[guard(self._gateway.tokens, self._gateway.stats, roles)])
         app.add_routes(
             web.route(method, path, handler, expect_handler=defer_continue)
             for method, path, _, handler in table
@@ -80,7 +68,7 @@ class Routes:
         return app
 
     async def _post_frame(self, request: Request) -> Response:
-        name, origin = frame_query(request.rel_url.raw_query_string)
+        name, origin = requests.frame_query(request.rel_url.raw_query_string)
         if request.headers.get(hdrs.CONTENT_TYPE, "").startswith("multipart/"):
             raise GatewayError(
                 "send the image itself as the body, not a form (with curl: --data-binary @FILE)", 415
@@ -95,10 +83,10 @@ class Routes:
 
     async def _get_frame(self, request: Request) -> Response:
         with self._gateway.transfers.pin(frame_id := request.match_info["id"]):
-            return await self._stream(request, request[CALLER], frame_id)
+            return await self._stream(request, frame_id)
 
-    async def _stream(self, request: Request, caller: Principal, frame_id: str) -> Response:
-        piece, size = await self._gateway.piece(frame_id, 0, caller)
+    async def _stream(self, request: Request, frame_id: str) -> Response:
+        piece, size = await self._gateway.piece(frame_id, 0, request[CALLER])
         headers = {
             "Content-Type": media_type(piece),
             "Content-Length": str(size),
@@ -110,11 +98,11 @@ class Routes:
         try:
             await response.prepare(request)
             while True:
-                async with asyncio.timeout(MAX_SILENCE_SECONDS):
+                async with asyncio.timeout(limits.MAX_SILENCE_SECONDS):
                     await response.write(piece)
                 if (sent := sent + len(piece)) == size:
                     return response
-                piece, _ = await self._gateway.piece(frame_id, sent, caller)
+                piece, _ = await self._gateway.piece(frame_id, sent, request[CALLER])
         except (GatewayError, OSError):
             # The frame or its reader has gone. Closing short of Content-Length tells a reader so.
             if request.transport:
@@ -122,7 +110,7 @@ class Routes:
             return response
 
     async def _list_frames(self, request: Request) -> Response:
-        query = parse(PageQuery, dict(request.query))
+        query = parse(requests.PageQuery, dict(request.query))
         frames = await self._gateway.waiting(_name(request), request[CALLER], query.limit, query.wait)
         # The token may have been revoked during the wait.
         subscription = self._subscriptions.find(_name(request), authenticate(request, self._gateway.tokens))
@@ -133,24 +121,18 @@ class Routes:
         return _reply(Page(frames=frames))
 
     async def _acknowledge(self, request: Request) -> Response:
-        ids = (await self._document(request, Acknowledgement)).ids
-        count = await self._gateway.acknowledge(
-            self._subscriptions.find(_name(request), request[CALLER]), ids
-        )
-        return _reply(Acknowledged(acknowledged=count))
+        ids = (await self._document(request, requests.Acknowledgement)).ids
+        subscription = self._subscriptions.find(_name(request), request[CALLER])
+        return _reply(Acknowledged(acknowledged=await self._gateway.acknowledge(subscription, ids)))
 
     async def _put_subscription(self, request: Request) -> Response:
-        query, spec = (
-            parse(SubscribeQuery, dict(request.query)),
-            await self._document(request, SubscriptionSpec),
-        )
+        query = parse(requests.SubscribeQuery, dict(request.query))
+        spec = await self._document(request, SubscriptionSpec)
         is_new = await self._subscriptions.put(_name(request), spec, request[CALLER], query.replace)
-        return _reply(
-            await self._subscriptions.describe(_name(request), request[CALLER]), 201 if is_new else 200
-        )
+        return await self._get_subscription(request, 201 if is_new else 200)
 
-    async def _get_subscription(self, request: Request) -> Response:
-        return _reply(await self._subscriptions.describe(_name(request), request[CALLER]))
+    async def _get_subscription(self, request: Request, code: int = 200) -> Response:
+        return _reply(await self._subscriptions.describe(_name(request), request[CALLER]), code)
 
     async def _delete_subscription(self, request: Request) -> Response:
         await self._subscriptions.delete(_name(request), request[CALLER])
@@ -161,7 +143,7 @@ class Routes:
         return web.json_response({"subscriptions": [each.model_dump(exclude_none=True) for each in statuses]})
 
     async def _add_token(self, request: Request) -> Response:
-        role = (await self._document(request, TokenRequest)).role
+        role = (await self._document(request, requests.TokenRequest)).role
         return _reply(await self._gateway.tokens.add(_name(request), role), 201)
 
     async def _revoke_token(self, request: Request) -> Response:

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import hashlib
-from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from aiohttp import web
 
 from edgesift.gateway.pipeline.decoding import to_jpeg
 from edgesift.gateway.service import Gateway
-from edgesift.gateway.stats import SourceStats
 from edgesift.gateway.tokens import LOCAL_ADMIN
 from edgesift.images.decode.pixels import scaled_down, to_picture
 from edgesift.model import Array
@@ -34,8 +32,8 @@ async def status_of(gateway: Gateway) -> dict[str, Any]:
     return {
         "problems": list(filter(None, ((await gateway.health())[1], stats.damage))),
         "model": model_of(gateway),
-        "totals": asdict(stats.totals),
-        "sources": [_source(source) for source in stats.sources],
+        "totals": stats.totals,
+        "sources": [source.shown() for source in stats.sources],
         "subscriptions": [each.model_dump(exclude_none=True) for each in subscriptions],
         "recent": [
             {"source": source, "captured": captured, **receipt.model_dump(), "thumbnail": thumbnail}
@@ -50,15 +48,6 @@ def model_of(gateway: Gateway) -> dict[str, Any]:
         "classes": compiler.classifier.classes,
         "target": compiler.classifier.target,
         "exit_us": [round(us, 1) for us in compiler.exit_us],
-    }
-
-
-def _source(source: SourceStats) -> dict[str, Any]:
-    shown = {each.name: getattr(source, each.name) for each in fields(source)}
-    drift = shown.pop("drift")
-    return shown | {
-        "unfamiliar": bool(drift.turned),
-        "unfamiliar_frames": drift.unfamiliar_frames,
     }
 
 

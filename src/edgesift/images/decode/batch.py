@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgesift.errors import ImageError
-from edgesift.images.decode.pixels import preprocess, preprocess_file, reading
+from edgesift.images.decode.formats import open_image
+from edgesift.images.decode.pixels import preprocess, preprocess_opened, reading
 from edgesift.images.labelled import FINGERPRINT_BYTES, fingerprint
 from edgesift.images.types import Integers, Pixels
 from edgesift.preprocessing import Preprocessing
@@ -46,7 +47,7 @@ def _decode(source: str | Pixels, settings: Preprocessing) -> tuple[Pixels, byte
     if not isinstance(source, str):
         return preprocess(source, settings), fingerprint([source.tobytes()])
     with reading(source) as file:
-        pixels = preprocess_file(file, settings)
+        pixels = preprocess_opened(open_image(file), settings)
         file.seek(0)
         return pixels, fingerprint(iter(partial(file.read, _READ_BYTES), b""))
 

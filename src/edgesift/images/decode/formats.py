@@ -6,6 +6,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import IO
 
 from PIL import Image, ImageFile
@@ -39,6 +40,8 @@ _VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".3gp"),
     *(".wmv", ".asf", ".flv", ".h264", ".h265", ".264", ".265", ".hevc", ".mjpeg", ".mjpg", ".dav", ".tlv"),
 )
+_import = cache(importlib.import_module)
+"""Importing a module that is loaded already still adds 2% to a small frame."""
 
 
 def has_image_suffix(name: str) -> bool:
@@ -59,6 +62,11 @@ def media_type(data: bytes) -> str:
     return f"image/{format_of(data)}".lower()
 
 
+def suffix_of(data: bytes) -> str:
+    kind = format_of(data) or "bin"
+    return ".jpg" if kind == "JPEG" else f".{kind.lower()}"
+
+
 def open_image(file: IO[bytes]) -> Image.Image:
     """Read an image's header and check its size. No pixel is decoded yet."""
     start = file.read(SIGNATURE_BYTES)
@@ -67,7 +75,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
         raise ImageError(f"not an image in a known format ({', '.join(_FORMATS)})" if start else "empty file")
     _, module, reader = _FORMATS[name]
     try:
-        read = getattr(importlib.import_module(module), reader)
+        read = getattr(_import(module), reader)
     except ModuleNotFoundError:
         raise ImageError("HEIC images need the extra edgesift[heic]") from None
     file.seek(0)

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +17,7 @@ from edgesift.images.decode.formats import check_size, decoding, open_image
 from edgesift.images.types import Pixels
 from edgesift.preprocessing import Preprocessing
 
-
-class Opened(NamedTuple):
-    """From `open_image`, for a caller that has read the header. Preprocessing may decode it scaled down."""
-
-    image: Image.Image
-
-
-ImageLike: TypeAlias = (
-    str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any] | Opened
-)
+ImageLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
 
 _SIDEWAYS = (5, 6, 7, 8)
 # Average whole blocks first, until the image is within this factor of its final size.
@@ -36,26 +27,21 @@ _SHORTEST_SIDE = 0.8
 
 def preprocess(image: ImageLike, settings: Preprocessing) -> Pixels:
     """A new uint8 array of `settings.shape` from a path, a file's bytes, a PIL image or a uint8 array."""
-    if isinstance(image, bytes | bytearray | memoryview):
-        return preprocess_file(io.BytesIO(image), settings)
-    if isinstance(image, Opened):
-        return _draft_and_fit(image.image, settings)
-    if isinstance(image, str | os.PathLike):
-        with reading(image) as file:
-            return preprocess_file(file, settings)
     if isinstance(image, np.ndarray):
         return _preprocess_array(image, settings)
+    if isinstance(image, bytes | bytearray | memoryview):
+        return preprocess_opened(open_image(io.BytesIO(image)), settings)
+    if isinstance(image, str | os.PathLike):
+        with reading(image) as file:
+            return preprocess_opened(open_image(file), settings)
     if isinstance(image, Image.Image):
         check_size(*image.size)
         return _fit(image, settings)
     raise ImageError(f"an image must be a path, bytes, a PIL image or an array, not {type(image).__name__}")
 
 
-def preprocess_file(file: IO[bytes], settings: Preprocessing) -> Pixels:
-    return _draft_and_fit(open_image(file), settings)
-
-
-def _draft_and_fit(image: Image.Image, settings: Preprocessing) -> Pixels:
+def preprocess_opened(image: Image.Image, settings: Preprocessing) -> Pixels:
+    """For an image straight from `open_image`, which this may decode scaled down."""
     extent = None
     if image.format == "JPEG":
         # The decoder can scale by 1/2, 1/4 or 1/8, and skip colour, for far less than a full decode.
@@ -131,6 +117,9 @@ def _fit(image: Image.Image, settings: Preprocessing, extent: tuple[float, float
 
 
 def _orientation(image: Image.Image) -> int:
+    # With nothing for it to read, Pillow's EXIF parser still adds a few per cent to a small frame.
+    if image.format == "JPEG" and image._exif is None and image.info.keys().isdisjoint(("exif", "xmp")):
+        return 1
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Cameras write broken EXIF data around sound pictures.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgesift.calibrate import Goal
+from edgesift.charts import linear_axis, log_axis, templates_of
 from edgesift.errors import EdgesiftError
 from edgesift.files import check_writable, replacing
 from edgesift.images import open_data
@@ -16,7 +17,6 @@ from edgesift.learn.engine.progress import note
 from edgesift.learn.model_search.cascades import join
 from edgesift.learn.model_search.metrics import Measured
 from edgesift.learn.model_search.objective import Objective
-from edgesift.learn.model_search.plot import frontier_svg
 from edgesift.learn.model_search.space import Candidate, described
 from edgesift.learn.model_search.strategy import train_candidates
 from edgesift.learn.model_search.trials import Trials
@@ -30,8 +30,6 @@ from edgesift.learn.pipeline.results import Trained, scored
 from edgesift.learn.pipeline.time_budget import default_minutes
 from edgesift.model import save_model
 from edgesift.runtime.profiling.latency_model import Device
-
-__all__ = ["Found", "search"]
 
 _VALIDATION_IMAGES = 3000
 _TIMES_A_TRAINING = 3
@@ -118,3 +116,26 @@ def _recipe_with(changes: Sequence[str]) -> Recipe:
     if any(map(is_saved_model, recipe.inputs)) or (recipe.weights and is_architecture(recipe.student)):
         raise EdgesiftError("search takes files only of timm's networks: use train to build on a .sift file")
     return recipe
+
+
+def frontier_svg(
+    networks: Sequence[Measured], joined: Sequence[Measured], winner: Measured, aim: Objective
+) -> str:
+    """Accuracy against latency for every model of a search, with their Pareto front."""
+    everything = sorted([*networks, *joined], key=lambda each: (each.microseconds, -each.accuracy))
+    times = [each.microseconds for each in everything] + ([aim.latency_us] if aim.latency_us else [])
+    percents = [100 * each.accuracy for each in everything] + ([100 * aim.accuracy] if aim.accuracy else [])
+    front: list[Measured] = []
+    for each in everything:
+        if not front or each.accuracy > front[-1].accuracy:
+            front.append(each)
+    template = templates_of(__package__).get_template("frontier.svg")
+    return template.render(
+        across=log_axis(min(times) / 1.1, max(times) * 1.1),
+        up=linear_axis(max(0, min(percents) - 0.5), min(100, max(percents) + 0.5)),
+        networks=networks,
+        joined=joined,
+        front=front,
+        winner=winner,
+        objective=aim,
+    )

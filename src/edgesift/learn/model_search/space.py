@@ -64,11 +64,8 @@ def longer(parent: Candidate, number: int) -> Candidate:
 
 def stronger(parent: Candidate, number: int) -> Candidate:
     """A pretrained network gains most from more pixels, and any other from more epochs."""
-    return (
-        (_resized(parent, number, 1.25) or [longer(parent, number)])[0]
-        if parent.is_pretrained
-        else longer(parent, number)
-    )
+    larger = _resized(parent, number, 1.25) if parent.is_pretrained else []
+    return larger[0] if larger else longer(parent, number)
 
 
 def grown(parent: Candidate, accuracy: float) -> Candidate:

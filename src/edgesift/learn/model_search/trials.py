@@ -165,12 +165,9 @@ class Trials:
         """The first trial's own teacher, whose features suit any size, or else the first trial."""
         first = self.done[0]
         if candidate.is_pretrained:
-            features = self._saved(0)["features"]
-            return (
-                None
-                if features is None
-                else TimmFeatures(str(first.measured.model.notes["teacher"]), features)
-            )
+            if (features := self._saved(0)["features"]) is None:
+                return None
+            return TimmFeatures(str(first.measured.model.notes["teacher"]), features)
         is_same_input = candidate.preprocessing == first.candidate.preprocessing
         return SiftFile("trial 0", first.measured.model) if is_same_input else None
 

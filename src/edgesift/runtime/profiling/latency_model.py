@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from edgesift.compiler.kernels.resize import ResizeKernel
 from edgesift.compiler.passes.schedule import Schedule
@@ -24,9 +24,7 @@ _LEAST_US = 1.0
 _Rates = Annotated[list[Annotated[float, Field(ge=0, le=1e9)]], Field(min_length=5, max_length=5)]
 
 
-class Device(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Device(BaseModel, extra="forbid", frozen=True):
     version: Literal[1] = 1
     target: str
     kinds: dict[str, _Rates]

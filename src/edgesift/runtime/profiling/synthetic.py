@@ -5,22 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgesift.model import (
-    IMAGE,
-    Add,
-    Affine,
-    AveragePool,
-    Binarize,
-    Conv,
-    MaxPool,
-    Model,
-    Op,
-    Relu,
-    Resize,
-    Stage,
-    Tensor,
-    Window,
-)
+from edgesift.model import IMAGE, Model, Op, Stage, Tensor, Window, ops
 from edgesift.model.quantize import quantize
 from edgesift.model.tensor import PIXELS
 from edgesift.preprocessing import Preprocessing
@@ -49,13 +34,13 @@ class _Network:
     def model(self, width: int) -> Model:
         side, _, channels = self._shape
         if self._kind == "separable":
-            self._add(Resize, size=(side * 3 // 4,) * 2)
-        self._add(Affine, gain=np.full(channels, 1 / 64, "f4"), offset=np.full(channels, -2, "f4"))
+            self._add(ops.Resize, size=(side * 3 // 4,) * 2)
+        self._add(ops.Affine, gain=np.full(channels, 1 / 64, "f4"), offset=np.full(channels, -2, "f4"))
         self._layer(width, 3, stride=1 + (side > 32))
         while self._shape[0] >= 4:
             self._group(width)
             width = min(2 * width, 192)
-        self._add(MaxPool if self._kind == "plain" else AveragePool, window=Window(self._shape[:2]))
+        self._add(ops.MaxPool if self._kind == "plain" else ops.AveragePool, window=Window(self._shape[:2]))
         self._layer(4 * width, 1)
         self._conv(_CLASSES, 1)
         return Model(self._preprocessing, tuple(map(str, range(_CLASSES))), (Stage(tuple(self._ops)),))
@@ -68,12 +53,12 @@ class _Network:
             self._layer(3 * width, 1)
             self._layer(3 * width, 5, groups=3 * width)
             self._conv(width, 1)
-            self._add(Add, shortcut)
+            self._add(ops.Add, shortcut)
             self._layer(width, 3)
         else:
             self._layer(width, 3)
             self._conv(width, 3)
-            self._add(MaxPool, window=Window((2, 2), (2, 2)))
+            self._add(ops.MaxPool, window=Window((2, 2), (2, 2)))
             self._activate()
 
     def _layer(self, outputs: int, size: int, **settings: int) -> None:
@@ -82,9 +67,9 @@ class _Network:
 
     def _activate(self) -> None:
         if self._kind == "binary":
-            self._add(Binarize, levels=(1,), step=1.0, thresholds=np.zeros((1, self._shape[2]), "f4"))
+            self._add(ops.Binarize, levels=(1,), step=1.0, thresholds=np.zeros((1, self._shape[2]), "f4"))
         else:
-            self._add(Relu)
+            self._add(ops.Relu)
 
     def _conv(self, outputs: int, size: int, stride: int = 1, groups: int = 1) -> None:
         weights = self._random.normal(size=(outputs, size, size, self._shape[2] // groups))
@@ -93,7 +78,7 @@ class _Network:
         else:
             weights *= (self._kind != "sparse" or abs(weights) > 2) / weights[0].size ** 0.5
         geometry = {"stride": (stride,) * 2, "padding": (size // 2,) * 4, "groups": groups}
-        self._add(Conv, weights=weights.astype("f4"), bias=np.zeros(outputs, "f4"), **geometry)
+        self._add(ops.Conv, weights=weights.astype("f4"), bias=np.zeros(outputs, "f4"), **geometry)
 
     def _add(self, kind: type[Op], *others: str, **settings: Any) -> None:
         op = kind(name=f"layer {len(self._ops)}", inputs=(self._last, *others), **settings)

@@ -19,9 +19,8 @@ from edgesift.gateway.pipeline.inputs import Origin
 from edgesift.gateway.sources.folder.seen_files import File, SeenFiles
 from edgesift.gateway.sources.folder.truncation import Ending, ending
 from edgesift.gateway.sources.ingest import Ingest
-from edgesift.gateway.sources.retrying import offer
 from edgesift.gateway.sources.settings import FolderSettings
-from edgesift.gateway.util.threads import in_background
+from edgesift.gateway.util.thread_pool import in_background
 from edgesift.images.decode.formats import has_image_suffix
 from edgesift.images.decode.pixels import shown
 from edgesift.images.readers.walk import entries
@@ -90,7 +89,7 @@ class FolderSource:
         if image is None:
             return
         key, path = f"file{file.fingerprints()[0]:+x}", path_as_text(file.name)
-        outcome = await offer(ingest, image, Origin(key=key, path=path, modified=file.modified_ns / 1e9))
+        outcome = await ingest.offer(image, Origin(key=key, path=path, modified=file.modified_ns / 1e9))
         if isinstance(outcome, GatewayError):
             wait.problem = str(outcome)
         else:

@@ -1,21 +1,18 @@
-"""The table of subscriptions."""
+"""The tables of subscriptions and of tokens."""
 
 import json
 from dataclasses import replace
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from edgesift.gateway.api.destinations import Destination
-from edgesift.gateway.api.schemas import Rule
+from edgesift.gateway.api.schemas import Principal, Rule
 from edgesift.gateway.pipeline.types import Subscription
 from edgesift.gateway.store.damage import DamageError
-from edgesift.gateway.store.database import Database
+from edgesift.gateway.store.database import Table
 
 
-class SubscriptionTable:
-    def __init__(self, database: Database) -> None:
-        self._execute = database.execute
-
+class SubscriptionTable(Table):
     def load(self) -> list[Subscription]:
         read_destination = TypeAdapter[Destination](Destination).validate_json
         if self._execute(
@@ -57,3 +54,22 @@ class SubscriptionTable:
     def delete(self, subscription: Subscription) -> None:
         self._execute("DELETE FROM deliveries WHERE subscription = ?", (subscription.key,))
         self._execute("DELETE FROM subscriptions WHERE key = ?", (subscription.key,))
+
+
+class TokenTable(Table):
+    """It holds only their hashes."""
+
+    def load(self) -> dict[bytes, Principal]:
+        rows = self._execute("SELECT digest, name, role FROM tokens")
+        try:
+            return {digest: Principal(name=name, role=role) for digest, name, role in rows}
+        except ValidationError:
+            raise DamageError("a token cannot be read") from None
+
+    def add(self, digest: bytes, principal: Principal) -> bool:
+        """False if the name is taken."""
+        query = "INSERT OR IGNORE INTO tokens (digest, name, role) VALUES (?, ?, ?)"
+        return bool(self._execute(query, (digest, principal.name, principal.role)).rowcount)
+
+    def delete(self, name: str) -> bool:
+        return bool(self._execute("DELETE FROM tokens WHERE name = ?", (name,)).rowcount)
