@@ -27,11 +27,13 @@ from edgesift.model import (
     Relu,
     Resize,
     Shape,
+    Upsample,
     Window,
 )
 from edgesift.model.ops.binarize import signed_sums
 
 _OPSET, _IR_VERSION = 17, 8
+_NEAREST = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 def to_onnx(model: Model, stage: int, quantized: bool = True, batch: int | str = "N") -> onnx.ModelProto:
@@ -107,6 +109,10 @@ class _Graph:
                 down, across = (op.overlaps(source.shape, axis).astype(np.float32) for axis in (0, 1))
                 sums = self._node("MatMul", down, self._node("MatMul", inputs[0], across.T))
                 return self._node("Round", self._node("Mul", sums, op.share(source.shape)))
+            case Upsample():
+                return self._node(
+                    "Resize", inputs[0], "", np.array([1, 1, *op.factors], np.float32), **_NEAREST
+                )
             case Multiply():
                 return self._node("Mul", *inputs)
             case Concat():

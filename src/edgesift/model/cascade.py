@@ -8,7 +8,7 @@ import numpy as np
 from edgesift.errors import ModelError
 from edgesift.model.costs import work
 from edgesift.model.model import Model, split_into_stages
-from edgesift.model.ops import IMAGE, Affine, Blend, Conv, Op, Resize
+from edgesift.model.ops import IMAGE, Affine, Blend, Conv, Op, Pool, Resize
 from edgesift.model.stage import Stage
 from edgesift.model.tensor import require
 from edgesift.preprocessing import Preprocessing
@@ -77,7 +77,7 @@ def in_class_order(model: Model, classes: tuple[str, ...], title: str) -> Model:
     """The model without calibration, with its own classes in this order."""
     places = {name: place for place, name in enumerate(model.classes)}
     model, order = without_calibration(model), [places[name] for name in classes]
-    stages = (Stage(_in_order(stage.ops, order, title)) for stage in model.stages)
+    stages = (Stage(_in_order(stage.ops, order, title, model.readers)) for stage in model.stages)
     return replace(model, classes=classes, stages=tuple(stages))
 
 
@@ -135,14 +135,21 @@ def _check_classes(members: Mapping[str, Model], one: str, other: str) -> None:
             )
 
 
-def _in_order(ops: Sequence[Op], order: list[int], title: str) -> tuple[Op, ...]:
+def _in_order(
+    ops: Sequence[Op], order: list[int], title: str, readers: Mapping[str, list[Op]]
+) -> tuple[Op, ...]:
     """A stage's ops, with the last one's outputs in the cascade's order of classes."""
     if order == sorted(order):
         return tuple(ops)
     *before, op = ops
     rows = np.array(order)
-    if isinstance(op, Affine) and before and op.inputs == (before[-1].name,):
-        return *_in_order(before, order, title), replace(op, gain=op.gain[rows], offset=op.offset[rows])
+    op = replace(op, encoding=op.encoding.part(rows))
+    if isinstance(op, Affine):
+        op = replace(op, gain=op.gain[rows], offset=op.offset[rows])
+    if isinstance(op, Affine | Pool) and before and readers[before[-1].name] == [ops[-1]]:
+        return *_in_order(before, order, title, readers), op
     if not isinstance(op, Conv) or op.groups > 1 or op.areas is not None:
-        raise ModelError(f"{title} has its classes in another order, and does not end in a dense layer")
+        raise ModelError(
+            f"{title} has its classes in another order, and ends in no dense layer or pooled class maps"
+        )
     return *before, op.with_outputs(rows)

@@ -55,6 +55,9 @@ class Code:
             return self.linear(b, 1, a)
         return self.linear(a, 1, b) if isinstance(b, int) else self.ir.add(a, b)
 
+    def quotient(self, index: Index, divisor: int) -> Index:
+        return index // divisor if isinstance(index, int) else self.ir.udiv(index, self.index(divisor))
+
     def clamp(self, index: Index, low: int | None = None, high: int | None = None) -> Index:
         if low is not None:
             index = max(index, low) if isinstance(index, int) else self.maximum(index, self.index(low))

@@ -1,4 +1,4 @@
-"""The kernel for elementwise ops that were not fused into a convolution: a loop around the epilogue."""
+"""The kernels for upsampling and for unfused elementwise ops: a loop around the epilogue."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from edgesift.compiler.ir.layout import round_up
 from edgesift.compiler.kernels.base import LayerKernel
 from edgesift.compiler.kernels.epilogue import Epilogue
 from edgesift.compiler.kernels.tiling import Axis
+from edgesift.model import Op, Upsample
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,28 @@ class ElementwiseKernel(LayerKernel):
         return [None] * self.columns.step * self.blocks.step
 
 
-def elementwise_kernel(epilogue: Epilogue) -> ElementwiseKernel:
+@dataclass(frozen=True)
+class UpsampleKernel(ElementwiseKernel):
+    factors: tuple[int, int]
+
+    kind = "upsampling"
+
+    def _heads(self, code: Code, row: Index, column: Index, channel: Index) -> list[Value]:
+        lanes, source = self.epilogue.lanes, self.epilogue.inputs[0]
+        line = source.address(code, code.arguments[2], code.quotient(row, self.factors[0]), 0, channel)
+        pixels = [
+            source.address(code, line, 0, code.quotient(code.sum(column, x), self.factors[1]))
+            for x in range(self.columns.step)
+        ]
+        return [
+            source.load_floats(code, code.at(pixel, source.offset(0, 0, block * lanes)), lanes)
+            for pixel, block in product(pixels, range(self.blocks.step))
+        ]
+
+
+def elementwise_kernel(head: Op, epilogue: Epilogue) -> ElementwiseKernel:
     _, columns, channels = epilogue.output.shape
     vectors = -(-channels // epilogue.lanes)
     step = min((4, 2, 1), key=lambda step: round_up(vectors, step) + (vectors < step) * 4)
-    return ElementwiseKernel(Axis(columns, min(columns, 8 // step)), Axis(vectors, step), epilogue)
+    loops = Axis(columns, min(columns, 8 // step)), Axis(vectors, step), epilogue
+    return UpsampleKernel(*loops, head.factors) if isinstance(head, Upsample) else ElementwiseKernel(*loops)

@@ -14,7 +14,7 @@ from edgesift.compiler.ir.fused_group import FusedGroup
 from edgesift.compiler.ir.layout import Constants, Layout
 from edgesift.compiler.isa.base import Requantize
 from edgesift.compiler.targets import Target
-from edgesift.model import AveragePool, Binarize, Conv, MaxPool, Model, Op, Tensor
+from edgesift.model import AveragePool, Binarize, Conv, MaxPool, Model, Op, Tensor, Upsample
 
 Place = tuple[int, int, int]
 """Row, column and vector, from a tile's corner."""
@@ -193,7 +193,7 @@ def _read(expression: Expression, op: Op, index: int, source: Tensor) -> Term:
         case AveragePool():
             bound = np.inf if source.encoding.is_float else 255
             return expression.term(Step("head"), -bound, bound)
-        case MaxPool():
+        case MaxPool() | Upsample():
             return expression.stored(Step("head"), source.encoding)
         case _:
             return expression.stored(Step("tensor", index), source.encoding)

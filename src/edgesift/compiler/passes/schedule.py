@@ -121,7 +121,7 @@ class Schedule:
         epilogue = trace_epilogue(self.model, item.group, layouts, constants, self.target)
         if isinstance(head := item.group.head, Pool):
             return pooling_kernel(head, self.model.tensors[head.inputs[0]], epilogue, constants)
-        return elementwise_kernel(epilogue)
+        return elementwise_kernel(head, epilogue)
 
     def _add_writer(self, call: Call) -> None:
         """Add a call, and another to fill what it leaves out: a halo, or the end of a word of bits."""

@@ -41,6 +41,7 @@ RULES: dict[str, Callable[..., View]] = {
     "HardSwish": partial(arithmetic.activation, "hard_swish"),
     "Swish": arithmetic.swish,
     "Concat": movement.concat,
+    "Resize": movement.resize,
     "Pad": movement.pad,
     "Identity": movement.identity,
     "Cast": movement.cast,

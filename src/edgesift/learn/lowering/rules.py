@@ -29,6 +29,7 @@ from edgesift.model import (
     Op,
     Relu,
     Shape,
+    Upsample,
     Window,
 )
 from edgesift.model.ops.binarize import residual_thresholds
@@ -238,6 +239,22 @@ def _global(pool: Callable[..., Op]) -> Callable[..., Op]:
     return rule
 
 
+def _interpolate(
+    result: Tensor,
+    input: Feature,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Op:
+    require(mode in ("nearest", "nearest-exact"), f"the mode must be 'nearest', not {mode!r}")
+    factors = np.divide(result.shape[2:], input.shape[:2]) if scale_factor is None else scale_factor
+    require(not np.mod(factors, 1).any(), f"it must enlarge by whole factors, not {factors}")
+    return Upsample(name="", inputs=(input.name,), factors=_pair(np.array(factors, int).tolist()))
+
+
 def _dropout(
     _: Tensor, input: Feature, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Feature:
@@ -285,6 +302,7 @@ RULES: dict[str, Callable[..., Op | Feature]] = {
     "avg_pool2d": _average_pool,
     "adaptive_max_pool2d": _adaptive(_max_pool),
     "adaptive_avg_pool2d": _adaptive(_average_pool),
+    "interpolate": _interpolate,
     "amax": _global(_max_pool),
     "mean": _global(_average_pool),
     **dict.fromkeys(("dropout", "dropout2d"), _dropout),
@@ -299,6 +317,6 @@ OWN_LAYERS = (PartialConv2d, ResidualSign)
 SEEN_THROUGH = (
     *(nn.Conv2d, nn.Linear, nn.ReLU, nn.Hardtanh, nn.Flatten, nn.Identity, nn.Dropout, nn.Dropout2d),
     *(nn.Sigmoid, nn.SiLU, nn.Hardsigmoid, nn.Hardswish),
-    *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d),
+    *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d, nn.Upsample),
 )
 """Layers that only call one of those functions."""

@@ -15,7 +15,19 @@ from edgesift.learn.engine.losses import divergence
 from edgesift.learn.nn.masked_conv import partial_convolution
 from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.resize import shrunk
-from edgesift.model import IMAGE, AveragePool, Binarize, Concat, Conv, MaxPool, Model, Op, Resize, Window
+from edgesift.model import (
+    IMAGE,
+    AveragePool,
+    Binarize,
+    Concat,
+    Conv,
+    MaxPool,
+    Model,
+    Op,
+    Resize,
+    Upsample,
+    Window,
+)
 from edgesift.model.tensor import require
 
 _RATE = 0.01
@@ -76,6 +88,8 @@ class FakeQuantModel(nn.Module):
                 inputs = [_Maps(sums * sums.new_tensor(op.shares(sources[0].shape)))]
             case Resize():
                 inputs = [_Maps(shrunk(inputs[0].values, op.size, op.mirror))]
+            case Upsample():
+                inputs = [_Maps(functional.interpolate(inputs[0].values, scale_factor=op.factors))]
             case Concat():
                 parts = zip(op.parts(sources).values(), inputs, sources, strict=True)
                 return _Maps(torch.cat([part.apply([x], [source]).values for part, x, source in parts], 1))

@@ -9,6 +9,7 @@ from edgesift.model.ops.conv import Conv
 from edgesift.model.ops.elementwise import Activation, Add, Affine, Blend, Multiply, Relu
 from edgesift.model.ops.pooling import AveragePool, MaxPool
 from edgesift.model.ops.resize import Resize
+from edgesift.model.ops.upsample import Upsample
 
 __all__ = [
     "IMAGE",
@@ -27,8 +28,9 @@ __all__ = [
     "Pool",
     "Relu",
     "Resize",
+    "Upsample",
 ]
 
 Elementwise: TypeAlias = Activation | Add | Affine | Binarize | Blend | Multiply | Relu
 Pool: TypeAlias = AveragePool | MaxPool
-Op: TypeAlias = Conv | Elementwise | Pool | Concat | Resize
+Op: TypeAlias = Conv | Elementwise | Pool | Concat | Resize | Upsample
