@@ -16,6 +16,8 @@ from edgesift.model import (
     Blend,
     Concat,
     Conv,
+    LayerNorm,
+    LeakyRelu,
     MaxPool,
     Model,
     Multiply,
@@ -26,6 +28,7 @@ from edgesift.model import (
     Stage,
     Tensor,
     Threshold,
+    Upsample,
     Window,
 )
 from edgesift.model.interpreter import interpret
@@ -35,6 +38,8 @@ from edgesift.model.tensor import PIXELS
 from edgesift.preprocessing import Preprocessing
 
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 20, 24, 31, 32, 33, 48, 65, 80)
+EXTENDED = 1000
+"""Seeds from here on add upsampling, layer norm, GELU and leaky ReLU. The lower ones keep their graphs."""
 
 
 class Graph:
@@ -189,6 +194,36 @@ def random_layer(graph, source):
             return graph.op(Relu, output, ceiling=ceiling)
 
 
+def extended_layer(graph, source):
+    rows, columns, channels = graph.shape(source)
+    match graph.pick(("norm", "norm", "convnext", "upsample", "pyramid", "pooled")):
+        case "norm":
+            output = graph.op(LayerNorm, source, epsilon=graph.pick((1e-2, 0.3)))
+        case "convnext":
+            output = graph.conv(source, channels, padding=(1, 1, 1, 1), groups=channels)
+            output = graph.conv(graph.op(LayerNorm, output, epsilon=0.1), graph.pick(CHANNELS), (1, 1))
+            output = graph.conv(graph.op(Activation, output, function="gelu"), channels, (1, 1))
+            output = graph.op(Add, output, source)
+        case "upsample":
+            factors = tuple(graph.pick((1, 2, 3)) if side < 12 else 1 for side in (rows, columns))
+            output = graph.op(Upsample, source, factors=factors)
+        case "pyramid":
+            factors = tuple(max(k for k in (1, 2, 3) if side % k == 0) for side in (rows, columns))
+            coarse = graph.conv(source, channels, factors, factors)
+            output = graph.op(Add, source, graph.op(Upsample, coarse, factors=factors))
+        case "pooled":
+            size = min(rows, 2), min(columns, 2)
+            output = graph.op(LeakyRelu, graph.conv(source, graph.pick(CHANNELS), (1, 1)), slope=0.1)
+            output = graph.op(MaxPool, output, window=Window(size, size))
+    match graph.pick((None, "gelu", "gelu_tanh", 0.01, 0.2)):
+        case None:
+            return output
+        case str(function):
+            return graph.op(Activation, output, function=function)
+        case slope:
+            return graph.op(LeakyRelu, output, slope=slope)
+
+
 def random_picture(graph, random):
     if random.random() < 0.75:
         return IMAGE
@@ -216,7 +251,11 @@ def random_float_model(seed, resizing=True):
             trunk = graph.normalised(random_picture(graph, extras) if resizing else IMAGE)
         for _ in range(graph.pick((1, 2, 3))):
             trunk = random_layer(graph, trunk)
-        graph.dense(graph.global_average(trunk) if graph.random.random() < 0.2 else trunk, classes)
+            trunk = extended_layer(graph, trunk) if seed >= EXTENDED else trunk
+        if seed >= EXTENDED and graph.random.random() < 0.3:
+            graph.op(MaxPool, graph.conv(trunk, classes, (1, 1)), window=Window(graph.shape(trunk)[:2]))
+        else:
+            graph.dense(graph.global_average(trunk) if graph.random.random() < 0.2 else trunk, classes)
         if graph.stages and extras.random() < 0.3:
             graph.op(Blend, graph.ops[-1].name, graph.stages[-1].logits, weights=(0.7, 0.4))
         if left:

@@ -5,11 +5,11 @@ import pytest
 
 from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import LIBRARY_TARGETS
-from edgesift.model import Affine, Conv, MaxPool, Relu, Window
+from edgesift.model import Affine, Conv, LayerNorm, MaxPool, Relu, Window
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
 from tests.compiler.emulation import engine_for, run
-from tests.graphs import Graph, random_float_model, random_int8_model, random_pixels
+from tests.graphs import EXTENDED, Graph, random_float_model, random_int8_model, random_pixels
 
 FLOAT_TOLERANCE = 1e-4
 """Of the largest logit."""
@@ -37,13 +37,13 @@ def exposing(graph, tensor):
     return model
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", [*range(36), *range(EXTENDED, EXTENDED + 5)])
 def test_random_int8_graphs(target, seed, monkeypatch):
     weights = ("quantised", "quantised", "full range", "extremes")[seed % 4]
     assert_equal(random_int8_model(seed, weights), target, monkeypatch)
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", [*range(100, 112), EXTENDED + 5])
 def test_random_float_graphs(target, seed, monkeypatch):
     model = random_float_model(seed)
     pixels = random_pixels(model)
@@ -83,6 +83,15 @@ def test_the_largest_products_neither_saturate_nor_wrap(target, weight, pooled, 
     pixels = random_pixels(model, 8)
     pixels[2:6] = np.where(pixels[2:6] > 127, 255, 0)
     assert_equal(model, target, monkeypatch, pixels)
+
+
+@pytest.mark.parametrize("channels", [3, 45])
+def test_layer_norm_adds_in_the_interpreters_order(target, channels, monkeypatch):
+    """Its floats are the logits here, so that no rounding hides a last bit."""
+    graph = Graph((1, 1, 3))
+    graph.op(LayerNorm, graph.conv(graph.normalised(), channels, (1, 1)), epsilon=1e-6)
+    model = graph.model()
+    assert_equal(quantize(model, random_pixels(model)), target, monkeypatch, random_pixels(model, 40))
 
 
 def test_values_far_outside_the_output_range_saturate(target, monkeypatch):

@@ -52,3 +52,30 @@ def test_exporters(tmp_path, options):
     np.testing.assert_allclose(*both_outputs(path, model, batch=2), atol=1e-5)
     counts = Counter(layers(model))
     assert [counts[layer] for layer in ("affine", "silu", "hard swish", "multiply")] == [2, 1, 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("conv_mlp", "activation", "options"),
+    [
+        (True, "gelu", {"dynamo": False, "opset_version": 13}),
+        (False, "gelu_tanh", {"dynamo": False, "opset_version": 17}),
+        (False, "gelu", {"dynamo": True}),
+    ],
+)
+def test_convnext_converts_to_the_ops_that_it_lowers_to(tmp_path, conv_mlp, activation, options):
+    from timm.models import ConvNeXt
+
+    from edgesift.learn import lower
+
+    torch.manual_seed(0)
+    sizes = {"num_classes": 3, "depths": (1, 1, 1, 1), "dims": (8, 12, 16, 20), "ls_init_value": 0.5}
+    network, path = ConvNeXt(**sizes, conv_mlp=conv_mlp, act_layer=activation).eval(), tmp_path / "net.onnx"
+    for parameter in network.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    torch.onnx.export(network, (torch.zeros(1, 3, 64, 64),), path, input_names=["x"], **options)
+    model = from_onnx(path, names(3), MEAN, STD)
+    np.testing.assert_allclose(*both_outputs(path, model), atol=5e-4)
+    assert layers(model) == layers(lower(network, model.preprocessing, names(3), MEAN, STD))
+    # Layer scale and every gain fold, but for the image's and the stem's, which a shortcut reads.
+    assert Counter(layers(model))["affine"] == 2

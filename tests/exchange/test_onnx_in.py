@@ -42,6 +42,11 @@ def test_pooling_attributes(tmp_path, kind, counts):
         imported(net, tmp_path)
 
 
+def spelled_layer_norm(net, x, axes):
+    centred = net.Sub(x, net.ReduceMean(x, axes=axes))
+    return net.Div(centred, net.Sqrt(net.Add(net.ReduceMean(net.Mul(centred, centred), axes=axes), 1e-3)))
+
+
 SPELLINGS = [
     ("silu", lambda net, x: net.Mul(x, net.Sigmoid(x))),
     ("silu", lambda net, x: net.Mul(net.Sigmoid(x), x)),
@@ -49,6 +54,11 @@ SPELLINGS = [
     ("hard swish", lambda net, x: net.Mul(x, net.HardSigmoid(x, alpha=1 / 6))),
     ("hard swish", lambda net, x: net.Div(net.Mul(x, net.Clip(net.Add(x, 3.0), 0.0, 6.0)), 6.0)),
     ("hard swish", lambda net, x: net.Mul(x, net.Mul(net.Clip(net.Add(x, 3.0), 0.0, 6.0), 1 / 6))),
+    ("leaky relu", lambda net, x: net.LeakyRelu(x, alpha=0.1)),
+    ("gelu", lambda net, x: net.Mul(net.Div(x, 2.0), net.Add(1.0, net.Erf(net.Mul(0.5**0.5, x))))),
+    ("upsample", lambda net, x: net.Resize(x, "", [1.0, 1, 2, 3])),
+    ("upsample", lambda net, x: net.Resize(x, "", "", [1, 4, 21, 8], nearest_mode="round_prefer_ceil")),
+    ("layer norm", lambda net, x: spelled_layer_norm(net, x, [1])),
     ("hard sigmoid", lambda net, x: net.HardSigmoid(x)),
     ("relu", lambda net, x: net.Clip(x, 0.0, 6.0)),
     ("relu", lambda net, x: net.Clip(x, -1.0, 0.5)),

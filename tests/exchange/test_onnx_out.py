@@ -14,7 +14,7 @@ from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
 from tests.binary_graphs import random_float_binary_model
 from tests.exchange.runtimes import on_onnxruntime, on_openvino
-from tests.graphs import Graph, pruned, random_float_model, random_int8_model, random_pixels
+from tests.graphs import EXTENDED, Graph, pruned, random_float_model, random_int8_model, random_pixels
 
 # Shares of the largest logit. In int8, a value that lies half way between two steps may round the other way.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 1e-2
@@ -48,7 +48,7 @@ def check_round_trip(model, folder):
     assert_close(interpret(again, pixels)[0], interpret(model, pixels, "slow")[0], FLOAT_TOLERANCE)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), *range(EXTENDED, EXTENDED + 4)])
 def test_random_float_models(tmp_path, seed):
     check_runtimes(random_float_model(seed), FLOAT_TOLERANCE)
     check_round_trip(random_float_model(seed, resizing=False), tmp_path)
@@ -66,7 +66,7 @@ def test_random_pruned_models(seed):
     check_runtimes(pruned(random_int8_model(seed), seed), INT8_TOLERANCE)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), *range(EXTENDED, EXTENDED + 4)])
 def test_random_int8_models(seed):
     check_runtimes(random_int8_model(seed), INT8_TOLERANCE)
 
@@ -85,7 +85,7 @@ def test_pooling_with_an_overhang_and_with_a_last_window_dropped(tmp_path, kind,
         check_round_trip(model, tmp_path)
 
 
-@pytest.mark.parametrize("function", ["silu", "hard_swish"])
+@pytest.mark.parametrize("function", ["silu", "hard_swish", "gelu", "gelu_tanh"])
 def test_an_activation_that_dips_stays_after_its_pooling(function):
     graph = Graph((8, 8, 3))
     pooled = graph.op(MaxPool, graph.conv(graph.normalised(), 16), window=Window((2, 2), (2, 2)))

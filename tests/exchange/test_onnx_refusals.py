@@ -31,6 +31,12 @@ def plain(**options):
     ("layer", "words"),
     [
         (lambda net, x: net.Erf(x), "Erf node 'erf1': this op is not supported"),
+        (lambda net, x: net.Mul(net.Mul(x, 0.5), net.Add(net.Erf(net.Div(x, 2.0)), 1.0)), "Erf node"),
+        (lambda net, x: net.LayerNormalization(x, np.ones(8)), "channels of each position"),
+        (lambda net, x: net.LayerNormalization(x, np.ones((4, 7, 8)), axis=1), "channels of each position"),
+        (lambda net, x: net.Resize(x, "", [1.0, 1, 2, 2], mode="linear"), "mode='linear'"),
+        (lambda net, x: net.Resize(x, "", [1.0, 1, 1.5, 2]), "whole factors"),
+        (lambda net, x: net.Resize(x, "", [1.0, 1, 2, 2], nearest_mode="floor"), "repeat each pixel"),
         (lambda net, x: net.Softmax(x), "Softmax node 'softmax1': this op is not supported"),
         (lambda net, x: net.Add(x, net.RandomNormal(shape=[1])), "RandomNormal node"),
         (lambda net, x: net.DequantizeLinear(net.QuantizeLinear(x, 0.1), 0.1), "quantised already"),

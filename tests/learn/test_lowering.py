@@ -104,6 +104,25 @@ def test_the_ops_of_mobile_networks(layer):
     lowered(then_dense(nn.Conv2d(3, 3, 1), layer))
 
 
+def channels_last(x, norm, linear):
+    y = linear(norm(x.permute(0, 2, 3, 1))) * torch.tensor([1.0, 2, 3])
+    return torch.permute(fn.leaky_relu(y, inplace=True).contiguous(), (0, -1, 1, 2)) + x
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(nn.GELU(), nn.GELU("tanh"), nn.LeakyReLU(0.2)),
+        *(nn.Upsample(scale_factor=(2, 3)), nn.Upsample((24, 10), mode="nearest-exact")),
+        Wired(lambda x: fn.interpolate(fn.max_pool2d(x, 2), size=x.shape[2:]) + x),
+        Wired(channels_last, nn.LayerNorm(3, eps=0.01), nn.Linear(3, 3)),
+        nn.Sequential(nn.Flatten(), nn.Linear(360, 20), nn.LayerNorm(20, elementwise_affine=False)),
+    ],
+)
+def test_the_ops_of_convnext_and_of_feature_pyramids(layer):
+    lowered(then_dense(nn.Conv2d(3, 3, 1), layer))
+
+
 def test_batch_norm_and_relu_move_ahead_of_pooling_and_fold():
     module = then_dense(nn.Conv2d(3, 8, 3), nn.MaxPool2d(2), nn.BatchNorm2d(8), nn.ReLU())
     assert kinds(lowered(module, gains=(0.1, 1))) == ["affine", "conv", "relu", "max_pool", "conv"]
@@ -143,7 +162,14 @@ def hooked_norm():
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (nn.GELU(), "GELU at node '_0_0' in '0.0'"),
+        (nn.Mish(), "Mish at node '_0_0' in '0.0'"),
+        (nn.Upsample(scale_factor=2, mode="bilinear"), "must be 'nearest'"),
+        (nn.Upsample(scale_factor=1.5), "whole factors"),
+        (nn.Upsample(size=(6, 5)), "whole factors"),
+        (nn.LayerNorm(10), "channels of each position"),
+        (nn.LeakyReLU(-1), "slope"),
+        (Wired(lambda x: x.permute(0, 1, 3, 2)), "channels to the last axis"),
+        (Wired(lambda x: x.permute(0, 2, 3, 1)), "permute it back"),
         (Wired(torch.tanh), "tanh at node 'tanh' in '0.0'"),
         (Wired(lambda x: x + torch.arange(10)), "one for each channel"),
         (Wired(lambda x: 1 - x), "only a constant"),

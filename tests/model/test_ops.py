@@ -15,12 +15,15 @@ from edgesift.model import (
     Concat,
     Conv,
     Encoding,
+    LayerNorm,
+    LeakyRelu,
     MaxPool,
     Model,
     Multiply,
     Relu,
     Stage,
     Threshold,
+    Upsample,
     Window,
     costs,
     exit_for,
@@ -74,6 +77,7 @@ def test_pooling(ceil, size, stride, pad):
         (Activation, {"function": "silu"}, functional.silu),
         (Activation, {"function": "hard_sigmoid"}, functional.hardsigmoid),
         (Activation, {"function": "hard_swish"}, functional.hardswish),
+        (LeakyRelu, {"slope": 0.01}, functional.leaky_relu),
     ],
 )
 def test_activations(kind, settings, expected):
@@ -81,6 +85,25 @@ def test_activations(kind, settings, expected):
     y = kind(name="y", inputs=("x",), **settings).apply([x], [Graph((1, 1, 1)).tensors[IMAGE]])
     error = np.abs(y - expected(torch.from_numpy(x)).numpy())
     assert (error <= 1e-5 * np.maximum(1, np.abs(x))).all()
+
+
+@pytest.mark.parametrize(("function", "form"), [("gelu", "none"), ("gelu_tanh", "tanh")])
+def test_gelu_is_within_its_stated_error_everywhere(function, form):
+    x = np.concatenate([np.linspace(-8, 8, 16001), [-1e9, 1e9]]).astype(np.float32)
+    y = Activation(name="y", inputs=("x",), function=function).apply([x], [Graph((1, 1, 1)).tensors[IMAGE]])
+    np.testing.assert_allclose(y, functional.gelu(torch.from_numpy(x), approximate=form), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("epsilon", [1e-12, 1e-6, 3.0])
+def test_layer_norm(epsilon):
+    _, x, y = compute(lambda graph, x: graph.op(LayerNorm, x, epsilon=epsilon))
+    expected = functional.layer_norm(x.movedim(1, -1), [6], eps=epsilon).movedim(-1, 1)
+    torch.testing.assert_close(y, expected, rtol=0, atol=2e-6)
+
+
+def test_upsampling():
+    _, x, y = compute(lambda graph, x: graph.op(Upsample, x, factors=(2, 3)))
+    assert torch.equal(y, functional.interpolate(x, scale_factor=(2, 3)))
 
 
 def test_gating_and_concatenation():

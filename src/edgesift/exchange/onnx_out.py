@@ -1,6 +1,7 @@
 """A model as an ONNX graph: uint8 `pixels` (N, H, W, C) in, one exit's `logits` (N, classes) out."""
 
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from edgesift.model import (
     Concat,
     Conv,
     Elementwise,
+    LayerNorm,
+    LeakyRelu,
     MaxPool,
     Model,
     Multiply,
@@ -119,6 +122,13 @@ class _Graph:
                 return self._node("Concat", *inputs, axis=1)
             case Activation():
                 return self._activation(op, inputs[0])
+            case LeakyRelu():
+                return self._node("LeakyRelu", *inputs, alpha=float(op.slope))
+            case LayerNorm():
+                last = self._node("Transpose", *inputs, perm=[0, 2, 3, 1])
+                ones = np.ones(source.shape[2], np.float32)
+                normalised = self._node("LayerNormalization", last, ones, 0 * ones, epsilon=float(op.epsilon))
+                return self._node("Transpose", normalised, perm=[0, 3, 1, 2])
             case Binarize():
                 return self._binarize(op, inputs[0], source.encoding.scales)
             case Affine():
@@ -158,15 +168,27 @@ class _Graph:
         return str(result)
 
     def _activation(self, op: Activation, value: str) -> str:
-        if op.function in ("silu", "hard_swish") and op.inputs[0] in self._maxima:
+        if op.function not in ("sigmoid", "hard_sigmoid") and op.inputs[0] in self._maxima:
             # OpenVINO would move these ahead of the pooling, although they do not rise everywhere.
             value = self._node("AveragePool", value, kernel_shape=(1, 1))
+        if op.function in ("gelu", "gelu_tanh"):
+            return self._gelu(value, with_tanh=op.function == "gelu_tanh")
         if op.function == "hard_swish":
             return self._node("HardSwish", value)
         if op.function == "hard_sigmoid":
             return self._node("HardSigmoid", value, alpha=1 / 6, beta=0.5)
         gate = self._node("Sigmoid", value)
         return self._node("Mul", value, gate) if op.function == "silu" else gate
+
+    def _gelu(self, x: str, with_tanh: bool) -> str:
+        """Spelled out, since Gelu needs opset 20."""
+        if with_tanh:
+            cube = self._node("Pow", x, np.float32(3))
+            cubic = self._node("Add", x, self._node("Mul", cube, np.float32(0.044715)))
+            odd = self._node("Tanh", self._node("Mul", cubic, np.float32(math.sqrt(2 / math.pi))))
+        else:
+            odd = self._node("Erf", self._node("Div", x, np.float32(math.sqrt(2))))
+        return self._node("Mul", self._node("Mul", x, self._node("Add", odd, np.float32(1))), np.float32(0.5))
 
     def _conv(self, op: Conv, value: str, dense: bool) -> str:
         encoding = self._model.tensors[op.inputs[0]].encoding

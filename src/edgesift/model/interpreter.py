@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgesift.model.model import Model
-from edgesift.model.ops import IMAGE, AveragePool, Concat, Conv, MaxPool, Op, Resize, Upsample
+from edgesift.model.ops import IMAGE, AveragePool, Concat, Conv, LayerNorm, MaxPool, Op, Resize, Upsample
 from edgesift.model.stage import Speed
 from edgesift.model.tensor import Array, Encoding, Tensor
 from edgesift.model.window import Window
@@ -65,6 +65,8 @@ def _compute(op: Op, stored: Sequence[Array], sources: Sequence[Tensor]) -> Arra
             down, across = (op.overlaps(sources[0].shape, axis).astype(np.float64) for axis in (0, 1))
             sums = np.einsum("yh,nhwc,xw->nyxc", down, stored[0], across, optimize=True)
             values = [sums.astype(np.float32) * op.share(sources[0].shape)]
+        case LayerNorm():
+            values = [op.standardised(values[0], sources[0])]
         case Upsample():
             values = [values[0].repeat(op.factors[0], axis=1).repeat(op.factors[1], axis=2)]
         case Concat():

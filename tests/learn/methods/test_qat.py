@@ -11,10 +11,17 @@ from edgesift.learn import Batches, Epochs
 from edgesift.learn.methods.qat import FakeQuantModel, tune_int8
 from edgesift.model import Relu
 from edgesift.model.interpreter import interpret
-from tests.graphs import Graph, random_int8_model, random_pixels, self_labelled, with_a_sensitive_layer
+from tests.graphs import (
+    EXTENDED,
+    Graph,
+    random_int8_model,
+    random_pixels,
+    self_labelled,
+    with_a_sensitive_layer,
+)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), *range(EXTENDED, EXTENDED + 5)])
 def test_the_fake_quantised_model_computes_what_the_interpreter_does(seed):
     model = random_int8_model(seed)
     pixels = random_pixels(model)

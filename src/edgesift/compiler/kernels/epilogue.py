@@ -14,7 +14,7 @@ from edgesift.compiler.ir.fused_group import FusedGroup
 from edgesift.compiler.ir.layout import Constants, Layout
 from edgesift.compiler.isa.base import Requantize
 from edgesift.compiler.targets import Target
-from edgesift.model import AveragePool, Binarize, Conv, MaxPool, Model, Op, Tensor, Upsample
+from edgesift.model import AveragePool, Binarize, Conv, LayerNorm, MaxPool, Model, Op, Tensor, Upsample
 
 Place = tuple[int, int, int]
 """Row, column and vector, from a tile's corner."""
@@ -192,6 +192,9 @@ def _read(expression: Expression, op: Op, index: int, source: Tensor) -> Term:
             return expression.term(Step("head"), -bound, bound)
         case AveragePool():
             bound = np.inf if source.encoding.is_float else 255
+            return expression.term(Step("head"), -bound, bound)
+        case LayerNorm():
+            bound = np.inf if source.encoding.is_float else 2 * source.shape[2] ** 0.5
             return expression.term(Step("head"), -bound, bound)
         case MaxPool() | Upsample():
             return expression.stored(Step("head"), source.encoding)

@@ -1,7 +1,19 @@
 """Operator fusion: which ops run together in one kernel."""
 
 from edgesift.compiler.ir.fused_group import FusedGroup
-from edgesift.model import Affine, Concat, Conv, Elementwise, MaxPool, Model, Op, Relu, Resize, Stage
+from edgesift.model import (
+    Affine,
+    Concat,
+    Conv,
+    Elementwise,
+    LeakyRelu,
+    MaxPool,
+    Model,
+    Op,
+    Relu,
+    Resize,
+    Stage,
+)
 
 _MOST_POOLED_PIXELS = 4
 _LARGEST_GROUP = 8
@@ -53,4 +65,4 @@ def _can_follow(model: Model, group: FusedGroup, op: Op) -> bool:
 
 
 def _keeps_order(op: Op) -> bool:
-    return isinstance(op, Relu) or (isinstance(op, Affine) and bool((op.gain >= 0).all()))
+    return isinstance(op, Relu | LeakyRelu) or (isinstance(op, Affine) and bool((op.gain >= 0).all()))

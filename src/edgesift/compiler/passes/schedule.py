@@ -16,6 +16,7 @@ from edgesift.compiler.kernels.base import ConvLayer, ConvPlanner, Kernel, Layer
 from edgesift.compiler.kernels.copy import ClearKernel, HaloKernel, ImageKernel
 from edgesift.compiler.kernels.elementwise import elementwise_kernel
 from edgesift.compiler.kernels.epilogue import trace_epilogue
+from edgesift.compiler.kernels.layer_norm import LayerNormKernel
 from edgesift.compiler.kernels.pooling import pooling_kernel
 from edgesift.compiler.kernels.resize import ResizeKernel
 from edgesift.compiler.passes.fusion import fuse
@@ -23,7 +24,7 @@ from edgesift.compiler.passes.memory import plan_memory
 from edgesift.compiler.passes.permute_channels import permute_channels
 from edgesift.compiler.passes.select_kernel import select_planner
 from edgesift.compiler.targets import Target
-from edgesift.model import Conv, Model, Pool, Resize
+from edgesift.model import Conv, LayerNorm, Model, Pool, Resize
 from edgesift.model.tensor import require
 
 MAX_SCRATCH_BYTES = 2**31
@@ -119,8 +120,12 @@ class Schedule:
         if item.planner:
             return item.planner.kernel(layouts, constants)
         epilogue = trace_epilogue(self.model, item.group, layouts, constants, self.target)
-        if isinstance(head := item.group.head, Pool):
-            return pooling_kernel(head, self.model.tensors[head.inputs[0]], epilogue, constants)
+        head = item.group.head
+        source = self.model.tensors[head.inputs[0]]
+        if isinstance(head, Pool):
+            return pooling_kernel(head, source, epilogue, constants)
+        if isinstance(head, LayerNorm):
+            return LayerNormKernel.of(head, source.encoding, epilogue, constants)
         return elementwise_kernel(head, epilogue)
 
     def _add_writer(self, call: Call) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgesift.errors import ModelError
 from edgesift.exchange.onnx_in.values import Builder, View
-from edgesift.model import IMAGE, Activation, Add, Affine, Array, Multiply, Relu
+from edgesift.model import IMAGE, Activation, Add, Affine, Array, LeakyRelu, Multiply, Relu
 from edgesift.model.tensor import MAX_SCALE, require
 
 _TIMES_X = {"sigmoid": "silu", "hard_sigmoid": "hard_swish"}
@@ -61,6 +61,11 @@ def relu(graph: Builder, x: View) -> View:
     return clip(graph, x, np.zeros(()))
 
 
+def leaky_relu(graph: Builder, x: View, *, alpha: float = 0.01) -> View:
+    x = graph.materialised(x)
+    return replace(x, tensor=graph.add(LeakyRelu, x.tensor, slope=alpha))
+
+
 def clip(graph: Builder, x: View, low: Array | None = None, high: Array | None = None) -> View:
     floor, top = -np.inf if low is None else low.item(), np.inf if high is None else high.item()
     require(abs(floor) < MAX_SCALE and floor < top, "it needs a lower bound, below its upper one")
@@ -89,6 +94,11 @@ def hard_sigmoid(graph: Builder, x: View, *, alpha: float = 0.2, beta: float = 0
 def swish(graph: Builder, x: View, *, alpha: float = 1.0) -> View:
     require(alpha == 1, f"alpha={alpha} is not supported")
     return activation("silu", graph, x)
+
+
+def gelu(graph: Builder, x: View, *, approximate: str = "none") -> View:
+    require(approximate in ("none", "tanh"), f"approximate={approximate!r} is unknown")
+    return activation("gelu_tanh" if approximate == "tanh" else "gelu", graph, x)
 
 
 def _view_first(a: View | Array, b: View | Array) -> tuple[View, View | Array]:

@@ -1,4 +1,4 @@
-"""Rules for convolutions, matrix products and pooling. Keyword arguments are the nodes' attributes."""
+"""Rules for convolutions, matrix products, pooling and layer norm. Keywords are the nodes' attributes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 from edgesift.errors import ModelError
 from edgesift.exchange.onnx_in.evaluation import padding
 from edgesift.exchange.onnx_in.values import Builder, View, cells_of
-from edgesift.model import Array, AveragePool, Conv, MaxPool, Relu, Window
+from edgesift.model import Array, AveragePool, Conv, LayerNorm, MaxPool, Relu, Window
 from edgesift.model.tensor import require
 from edgesift.model.window import MAX_STEP
 
@@ -155,6 +155,32 @@ def reduce(
             tensor = graph.add(kind, x.tensor, window=Window(size))
             return View(tensor, np.searchsorted(corners.ravel(), first), whole=True)
     raise ModelError("it must run over the height, the width or both")
+
+
+def layer_normalization(
+    graph: Builder,
+    x: View,
+    scale: Array,
+    bias: Array | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,  # The precision of the mean and variance.
+) -> View:
+    normalised = layer_norm(graph, x, np.array(epsilon), axes=range(x.cells.ndim)[axis:])
+    return graph.scaled(normalised, scale, 0.0 if bias is None else bias)
+
+
+def layer_norm(graph: Builder, x: View, epsilon: Array, *, axes: Sequence[int]) -> View:
+    x = graph.materialised(x)
+    channels = graph.shapes[x.tensor][2]
+    pixels = x.cells // channels
+    firsts = pixels.min(axis=tuple(axes), keepdims=True)
+    require(
+        (pixels == firsts).all() and pixels.size == channels * firsts.size,
+        "it must run over the channels of each position",
+    )
+    return replace(x, tensor=graph.add(LayerNorm, x.tensor, epsilon=float(epsilon.item())))
 
 
 def _together(first: Sequence[int], second: Sequence[int]) -> Sides:

@@ -57,7 +57,7 @@ def read_network(path: Path) -> Network:
         require(len(names) == 1, f"a classifier has one {kind}, but this has {len(names)}: {names[:8]}")
     final_activation = _final_activation(graph)
     logits = final_activation.input[0] if final_activation else graph.output[0].name
-    return Network(_needed_for(logits, graph), final_activation, weights, inputs[0], logits, opset)
+    return Network(nodes_for(logits, list(graph.node)), final_activation, weights, inputs[0], logits, opset)
 
 
 def describe(node: NodeProto) -> str:
@@ -145,9 +145,10 @@ def _final_activation(graph: onnx.GraphProto) -> NodeProto | None:
     return None
 
 
-def _needed_for(name: str, graph: onnx.GraphProto) -> list[NodeProto]:
+def nodes_for(name: str, every: list[NodeProto]) -> list[NodeProto]:
+    """Those that a value depends on, in running order."""
     needed, nodes = {name}, []
-    for node in reversed(graph.node):
+    for node in reversed(every):
         if needed.intersection(node.output):
             needed.update(filter(None, node.input))
             nodes.append(node)

@@ -14,6 +14,7 @@ from edgesift.exchange.onnx_in import arithmetic, layers, movement
 from edgesift.exchange.onnx_in.evaluation import attributes, run, run_on_image, widened
 from edgesift.exchange.onnx_in.feed import InputSpec
 from edgesift.exchange.onnx_in.network import Network, describe, first_line
+from edgesift.exchange.onnx_in.patterns import with_patterns_fused
 from edgesift.exchange.onnx_in.values import Builder, View, cells_of
 from edgesift.model import IMAGE, Array, AveragePool, MaxPool, Op
 from edgesift.model.model import needed_for
@@ -34,6 +35,10 @@ RULES: dict[str, Callable[..., View]] = {
     "Mul": arithmetic.multiply,
     "Div": arithmetic.divide,
     "BatchNormalization": arithmetic.batch_norm,
+    "LayerNormalization": layers.layer_normalization,
+    "LayerNorm": layers.layer_norm,
+    "Gelu": arithmetic.gelu,
+    "LeakyRelu": arithmetic.leaky_relu,
     "Relu": arithmetic.relu,
     "Clip": arithmetic.clip,
     "Sigmoid": partial(arithmetic.activation, "sigmoid"),
@@ -65,7 +70,7 @@ def translate(network: Network, spec: InputSpec) -> Translation:
     cells, gain, offset = map(spec.arranged, (image, spec.gain, spec.offset))
     values: dict[str, Any] = {name: widened(array) for name, array in network.weights.items()}
     values[network.input.name] = View(IMAGE, cells, gain, offset)
-    for node in network.nodes:
+    for node in with_patterns_fused(network).nodes:
         graph.label = str(node.name or node.output[0])
         try:
             for name in filter(None, node.input):

@@ -1,7 +1,7 @@
 """One rule for each PyTorch function that edgesift can run.
 
 A rule takes the call's result on the example, then the call's own arguments under PyTorch's names. It
-returns an op, which the caller names, or its input if the call changes no value.
+returns an op or a chain of them, which the caller names, or its input if the call changes no value.
 """
 
 import math
@@ -24,6 +24,8 @@ from edgesift.model import (
     Binarize,
     Concat,
     Conv,
+    LayerNorm,
+    LeakyRelu,
     MaxPool,
     Multiply,
     Op,
@@ -45,6 +47,8 @@ class Feature:
     name: str
     shape: Shape
     ndim: int
+    channels_last: bool = False
+    """Whether PyTorch has it as (N, H, W, C)."""
 
 
 def _conv(
@@ -82,10 +86,10 @@ def _partial_conv(result: Tensor, layer: PartialConv2d, input: Feature) -> Op:
 
 
 def _linear(result: Tensor, input: Feature, weight: Tensor, bias: Tensor | None = None) -> Op:
-    require(input.ndim == 2, "a dense layer needs a flattened input")
+    require(input.ndim == 2 or input.channels_last, "a dense layer needs a flattened or channels-last input")
     require(isinstance(weight, Tensor), "the weights must not depend on the image")
-    height, width, channels = input.shape
-    return _conv(result, input, weight.reshape(-1, channels, height, width), bias)
+    window = (1, 1) if input.channels_last else input.shape[:2]
+    return _conv(result, input, weight.reshape(-1, input.shape[2], *window), bias)
 
 
 def _batch_norm_layer(result: Tensor, layer: nn.BatchNorm2d, input: Feature) -> Op:
@@ -112,6 +116,32 @@ def _batch_norm(
     gain = (running_var + eps).rsqrt() * (1 if weight is None else weight)
     offset = (0 if bias is None else bias) - running_mean * gain
     return Affine(name="", inputs=(input.name,), gain=_array(gain), offset=_array(offset))
+
+
+def _layer_norm(
+    _: Tensor,
+    input: Feature,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> list[Op]:
+    require(
+        (input.channels_last or input.ndim == 2) and tuple(normalized_shape) == input.shape[2:],
+        "it must run over the channels of each position",
+    )
+    norm = LayerNorm(name="", inputs=(input.name,), epsilon=eps)
+    return [norm, _scaled(input, 1 if weight is None else weight, 0 if bias is None else bias)]
+
+
+def _leaky_relu(_: Tensor, input: Feature, negative_slope: float = 0.01, inplace: bool = False) -> Op:
+    return LeakyRelu(name="", inputs=(input.name,), slope=float(negative_slope))
+
+
+def _gelu(_: Tensor, input: Feature, approximate: str = "none") -> Op:
+    return Activation(
+        name="", inputs=(input.name,), function="gelu_tanh" if approximate == "tanh" else "gelu"
+    )
 
 
 def _relu(_: Tensor, input: Feature, inplace: bool = False) -> Op:
@@ -174,7 +204,7 @@ def _divide(_: Tensor, input: Feature, other: Any) -> Op:
 
 def _scaled(input: Feature, gain: Tensor | float = 1, offset: Tensor | float = 0) -> Op:
     channels = input.shape[2]
-    by_channel = (1, channels, 1, 1)[: input.ndim]
+    by_channel = (1, 1, 1, channels) if input.channels_last else (1, channels, 1, 1)[: input.ndim]
     try:
         gains, offsets = (_array(as_tensor(value).expand(by_channel).flatten()) for value in (gain, offset))
     except RuntimeError:
@@ -262,6 +292,15 @@ def _dropout(
     return input
 
 
+def _permute(_: Tensor, input: Feature, *axes: Any, dims: Sizes = ()) -> Feature:
+    order = [axis % input.ndim for axis in np.ravel(axes or dims).tolist()]
+    require(
+        order == ([0, 3, 1, 2] if input.channels_last else [0, 2, 3, 1]),
+        "it must move the channels to the last axis, or back",
+    )
+    return replace(input, channels_last=not input.channels_last)
+
+
 def _same_values(_: Tensor, input: Feature, *arguments: Any, **keywords: Any) -> Feature:
     return input
 
@@ -279,15 +318,18 @@ def _array(tensor: Tensor) -> Array:
     return np.array(tensor.detach().float().cpu().numpy(), order="C")
 
 
-RULES: dict[str, Callable[..., Op | Feature]] = {
+RULES: dict[str, Callable[..., Op | list[Op] | Feature]] = {
     "conv2d": _conv,
     "PartialConv2d": _partial_conv,
     "linear": _linear,
     "BatchNorm2d": _batch_norm_layer,
     "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
     "ResidualSign": _residual_sign,
     "relu": _relu,
     "relu6": _relu6,
+    "leaky_relu": _leaky_relu,
+    "gelu": _gelu,
     "hardtanh": _hardtanh,
     "sigmoid": _activation("sigmoid"),
     "silu": _activation("silu"),
@@ -303,6 +345,7 @@ RULES: dict[str, Callable[..., Op | Feature]] = {
     "adaptive_max_pool2d": _adaptive(_max_pool),
     "adaptive_avg_pool2d": _adaptive(_average_pool),
     "interpolate": _interpolate,
+    "permute": _permute,
     "amax": _global(_max_pool),
     "mean": _global(_average_pool),
     **dict.fromkeys(("dropout", "dropout2d"), _dropout),
@@ -313,10 +356,17 @@ RULES: dict[str, Callable[..., Op | Feature]] = {
 }
 """By the name of the function or method. An in-place form, such as `relu_`, shares the rule."""
 
+TAKE_CHANNELS_LAST = (
+    *("linear", "layer_norm", "permute", "dropout", "contiguous", "clone"),
+    *("add", "sub", "mul", "div", "truediv"),
+    *("relu", "relu6", "leaky_relu", "hardtanh", "gelu", "sigmoid", "silu", "hardsigmoid", "hardswish"),
+)
+"""The rules that also hold for an input of (N, H, W, C)."""
+
 OWN_LAYERS = (PartialConv2d, ResidualSign)
 SEEN_THROUGH = (
     *(nn.Conv2d, nn.Linear, nn.ReLU, nn.Hardtanh, nn.Flatten, nn.Identity, nn.Dropout, nn.Dropout2d),
-    *(nn.Sigmoid, nn.SiLU, nn.Hardsigmoid, nn.Hardswish),
+    *(nn.Sigmoid, nn.SiLU, nn.Hardsigmoid, nn.Hardswish, nn.GELU, nn.LeakyReLU, nn.LayerNorm),
     *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d, nn.Upsample),
 )
 """Layers that only call one of those functions."""

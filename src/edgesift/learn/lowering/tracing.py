@@ -6,7 +6,7 @@ from typing import Any
 from torch import Size, Tensor, device, dtype, fx, nn
 
 from edgesift.errors import ModelError
-from edgesift.learn.lowering.rules import OWN_LAYERS, RULES, SEEN_THROUGH, Feature
+from edgesift.learn.lowering.rules import OWN_LAYERS, RULES, SEEN_THROUGH, TAKE_CHANNELS_LAST, Feature
 from edgesift.learn.nn.modes import evaluating
 from edgesift.learn.nn.surgery import NORMS
 from edgesift.model import FLOAT, IMAGE, Op
@@ -61,18 +61,21 @@ class _Walker(fx.Interpreter):
         self._stored = {first.name: Stored((height, width, channels), FLOAT)}
         # By memory and not by node, so that an in-place op changes what every view of its input holds.
         self._holds = {_memory(example): first.name}
+        # By identity, since views of one memory may differ in this. The interpreter keeps every value alive.
+        self._channels_last: set[int] = set()
 
     def feature(self, value: Any) -> Any:
         """A tensor that comes from the image as a Feature; any other value as it is."""
         if isinstance(value, Tensor) and (name := self._holds.get(_memory(value))):
-            return Feature(name, self._stored[name].shape, value.ndim)
+            return Feature(name, self._stored[name].shape, value.ndim, id(value) in self._channels_last)
         return value
 
     def run_node(self, n: fx.Node) -> Any:
         if not n.op.startswith("call"):
             return super().run_node(n)
         arguments, keywords = fx.node.map_arg((n.args, n.kwargs), lambda node: self.feature(self.env[node]))
-        reads_image = any(isinstance(self.feature(self.env[node]), Feature) for node in n.all_input_nodes)
+        inputs = (self.feature(self.env[node]) for node in n.all_input_nodes)
+        layouts = {each.channels_last for each in inputs if isinstance(each, Feature)}
         target: Any = n.target
         if n.op == "call_module":
             layer = self.fetch_attr(target)
@@ -81,12 +84,17 @@ class _Walker(fx.Interpreter):
         kind = target if isinstance(target, str) else target.__name__
         try:
             value = super().run_node(n)
-            if reads_image and not _is_about_shape(value):
+            if layouts and not _is_about_shape(value):
+                rule = kind.rstrip("_")
                 require(
-                    kind.rstrip("_") in RULES and (target in OWN_LAYERS or _is_torch(target)),
+                    rule in RULES and (target in OWN_LAYERS or _is_torch(target)),
                     "edgesift has no such op",
                 )
-                self._record(n, RULES[kind.rstrip("_")](value, *arguments, **keywords), value)
+                require(
+                    layouts == {False} or (layouts == {True} and rule in TAKE_CHANNELS_LAST),
+                    "its input has the channels last: permute it back first",
+                )
+                self._record(n, RULES[rule](value, *arguments, **keywords), value, True in layouts)
         except (ModelError, RuntimeError, TypeError, ValueError) as error:
             place = f" in {_layer(n)!r}" if _layer(n) else ""
             raise ModelError(
@@ -94,24 +102,35 @@ class _Walker(fx.Interpreter):
             ) from error
         return value
 
-    def _record(self, node: fx.Node, result: Op | Feature, value: Tensor) -> None:
+    def _record(
+        self, node: fx.Node, result: Op | list[Op] | Feature, value: Tensor, channels_last: bool
+    ) -> None:
         if isinstance(result, Feature):
-            name = result.name
+            name, channels_last = result.name, result.channels_last
         else:
-            name = _layer(node) or node.name
-            while name in self._stored or name == IMAGE:
-                name = f"{name}.{node.name}"
-            self.ops.append(replace(result, name=name))
-            shape = result.output_shape(*(self._stored[source] for source in result.inputs))
-            self._stored[name] = Stored(shape, FLOAT)
+            first, *following = result if isinstance(result, list) else [result]
+            name = self._add(node, first)
+            for op in following:
+                name = self._add(node, replace(op, inputs=(name,)))
         height, width, channels = self._stored[name].shape
+        maps = (height, width, channels) if channels_last else (channels, height, width)
         require(
-            value.shape[1:] in ((channels, height, width), (channels * height * width,))
+            value.shape[1:] in (maps, (channels * height * width,))
             or (height == width == 1 and value.shape[1] == channels and isinstance(result, Feature)),
             f"it gives a shape of {tuple(value.shape[1:])} for each image, "
-            f"where edgesift's op gives {(channels, height, width)} or that flattened",
+            f"where edgesift's op gives {maps} or that flattened",
         )
         self._holds[_memory(value)] = name
+        if channels_last:
+            self._channels_last.add(id(value))
+
+    def _add(self, node: fx.Node, op: Op) -> str:
+        name = _layer(node) or node.name
+        while name in self._stored or name == IMAGE:
+            name = f"{name}.{node.name}"
+        self.ops.append(replace(op, name=name))
+        self._stored[name] = Stored(op.output_shape(*(self._stored[source] for source in op.inputs)), FLOAT)
+        return name
 
 
 def _memory(tensor: Tensor) -> int:

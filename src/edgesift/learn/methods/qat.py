@@ -21,6 +21,7 @@ from edgesift.model import (
     Binarize,
     Concat,
     Conv,
+    LayerNorm,
     MaxPool,
     Model,
     Op,
@@ -88,6 +89,9 @@ class FakeQuantModel(nn.Module):
                 inputs = [_Maps(sums * sums.new_tensor(op.shares(sources[0].shape)))]
             case Resize():
                 inputs = [_Maps(shrunk(inputs[0].values, op.size, op.mirror))]
+            case LayerNorm():
+                real = (inputs[0] * sources[0].encoding.scales).values.movedim(1, -1)
+                inputs = [_Maps(functional.layer_norm(real, real.shape[-1:], eps=op.epsilon).movedim(-1, 1))]
             case Upsample():
                 inputs = [_Maps(functional.interpolate(inputs[0].values, scale_factor=op.factors))]
             case Concat():

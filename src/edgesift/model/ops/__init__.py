@@ -6,7 +6,8 @@ from edgesift.model.ops.base import IMAGE
 from edgesift.model.ops.binarize import Binarize
 from edgesift.model.ops.concat import Concat
 from edgesift.model.ops.conv import Conv
-from edgesift.model.ops.elementwise import Activation, Add, Affine, Blend, Multiply, Relu
+from edgesift.model.ops.elementwise import Activation, Add, Affine, Blend, LeakyRelu, Multiply, Relu
+from edgesift.model.ops.layer_norm import LayerNorm
 from edgesift.model.ops.pooling import AveragePool, MaxPool
 from edgesift.model.ops.resize import Resize
 from edgesift.model.ops.upsample import Upsample
@@ -22,6 +23,8 @@ __all__ = [
     "Concat",
     "Conv",
     "Elementwise",
+    "LayerNorm",
+    "LeakyRelu",
     "MaxPool",
     "Multiply",
     "Op",
@@ -31,6 +34,6 @@ __all__ = [
     "Upsample",
 ]
 
-Elementwise: TypeAlias = Activation | Add | Affine | Binarize | Blend | Multiply | Relu
+Elementwise: TypeAlias = Activation | Add | Affine | Binarize | Blend | LeakyRelu | Multiply | Relu
 Pool: TypeAlias = AveragePool | MaxPool
-Op: TypeAlias = Conv | Elementwise | Pool | Concat | Resize | Upsample
+Op: TypeAlias = Conv | Elementwise | Pool | Concat | LayerNorm | Resize | Upsample

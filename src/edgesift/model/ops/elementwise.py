@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -112,37 +112,74 @@ class Relu(BaseOp):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class LeakyRelu(BaseOp):
+    """x, times `slope` where it is negative."""
+
+    kind: Literal["leaky_relu"] = "leaky_relu"
+    slope: float
+
+    def apply(self, values: Sequence[V], sources: Sequence[Tensor]) -> V:
+        x, zero = super().apply(values, sources), np.float32(0)
+        return x.clip(zero, np.inf) + x.clip(-np.inf, zero) * np.float32(self.slope)
+
+    def output_shape(self, *inputs: Tensor) -> Shape:
+        require(0 <= self.slope <= 1, f"the slope must be 0 to 1, not {self.slope}")
+        return only(inputs).shape
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Activation(BaseOp):
-    """A sigmoid, or the hard one, clip(x / 6 + 1/2, 0, 1). SiLU and hard-swish are x times those."""
+    """A sigmoid, or the hard one, clip(x / 6 + 1/2, 0, 1). SiLU and hard-swish are x times those.
+
+    GELU (Hendrycks and Gimpel, 2016) is x times the normal distribution function, or its form with tanh.
+    """
 
     kind: Literal["activation"] = "activation"
-    function: Literal["sigmoid", "silu", "hard_sigmoid", "hard_swish"]
+    function: Literal["sigmoid", "silu", "hard_sigmoid", "hard_swish", "gelu", "gelu_tanh"]
 
     def apply(self, values: Sequence[V], sources: Sequence[Tensor]) -> V:
         x, scales = values[0], sources[0].encoding.scales.astype(np.float64)
-        if self.function in ("sigmoid", "silu"):
-            gate = _sigmoid(x, scales)
+        if self.function in _GATES:
+            gate = _GATES[self.function].of(x, scales)
         else:
             gate = (x * (scales / 6).astype(np.float32) + np.float32(0.5)).clip(np.float32(0), np.float32(1))
-        if self.function in ("silu", "hard_swish"):
-            return gate * super().apply(values, sources)
-        return gate * self.in_units(1.0)
+        if self.function in ("sigmoid", "hard_sigmoid"):
+            return gate * self.in_units(1.0)
+        return gate * super().apply(values, sources)
 
     def output_shape(self, *inputs: Tensor) -> Shape:
         return only(inputs).shape
 
 
-# A minimax fit of sigmoid(x) − 1/2 as t·P(t²)/Q(t²) with t = x × _INPUT_SCALE, where P and Q lead with 1.
-_INPUT_SCALE = 0.0358232996
-_EDGE = np.float32(0.43883542)
-_P = np.array([0.406448281, 0.0183905822], np.float32)
-_Q = np.array([1.71097122, 0.229298593, 0.00263537064], np.float32)
+class _Gate(NamedTuple):
+    """A minimax fit of a curve from 0 to 1: the same on every CPU, as a maths library's would not be.
+
+    It is 1/2 + t·P(t²)/Q(t²), where P and Q lead with 1, and t = x × `input_scale`, within ±`edge`.
+    """
+
+    input_scale: float
+    edge: float
+    p: tuple[float, float]
+    q: tuple[float, float, float]
+
+    def of(self, x: V, scales: Array) -> V:
+        edge, p, q = np.float32(self.edge), np.array(self.p, np.float32), np.array(self.q, np.float32)
+        t = (x * (scales * self.input_scale).astype(np.float32)).clip(-edge, edge)
+        square = t * t
+        above: V = ((square + p[0]) * square + p[1]) * t
+        below: V = ((square + q[0]) * square + q[1]) * square + q[2]
+        return above / below + np.float32(0.5)
 
 
-def _sigmoid(x: V, scales: Array) -> V:
-    """Within 0.00001, and the same on every CPU, as a maths library's exp would not be."""
-    t = (x * (scales * _INPUT_SCALE).astype(np.float32)).clip(-_EDGE, _EDGE)
-    square = t * t
-    above: V = ((square + _P[0]) * square + _P[1]) * t
-    below: V = ((square + _Q[0]) * square + _Q[1]) * square + _Q[2]
-    return above / below + np.float32(0.5)
+# The sigmoid is within 0.00001. GELU is within 0.0001 at any x, since its gate is exactly 0 or 1 at an edge.
+_SIGMOID = _Gate(
+    0.0358232996, 0.43883542, (0.406448281, 0.0183905822), (1.71097122, 0.229298593, 0.00263537064)
+)
+_GATES = {
+    "sigmoid": _SIGMOID,
+    "silu": _SIGMOID,
+    "gelu": _Gate(0.149743061, 0.62941015, (0.3337647, 0.06885146), (1.5149775, 0.31523058, 0.025861528)),
+    "gelu_tanh": _Gate(
+        0.152242619, 0.63961786, (0.33949488, 0.082088575), (1.5056587, 0.35436213, 0.031341083)
+    ),
+}
