@@ -199,6 +199,7 @@ def extended_layer(graph, source):
     match graph.pick(("norm", "norm", "convnext", "upsample", "pyramid", "pooled")):
         case "norm":
             output = graph.op(LayerNorm, source, epsilon=graph.pick((1e-2, 0.3)))
+            output = graph.op(Add, source, output) if graph.pick((True, False)) else output
         case "convnext":
             output = graph.conv(source, channels, padding=(1, 1, 1, 1), groups=channels)
             output = graph.conv(graph.op(LayerNorm, output, epsilon=0.1), graph.pick(CHANNELS), (1, 1))

@@ -5,7 +5,7 @@ import pytest
 
 from edgesift.compiler.passes.schedule import Schedule
 from edgesift.compiler.targets import LIBRARY_TARGETS
-from edgesift.model import Affine, Conv, LayerNorm, MaxPool, Relu, Window
+from edgesift.model import Add, Affine, Conv, LayerNorm, MaxPool, Relu, Window
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
 from tests.compiler.emulation import engine_for, run
@@ -85,11 +85,14 @@ def test_the_largest_products_neither_saturate_nor_wrap(target, weight, pooled, 
     assert_equal(model, target, monkeypatch, pixels)
 
 
-@pytest.mark.parametrize("channels", [3, 45])
-def test_layer_norm_adds_in_the_interpreters_order(target, channels, monkeypatch):
-    """Its floats are the logits here, so that no rounding hides a last bit."""
+@pytest.mark.parametrize(("channels", "shortcut"), [(19, False), (45, True)])
+def test_layer_norm_adds_in_the_interpreters_order(target, channels, shortcut, monkeypatch):
+    """Its floats are the logits, so no rounding hides a last bit. A shortcut makes its input uint8."""
     graph = Graph((1, 1, 3))
-    graph.op(LayerNorm, graph.conv(graph.normalised(), channels, (1, 1)), epsilon=1e-6)
+    x = graph.conv(graph.normalised(), channels, (1, 1))
+    normalised = graph.op(LayerNorm, x, epsilon=1e-6)
+    if shortcut:
+        graph.op(Add, x, normalised)
     model = graph.model()
     assert_equal(quantize(model, random_pixels(model)), target, monkeypatch, random_pixels(model, 40))
 

@@ -97,5 +97,5 @@ def test_classes_are_reordered_and_members_blend(model, int8):
 
 def test_calibration(model, tmp_path):
     splits = self_labelled(model, 60)
-    finish(model, splits, "int8", tmp_path / "m.sift")
+    finish(model, splits, "auto", tmp_path / "m.sift")
     assert load_model(tmp_path / "m.sift").scores

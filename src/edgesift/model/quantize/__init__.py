@@ -10,7 +10,18 @@ import numpy as np
 
 from edgesift.model.interpreter import run_ops
 from edgesift.model.model import Model
-from edgesift.model.ops import IMAGE, Affine, Binarize, Concat, Conv, Elementwise, MaxPool, Op, Resize
+from edgesift.model.ops import (
+    IMAGE,
+    Affine,
+    Binarize,
+    Concat,
+    Conv,
+    Elementwise,
+    LayerNorm,
+    MaxPool,
+    Op,
+    Resize,
+)
 from edgesift.model.quantize.binary_thresholds import with_integer_thresholds
 from edgesift.model.quantize.observers import observe
 from edgesift.model.quantize.weights import patch_covariance, round_weights
@@ -84,6 +95,9 @@ class Quantizer:
             elif op.name in plain or (
                 isinstance(reader, Elementwise) and model.tensors[reader.name].shape != shape
             ):
+                encodings[op.name] = FLOAT
+            elif isinstance(reader, LayerNorm):
+                # It would magnify the rounding of positions whose values are all small.
                 encodings[op.name] = FLOAT
             elif isinstance(reader, MaxPool):
                 encodings[op.name] = encodings[reader.name]
