@@ -75,7 +75,7 @@ def test_convnext_converts_to_the_ops_that_it_lowers_to(tmp_path, conv_mlp, acti
         parameter.data += 0.2 * torch.randn_like(parameter)
     torch.onnx.export(network, (torch.zeros(1, 3, 64, 64),), path, input_names=["x"], **options)
     model = from_onnx(path, names(3), MEAN, STD)
-    np.testing.assert_allclose(*both_outputs(path, model), atol=5e-4)
+    np.testing.assert_allclose(*both_outputs(path, model), atol=1e-4)
     assert layers(model) == layers(lower(network, model.preprocessing, names(3), MEAN, STD))
     # Layer scale and every gain fold, but for the image's and the stem's, which a shortcut reads.
     assert Counter(layers(model))["affine"] == 2

@@ -91,7 +91,7 @@ def test_activations(kind, settings, expected):
 def test_gelu_is_within_its_stated_error_everywhere(function, form):
     x = np.concatenate([np.linspace(-8, 8, 16001), [-1e9, 1e9]]).astype(np.float32)
     y = Activation(name="y", inputs=("x",), function=function).apply([x], [Graph((1, 1, 1)).tensors[IMAGE]])
-    np.testing.assert_allclose(y, functional.gelu(torch.from_numpy(x), approximate=form), rtol=0, atol=1e-4)
+    np.testing.assert_allclose(y, functional.gelu(torch.from_numpy(x), approximate=form), rtol=0, atol=2e-5)
 
 
 @pytest.mark.parametrize("epsilon", [1e-12, 1e-6, 3.0])

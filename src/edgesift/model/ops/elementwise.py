@@ -159,27 +159,41 @@ class _Gate(NamedTuple):
 
     input_scale: float
     edge: float
-    p: tuple[float, float]
-    q: tuple[float, float, float]
+    p: tuple[float, ...]
+    q: tuple[float, ...]
 
     def of(self, x: V, scales: Array) -> V:
-        edge, p, q = np.float32(self.edge), np.array(self.p, np.float32), np.array(self.q, np.float32)
+        edge = np.float32(self.edge)
         t = (x * (scales * self.input_scale).astype(np.float32)).clip(-edge, edge)
         square = t * t
-        above: V = ((square + p[0]) * square + p[1]) * t
-        below: V = ((square + q[0]) * square + q[1]) * square + q[2]
-        return above / below + np.float32(0.5)
+        return _horner(square, self.p) * t / _horner(square, self.q) + np.float32(0.5)
 
 
-# The sigmoid is within 0.00001. GELU is within 0.0001 at any x, since its gate is exactly 0 or 1 at an edge.
+def _horner(x: V, coefficients: Sequence[float]) -> V:
+    """A polynomial that leads with 1, and goes on with these."""
+    total = x + np.float32(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total * x + np.float32(coefficient)
+    return total
+
+
+# The sigmoid is within 0.00001. GELU is within 0.00002 at any x, as its gate is exactly 0 or 1 at an edge.
 _SIGMOID = _Gate(
     0.0358232996, 0.43883542, (0.406448281, 0.0183905822), (1.71097122, 0.229298593, 0.00263537064)
 )
 _GATES = {
     "sigmoid": _SIGMOID,
     "silu": _SIGMOID,
-    "gelu": _Gate(0.149743061, 0.62941015, (0.3337647, 0.06885146), (1.5149775, 0.31523058, 0.025861528)),
+    "gelu": _Gate(
+        0.0286550588,
+        0.13181327,
+        (0.09368544, 0.00054291106, 6.6014227e-06),
+        (0.016548116, 0.0001353046, 4.7412937e-07),
+    ),
     "gelu_tanh": _Gate(
-        0.152242619, 0.63961786, (0.33949488, 0.082088575), (1.5056587, 0.35436213, 0.031341083)
+        0.0272850156,
+        0.12551107,
+        (0.09319463, 0.0005372622, 6.100087e-06),
+        (0.016347017, 0.00013073134, 4.1718047e-07),
     ),
 }
