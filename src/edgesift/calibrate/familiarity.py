@@ -38,6 +38,10 @@ def with_familiarity(model: Model, splits: Splits) -> Model:
     return replace(model, familiar=familiar)
 
 
+def is_fixed_camera(splits: Splits) -> bool:
+    return _views(splits.train, [splits.validation, splits.calibration])[0] is not None
+
+
 def _views(train: LabelledImages, held_out: list[LabelledImages]) -> tuple[Array | None, int]:
     """Hashes of training frames and the distance from them that is still familiar, if the camera is fixed."""
     mixed = train.subset(np.random.default_rng(0).permutation(len(train)))

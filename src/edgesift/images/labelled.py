@@ -111,6 +111,8 @@ class Splits:
     """A line for each image that was left out, with the reason."""
     method: str = ""
     """How the images were divided, in a line."""
+    has_order: bool = False
+    """Whether they are frames in a known order of time, as a camera's are."""
 
     @property
     def fingerprints(self) -> NDArray[np.uint8]:

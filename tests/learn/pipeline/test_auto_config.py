@@ -1,3 +1,5 @@
+import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -5,7 +7,14 @@ import torch
 
 from edgesift.images import open_data
 from edgesift.learn import WithExits, exit_heads, load_recipe, lower, small_network
-from edgesift.learn.pipeline.auto_config import choose_preprocessing, choose_student, width_and_teacher
+from edgesift.learn.engine.checkpoint import Checkpoint
+from edgesift.learn.pipeline.auto_config import (
+    choose_preprocessing,
+    choose_student,
+    resolve,
+    width_and_teacher,
+)
+from edgesift.learn.pipeline.job import Job
 from edgesift.model import costs
 from edgesift.preprocessing import Preprocessing
 from tests.learn.made_up import stripes, write_folders
@@ -58,3 +67,15 @@ def test_any_shape_gets_a_network_whose_exits_are_cheaper(shape):
     assert len(macs) == (2 if shape == (1, 1, 1) else 3)
     assert macs == sorted(set(macs))
     assert network(torch.zeros(2, shape[2], *(round(0.75 * side) for side in shape[:2]))).shape == (2, 2)
+
+
+@pytest.mark.parametrize(("has_order", "strength"), [(True, 1), (False, 0)])
+def test_small_frames_of_a_camera_are_warped_and_relit_and_other_small_images_are_not(
+    tmp_path, has_order, strength
+):
+    recipe, settings = load_recipe(), Preprocessing(16, 16)
+    splits = open_data(write_folders(stripes([20, 20], settings.shape), tmp_path)).split(settings)
+    student, splits = choose_student(recipe, settings.shape), replace(splits, has_order=has_order)
+    job = Job(recipe, settings, splits, student, None, None, None, "auto", 0, torch.device("cpu"))
+    resolved = resolve(job, math.inf, Checkpoint(tmp_path / "checkpoint"))
+    assert resolved.warp == resolved.light == strength

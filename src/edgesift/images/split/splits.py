@@ -88,7 +88,7 @@ class DecodedSet:
             )
         images = self._with_visits(visits).subset(self._rows)
         train, validation, calibration, test = (images.subset(held == part) for part in Part)
-        return Splits(train, validation, calibration, test, self.skipped, method)
+        return Splits(train, validation, calibration, test, self.skipped, method, bool(levels.evidence))
 
     def _groups(self) -> tuple[Integers, Integers, Integers, Visits]:
         """The data's own groups, the clear near-duplicates, the bursts and the visits. It sorts the rows."""

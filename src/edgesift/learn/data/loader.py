@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgesift.images import LabelledImages
-from edgesift.learn.data.augmentation import shifted, warped
+from edgesift.learn.data.augmentation import relit, shifted, warped, with_swapped_edges
 from edgesift.learn.models.students import Normalisation
 from edgesift.learn.nn.device import best_device
 from edgesift.model import Array, Shape
@@ -25,15 +25,17 @@ class Batch:
     """Each image's place in the set, for losses that keep something for every image."""
     pixels: Array | None = None
     """uint8 (N, H, W, C): the images as shifted and mirrored, but not warped or scaled."""
+    views: Array | None = None
+    """(N, 2, 3): how each image was moved, as `augmentation.resampled` takes it."""
 
 
 class Batches:
     """Full batches in shuffled epochs. A batch depends only on the seed and its step, so a run can resume.
 
     Each image moves by up to `shift` of its side. With `mirror`, it is mirrored in every other epoch, which
-    repeats less than random flips would. `warp` is the strength of random zoom, tilt and lighting. The
-    `normalisation`, a mean and a deviation on the 0 to 1 scale, is by default the images' own. Callbacks may
-    change `mirror`, `warp` and `scale` between steps.
+    repeats less than random flips would. `warp` is the strength of random zoom and tilt, and `light` that of
+    random lighting. The `normalisation`, a mean and a deviation on the 0 to 1 scale, is by default the
+    images' own. Callbacks may change `mirror`, `warp`, `light`, `swaps_edges` and `scale` between steps.
     """
 
     def __init__(
@@ -50,7 +52,8 @@ class Batches:
         self.shape: Shape = images.pixels(slice(1)).shape[1:]
         self.size = min(size, len(images))
         self.shift = shift
-        self.warp = 0.0
+        self.warp = self.light = 0.0
+        self.swaps_edges = False
         self.mirror = mirror
         self.scale = 1.0
         self.seed = seed
@@ -74,13 +77,21 @@ class Batches:
             self._order = np.random.default_rng([self.seed, 1, epoch]).permutation(len(self.images))
         chosen = np.sort(self._order[position * self.size : (position + 1) * self.size])
         random = np.random.default_rng([self.seed, 2, step])
-        pixels = shifted(self.images.pixels(chosen), self.shift, random)
-        if self.mirror:
-            flipped = (self._starts_mirrored[chosen] + epoch) % 2 == 1
-            pixels[flipped] = pixels[flipped, :, ::-1]
-        images = warped(self.inputs(pixels), self.warp, random) if self.warp else self.inputs(pixels)
+        pixels = self.images.pixels(chosen)
+        pixels, centres = shifted(
+            with_swapped_edges(pixels) if self.swaps_edges else pixels, self.shift, random
+        )
+        flipped = self.mirror & ((self._starts_mirrored[chosen] + epoch) % 2 == 1)
+        pixels[flipped] = pixels[flipped, :, ::-1]
+        if self.light:
+            pixels = relit(pixels, self.light, random)
+        images, views = self.inputs(pixels), np.tile(np.eye(2, 3), (len(chosen), 1, 1))
+        if self.warp:
+            images, views = warped(images, self.warp, random)
+        views[flipped, 0] *= -1
+        views[..., 2] = centres
         labels = torch.tensor(self.images.labels[chosen], device=self.device)
-        return Batch(images, labels, torch.tensor(chosen), pixels)
+        return Batch(images, labels, torch.tensor(chosen), pixels, views)
 
     def inputs(self, pixels: Array) -> Tensor:
         """uint8 pixels (N, H, W, C) as the network takes them, with no augmentation."""

@@ -29,16 +29,19 @@ class SmallImagesFirst(Callback):
 
 @dataclass
 class WarpUntil(Callback):
-    """Warp images until `share` of the run. Warping also blurs, so the network must end on sharp ones."""
+    """Warp and relight until `share` of the run. Warping blurs, so the network must end on sharp images."""
 
     strength: float
     share: float = 0.85
+    light: float = 0.0
 
     def before_step(self, run: Run) -> None:
-        run.batches.warp = self.strength if run.progress < self.share else 0.0
+        run.batches.warp, run.batches.light = (
+            (self.strength, self.light) if run.progress < self.share else (0, 0)
+        )
 
     def on_end(self, run: Run) -> None:
-        run.batches.warp = 0.0
+        run.batches.warp = run.batches.light = 0.0
 
 
 @dataclass

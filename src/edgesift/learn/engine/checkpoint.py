@@ -24,6 +24,8 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.patches = path.with_suffix(".patches")
+        """For a teacher's outputs, which are too large to save again every few seconds."""
         self.state: dict[str, Any] = {}
         if path.exists():
             try:
@@ -50,6 +52,7 @@ class Checkpoint:
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
+        self.patches.unlink(missing_ok=True)
 
 
 class Resume(Callback):

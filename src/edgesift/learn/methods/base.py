@@ -44,6 +44,7 @@ class Setup:
     label_loss: CrossEntropy
     learning_rate: float
     warp: float
+    light: float
     small_images_first: float
 
     def relative_macs(self, macs: int) -> float:
@@ -51,7 +52,7 @@ class Setup:
 
     def phase(self, name: str, module: nn.Module, loss: Loss, time: float = 1, side: int = 0) -> Phase:
         """Trains a whole network, with augmentation. `side` is its input's, if less than the student's."""
-        schedules: list[Callback] = [WarpUntil(self.warp)]
+        schedules: list[Callback] = [WarpUntil(self.warp, light=self.light)]
         if (side or min(self.networks.shape[:2])) >= _SMALLEST_SIDE_TO_SHRINK and takes_any_size(module):
             schedules.append(SmallImagesFirst(self.small_images_first))
         optimizers = partial(default_optimizers, rate=self.learning_rate)

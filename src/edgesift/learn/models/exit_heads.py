@@ -65,7 +65,8 @@ def exit_heads(
     """
     macs, shapes = zip(*block_costs(network, shape), strict=True)
     spent = [0, *accumulate(macs)]
-    gaps = range(1, len(network) - 1)
+    # Not between a convolution and its batch norm, which could then not be folded.
+    gaps = [gap for gap in range(1, len(network) - 1) if macs[gap]]
     positions = {nearest_gap(macs, share, gaps) for share in shares if gaps}
     heads: list[Head] = []
     next_cost = spent[-1]

@@ -1,4 +1,4 @@
-"""The two kinds of student: trained from scratch, or fine-tuned from timm's pretrained weights."""
+"""The kinds of student: trained from scratch, or fine-tuned from timm's pretrained weights."""
 
 import copy
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 from torch import nn
 
 from edgesift.learn.models.binary import PUBLISHED
+from edgesift.learn.models.cells import with_cell_head
 from edgesift.learn.models.registry import BINARY, OF_ANY_WIDTH, USUAL_LEVELS, architecture
 from edgesift.learn.models.timm import as_blocks, load_pretrained
 from edgesift.model import Shape
@@ -29,6 +30,8 @@ class Defaults:
     smoothing: float
     warp: float
     small_images_first: float
+    light: float = 0
+    frozen: float = 0.65
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Scratch:
     def build(self, shape: Shape, classes: int) -> nn.Sequential:
         return architecture(self.name, shape, classes, self.width, self.levels)
 
-    def normalisation(self, network: nn.Sequential) -> Normalisation | None:
+    def normalisation(self) -> Normalisation | None:
         """None leaves it to the training images."""
         return None
 
@@ -88,10 +91,26 @@ class Timm:
             self._loaded[shape, classes] = as_blocks(network, shape)
         return copy.deepcopy(self._loaded[shape, classes])
 
-    def normalisation(self, network: nn.Sequential) -> Normalisation:
-        """With a mean of whole pixel values, so that int8 can pad with it."""
-        settings: Any = network[-1].pretrained_cfg
+    def normalisation(self) -> Normalisation:
+        """Call it after `build`. The mean is of whole pixel values, so that int8 can pad with it."""
+        settings: Any = next(iter(self._loaded.values()))[-1].pretrained_cfg
         return tuple(round(255 * value) / 255 for value in settings["mean"]), tuple(settings["std"])
+
+
+@dataclass(frozen=True)
+class TimmCells(Timm):
+    """With a dense head, for a fixed camera's small subjects under changing light."""
+
+    defaults: ClassVar = Defaults(
+        256 * 256, 32, 0, (0.5,), smoothing=0.05, warp=0, small_images_first=0, light=1, frozen=0.45
+    )
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, cells"
+
+    def build(self, shape: Shape, classes: int) -> nn.Sequential:
+        return with_cell_head(super().build(shape, classes), shape, classes, self.name)
 
 
 Student: TypeAlias = Scratch | Timm

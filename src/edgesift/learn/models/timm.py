@@ -16,6 +16,7 @@ from edgesift.model import Shape
 # docs/training.md gives the terms of their weights.
 STUDENT = "mobilenetv4_conv_small.e2400_r224_in1k"
 TEACHER = "vit_small_patch14_dinov2.lvd142m"
+TEACHER_ADVICE = "--set teacher_weights=FILE, or do without with --set teacher=false"
 
 
 class UnavailableError(EdgesiftError):

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import torch
-
+from edgesift.errors import EdgesiftError
 from edgesift.learn.engine.checkpoint import Checkpoint
 from edgesift.learn.engine.progress import note
+from edgesift.learn.methods.distillation.patches import Patches, extract_patches
 from edgesift.learn.methods.distillation.teachers import (
     TWIN,
     Teacher,
     TimmFeatures,
+    TimmPatches,
     TrainedFirst,
     extract_features,
 )
@@ -25,7 +26,7 @@ from edgesift.learn.models.registry import (
     is_architecture,
     is_saved_model,
 )
-from edgesift.learn.models.students import Scratch, Student, Timm
+from edgesift.learn.models.students import Scratch, Student, Timm, TimmCells
 from edgesift.learn.models.timm import STUDENT, TEACHER, UnavailableError
 from edgesift.learn.nn.macs import total_macs
 from edgesift.learn.pipeline.job import Job
@@ -39,6 +40,9 @@ _T = TypeVar("_T")
 _USUAL_WIDTH = 96
 """Sizes the teacher of a student that has a width of its own."""
 _WIDTHS = (32, 48, 64, 96, 128, 160, 192, 256)
+_BACKGROUND_NAMES = ("empty", "blank", "background", "none", "nothing")
+_TEACHER_SHARE = 0.4
+"""Of the time, at most, for a teacher's patches."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,21 @@ class ResolvedRecipe:
     exits: Sequence[float]
     smoothing: float
     warp: float
+    light: float
+    frozen: float
+    background: int | None
+    """The class of frames with no subject, for a dense head."""
     small_images_first: float
 
 
 def like_saved(recipe: Recipe, start: Model) -> Recipe:
-    """With the student and width of the model that it starts from, where the recipe leaves them open."""
-    noted = re.fullmatch(r"(.+?)(?:, width (\d{1,4}))?", str(start.notes.get("student", "")))
+    """With the student, width and head of the model that it starts from, if the recipe leaves them open."""
+    noted = re.fullmatch(r"(.+?)(?:, width (\d{1,4})|(, cells))?", str(start.notes.get("student", "")))
     if not noted or recipe.student not in ("auto", noted[1]):
         return recipe
     width = int(noted[2]) if noted[2] and recipe.width == "auto" else recipe.width
-    return recipe.model_copy(update={"student": noted[1], "width": width})
+    head = _or(recipe.head, "cells" if noted[3] else "pooled")
+    return recipe.model_copy(update={"student": noted[1], "width": width, "head": head})
 
 
 def choose_student(recipe: Recipe, typical: Shape) -> Student:
@@ -73,9 +82,11 @@ def choose_student(recipe: Recipe, typical: Shape) -> Student:
         area = min(typical[0] * typical[1], math.inf if recipe.size == "auto" else recipe.size**2)
         is_photo = area > Scratch.defaults.input_area and recipe.width == "auto"
         has_weights = recipe.weights and not is_saved_model(recipe.weights)
-        name = STUDENT if (is_photo or has_weights) and not recipe.grow else SCRATCH
+        name = STUDENT if (is_photo or has_weights or recipe.head == "cells") and not recipe.grow else SCRATCH
     if not is_architecture(name):
-        return Timm(name, recipe.weights)
+        return (TimmCells if recipe.head == "cells" else Timm)(name, recipe.weights)
+    if recipe.head == "cells":
+        raise EdgesiftError(f"head=cells needs one of timm's networks as the student, not {name!r}")
     return Scratch(name, _or(recipe.width, 0), _or(recipe.levels, USUAL_LEVELS))
 
 
@@ -88,8 +99,18 @@ def choose_preprocessing(recipe: Recipe, student: Student, typical: Shape) -> Pr
     elif height * width > area:
         shrink = math.sqrt(area / (height * width))
         height, width = (step * max(1, round(side * shrink / step)) for side in (height, width))
+    if isinstance(student, TimmCells):
+        height, width = (step * max(1, round(side / step)) for side in (height, width))
     is_grey = channels == 1 and isinstance(student, Scratch)
     return Preprocessing(min(height, MAX_SIZE), min(width, MAX_SIZE), 1 if is_grey else 3, recipe.fit)
+
+
+def background_of(recipe: Recipe, classes: Sequence[str]) -> int | None:
+    if recipe.background == "auto":
+        return next((k for k, name in enumerate(classes) if name.casefold() in _BACKGROUND_NAMES), None)
+    if recipe.background and recipe.background not in classes:
+        raise EdgesiftError(f"the background {recipe.background!r} is not a class of the data")
+    return classes.index(recipe.background) if recipe.background else None
 
 
 def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe:
@@ -107,11 +128,14 @@ def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe
     plan = checkpoint.once("plan", measured)
     student = replace(student, width=plan["width"]) if isinstance(student, Scratch) else student
     levels, defaults = _or(recipe.levels, USUAL_LEVELS), student.defaults
-    teacher = job.teacher or _teacher(plan["teacher"], student, levels, job, checkpoint)
+    if isinstance(student, Scratch) and job.splits.has_order:
+        # A camera's later frames differ in light and framing from those that it has so far.
+        defaults = replace(defaults, warp=1, light=1)
+    teacher = job.teacher or _teacher(plan["teacher"], student, levels, job, deadline, checkpoint)
     # A teacher that is trained first sees the same images as its student.
     is_size_fixed = isinstance(teacher, TrainedFirst) and not teacher.network.takes_any_size
     # Small enough for several steps an epoch, and for memory.
-    for_steps = 32 if isinstance(student, Timm) else max(32, images // 8)
+    for_steps = {Timm: 32, TimmCells: 16}.get(type(student), max(32, images // 8))
     return ResolvedRecipe(
         recipe,
         student,
@@ -121,6 +145,11 @@ def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe
         exits=_or(recipe.exits, defaults.exits),
         smoothing=_or(recipe.smoothing, defaults.smoothing),
         warp=_or(recipe.warp, defaults.warp),
+        light=_or(recipe.light, defaults.light),
+        frozen=_or(recipe.frozen, defaults.frozen),
+        background=background_of(recipe, job.splits.train.classes)
+        if isinstance(student, TimmCells)
+        else None,
         small_images_first=0
         if is_size_fixed
         else _or(recipe.small_images_first, defaults.small_images_first),
@@ -155,23 +184,31 @@ def _width(student: Scratch, shape: Shape, classes: int, images: int, work: floa
     return max(width for width in _WIDTHS if width <= widest and macs(width) <= affordable)
 
 
-def _teacher(name: str, student: Student, levels: int, job: Job, checkpoint: Checkpoint) -> Teacher | None:
+def _teacher(
+    name: str, student: Student, levels: int, job: Job, deadline: float, checkpoint: Checkpoint
+) -> Teacher | None:
     if name == TWIN or is_architecture(name):
         # A binary student's teacher is float at the same width.
         width = (student.width or _USUAL_WIDTH) * (1 if student.is_binary else 2)
         return TrainedFirst(name, Scratch(SCRATCH if name == TWIN else name, width, levels))
 
-    def extracted() -> torch.Tensor | None:
-        try:
-            return extract_features(name, job.recipe.teacher_weights, job.splits.train, job.device)
-        except UnavailableError as error:
-            if job.recipe.teacher != "auto":
-                raise
-            note(f"training without a teacher: {error}")
-            return None
-
-    features = checkpoint.once("features", extracted) if name else None
-    return None if features is None else TimmFeatures(name, features)
+    if not name:
+        return None
+    source = name, job.recipe.teacher_weights, job.splits.train, job.device
+    try:
+        if not isinstance(student, TimmCells):
+            return TimmFeatures(name, checkpoint.once("features", lambda: extract_features(*source)))
+        path, seconds = checkpoint.patches, _TEACHER_SHARE * (deadline - time.monotonic())
+        if not path.exists():
+            checkpoint.state.pop("patches", None)
+        shape = checkpoint.once("patches", lambda: extract_patches(*source, path, seconds))
+        return TimmPatches(name, Patches(path, shape, len(job.splits.train)))
+    except UnavailableError as error:
+        if job.recipe.teacher != "auto":
+            raise
+        note(f"training without a teacher: {error}")
+        checkpoint.state["plan"]["teacher"] = ""  # So that a resumed run does not try again.
+        return None
 
 
 def _or(value: _T | Auto, default: _T) -> _T:

@@ -7,7 +7,7 @@ from torch import nn
 from edgesift.learn.data.loader import Batches
 from edgesift.learn.engine.augmentation_schedules import MirrorIfHarmless
 from edgesift.learn.engine.checkpoint import Checkpoint
-from edgesift.learn.engine.losses import CrossEntropy
+from edgesift.learn.engine.losses import CrossEntropy, balancing_weights
 from edgesift.learn.engine.phase import Phase
 from edgesift.learn.methods.base import Method, Setup
 from edgesift.learn.methods.cascade.phases import CascadeTraining
@@ -18,7 +18,7 @@ from edgesift.learn.methods.fine_tuning import FineTuning
 from edgesift.learn.methods.grow_prune.phases import SparseTraining
 from edgesift.learn.methods.warm_start import continue_from, start_from
 from edgesift.learn.models.exit_heads import exit_heads
-from edgesift.learn.models.students import Timm
+from edgesift.learn.models.students import Timm, TimmCells
 from edgesift.learn.models.trainables import Trainables, make_member
 from edgesift.learn.nn.surgery import load_any_size
 from edgesift.learn.pipeline.auto_config import ResolvedRecipe
@@ -46,13 +46,17 @@ def build_phases(
 ) -> tuple[list[Method], list[Phase]]:
     """The phases train `networks` in place. Each method edits the student's phase as those before left it."""
     keys, labels = recipe.keys, CrossEntropy(recipe.smoothing)
-    setup = Setup(networks, job.splits, labels, keys.learning_rate, recipe.warp, recipe.small_images_first)
+    if isinstance(recipe.student, TimmCells):
+        labels = CrossEntropy(recipe.smoothing, balancing_weights(job.splits.train), recipe.background)
+    setup = Setup(
+        networks, job.splits, labels, keys.learning_rate, recipe.warp, recipe.light, recipe.small_images_first
+    )
     teaching, loss = distillation(setup, recipe.teacher, keys.temperature, keys.alpha)
 
     methods: list[Method] = []
     if isinstance(recipe.student, Timm):
         # Every layer has to make up for pruned channels.
-        methods.append(FineTuning(networks, keys.frozen if keys.keep == 1 else 0, keys.fine_tuning_rate))
+        methods.append(FineTuning(networks, recipe.frozen if keys.keep == 1 else 0, keys.fine_tuning_rate))
     methods.append(teaching)
     if keys.grow:
         most = None if keys.max_parameters == "auto" else keys.max_parameters

@@ -26,6 +26,8 @@ class Recipe(Goal):
     size: Annotated[int, Field(ge=1, le=MAX_SIZE)] | Auto
     fit: Literal["stretch", "crop"]
     student: str
+    head: Literal["pooled", "cells"] | Auto
+    background: str
     weights: str
     width: Annotated[int, Field(ge=16, le=1024)] | Auto
     levels: Annotated[int, Field(ge=1, le=MAX_LEVELS)] | Auto
@@ -50,10 +52,11 @@ class Recipe(Goal):
     batch_size: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: Annotated[float, Field(gt=0, le=1)]
     fine_tuning_rate: Annotated[float, Field(gt=0, le=1)]
-    frozen: Share
+    frozen: Share | Auto
     smoothing: Annotated[float, Field(ge=0, lt=1)] | Auto
     shift: Annotated[float, Field(ge=0, le=0.5)]
     warp: Annotated[float, Field(ge=0, le=3)] | Auto
+    light: Annotated[float, Field(ge=0, le=2)] | Auto
     mirror: bool | Auto
     small_images_first: Annotated[float, Field(ge=0, le=0.9)] | Auto
 

@@ -19,6 +19,7 @@ from edgesift.learn.engine.loop import Epochs, Seconds
 from edgesift.learn.engine.phase import run_phases
 from edgesift.learn.engine.progress import ProgressBar, note
 from edgesift.learn.methods.qat import tune_int8
+from edgesift.learn.models.students import TimmCells
 from edgesift.learn.models.trainables import dummy_int8
 from edgesift.learn.pipeline.auto_config import ResolvedRecipe, resolve
 from edgesift.learn.pipeline.build import build_networks, build_phases
@@ -66,8 +67,9 @@ def train_networks(job: Job, output: Path, started: float) -> TrainingState:
     recipe = resolve(job, deadline, checkpoint)
     torch.manual_seed(job.seed)
     student = recipe.student.build(job.preprocessing.shape, len(splits.train.classes))
-    augmentation, normalisation = (keys.shift, keys.mirror is True), recipe.student.normalisation(student)
+    augmentation, normalisation = (keys.shift, keys.mirror is True), recipe.student.normalisation()
     batches = Batches(splits.train, recipe.batch_size, *augmentation, job.seed, job.device, normalisation)
+    batches.swaps_edges = isinstance(recipe.student, TimmCells)
     networks = build_networks(job, recipe, student, batches)
     methods, phases = build_phases(job, recipe, networks, checkpoint)
     if keys.budget != "auto" and keys.keep == 1 and not keys.grow:

@@ -17,7 +17,8 @@ from edgesift.learn.methods.grow_prune.phases import with_verdict
 from edgesift.learn.models.registry import is_architecture, is_saved_model
 from edgesift.learn.nn.device import best_device
 from edgesift.learn.pipeline.auto_config import choose_preprocessing, choose_student, like_saved
-from edgesift.learn.pipeline.dataset import note_unlearnable, read_splits
+from edgesift.learn.pipeline.dataset import note_unlearnable, read_splits, reading_progress
+from edgesift.learn.pipeline.head_choice import needs_cells
 from edgesift.learn.pipeline.job import Job, check_networks, check_options
 from edgesift.learn.pipeline.recipe import Recipe, load_recipe
 from edgesift.learn.pipeline.results import Trained, scored
@@ -60,6 +61,12 @@ def train(
     parents = [parent for parent in (teacher.model if teacher else None, start) if parent]
     splits = unknown_to(parents, read_splits(labelled, preprocessing, seed, recipe.validation_images))
     note_unlearnable(splits)
+    if not parents and needs_cells(recipe, student, typical, splits):
+        recipe = recipe.model_copy(update={"head": "cells"})
+        student = choose_student(recipe, typical)
+        preprocessing = choose_preprocessing(recipe, student, typical)
+        with reading_progress() as progress:
+            splits = labelled.decoded_again(splits, preprocessing, progress)
 
     job = Job(
         recipe, preprocessing, splits, student, teacher, start, minutes, precision, seed, best_device(cpu)

@@ -2,19 +2,32 @@
 
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor, nn
 
 from edgesift.learn.engine.loop import Loss
+from edgesift.learn.engine.losses import balancing_weights
 from edgesift.learn.engine.phase import Phase
 from edgesift.learn.methods.base import Method, Setup
+from edgesift.learn.methods.distillation.dense import DenseDistillation, DenseRegressor
 from edgesift.learn.methods.distillation.features import FeatureDistillation, FeatureRegressor
 from edgesift.learn.methods.distillation.logits import Distillation
-from edgesift.learn.methods.distillation.teachers import TWIN, SiftFile, Teacher, TimmFeatures, TrainedFirst
+from edgesift.learn.methods.distillation.patches import Patches
+from edgesift.learn.methods.distillation.teachers import (
+    TWIN,
+    SiftFile,
+    Teacher,
+    TimmFeatures,
+    TimmPatches,
+    TrainedFirst,
+)
 from edgesift.learn.models.blocks import classifier_of
+from edgesift.learn.nn.linear_probe import fit_probe
 from edgesift.learn.nn.macs import total_macs
 from edgesift.runtime import load
 
 _TWIN_TIME = 0.8
+_FRAMES_FOR_PROBE = 2000
 
 
 def distillation(
@@ -30,6 +43,8 @@ def distillation(
             return Method(), Distillation(load(model), *settings)
         case TimmFeatures(_, features):
             return FeatureRegression(setup.networks.student, features), setup.label_loss
+        case TimmPatches(_, patches):
+            return DenseRegression(setup, patches), setup.label_loss
     return Method(), setup.label_loss
 
 
@@ -56,3 +71,21 @@ class FeatureRegression(Method):
         return replace(
             student, module=lambda: regressor, loss=FeatureDistillation(student.loss, self.features)
         )
+
+
+@dataclass
+class DenseRegression(Method):
+    """A linear probe, fitted to the labels, turns the teacher's features into class maps."""
+
+    setup: Setup
+    patches: Patches
+
+    def edit(self, student: Phase) -> Phase:
+        rows = self.patches.covered[:_FRAMES_FOR_PROBE]
+        images, features = self.setup.splits.train.subset(rows), self.patches.at(rows).flatten(1, 2)
+        background = self.setup.label_loss.background
+        probe = fit_probe(features, torch.tensor(images.labels), balancing_weights(images), background)
+        scores = classifier_of(self.setup.networks.student)
+        regressor = DenseRegressor(student.module(), scores, features.shape[2])
+        loss = DenseDistillation(student.loss, self.patches, probe)
+        return replace(student, module=lambda: regressor, loss=loss)

@@ -1,4 +1,4 @@
-"""The kinds of teacher: a network trained first, a saved model, or a timm network's features."""
+"""The kinds of teacher: a network trained first, a saved model, or a timm network's features or patches."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from edgesift.errors import EdgesiftError
 from edgesift.images import LabelledImages
 from edgesift.learn.engine.cpu_tuning import fast_arithmetic
 from edgesift.learn.engine.progress import ProgressBar
+from edgesift.learn.methods.distillation.patches import Patches
 from edgesift.learn.models.registry import is_architecture, is_saved_model
 from edgesift.learn.models.students import Scratch
-from edgesift.learn.models.timm import load_pretrained
+from edgesift.learn.models.timm import TEACHER_ADVICE, load_pretrained
 from edgesift.learn.nn.device import place
 from edgesift.model import Model, load_model
 from edgesift.model.cascade import in_class_order
@@ -59,7 +60,13 @@ class TimmFeatures:
     """A row for each training image."""
 
 
-Teacher: TypeAlias = TrainedFirst | SiftFile | TimmFeatures
+@dataclass(frozen=True)
+class TimmPatches:
+    name: str
+    patches: Patches
+
+
+Teacher: TypeAlias = TrainedFirst | SiftFile | TimmFeatures | TimmPatches
 
 
 def is_from_timm(name: bool | str) -> bool:
@@ -73,8 +80,7 @@ def extract_features(name: str, weights: str, images: LabelledImages, device: to
     _, height, width, _ = images.pixels(slice(1)).shape
     zoom = max(1.0, (_LEAST_AREA / (height * width)) ** 0.5)
     size = round(zoom * height), round(zoom * width)
-    advice = "--set teacher_weights=FILE, or do without with --set teacher=false"
-    network = load_pretrained(name, weights, advice, (*size, 3), num_classes=0).eval()
+    network = load_pretrained(name, weights, TEACHER_ADVICE, (*size, 3), num_classes=0).eval()
     place(network, device)
     mean, std = (torch.tensor(network.pretrained_cfg[key], device=device) for key in ("mean", "std"))
     parts = []

@@ -14,8 +14,9 @@ from edgesift.learn.engine.phase import Phase
 from edgesift.learn.methods.base import Method, Setup
 from edgesift.learn.methods.binarize import binarize
 from edgesift.learn.methods.early_exit.head_selection import Audition, best_heads, candidate_heads
+from edgesift.learn.models.cells import as_cell_head
 from edgesift.learn.models.exit_heads import Exit, Head, fitted_to
-from edgesift.learn.models.students import Scratch, Student
+from edgesift.learn.models.students import Scratch, Student, TimmCells
 from edgesift.learn.models.trainables import Trainables
 
 MIN_VALIDATION = 500
@@ -26,7 +27,9 @@ _SELECTION_EPOCHS = 0.04
 
 
 def heads_for(student: Student, heads: list[Head]) -> list[Head]:
-    """A binary student's heads are binary up to their dense layer, or they would be slower than it."""
+    """Of the student's own kind. A binary student's would otherwise be slower than it."""
+    if isinstance(student, TimmCells):
+        return [Head(position, as_cell_head(head)) for position, head in heads]
     if not (isinstance(student, Scratch) and student.is_binary):
         return heads
     return [
