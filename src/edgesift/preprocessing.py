@@ -1,11 +1,17 @@
 """The settings that take an image to a model's input. `images` applies them and `model` stores them."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from edgesift.errors import EdgesiftError
 
 MAX_SIDE = 2048
+
+Box: TypeAlias = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
+WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,8 @@ class Preprocessing:
     width: int
     channels: Literal[1, 3] = 3
     fit: Literal["stretch", "crop"] = "stretch"
+    region: Box = WHOLE
+    """The part of the upright frame that is cut out first, in shares of its width and height."""
 
     def __post_init__(self) -> None:
         if not (1 <= self.height <= MAX_SIDE and 1 <= self.width <= MAX_SIDE):
@@ -27,7 +35,19 @@ class Preprocessing:
             )
         if self.channels not in (1, 3):
             raise EdgesiftError(f"the input must have 1 or 3 channels, not {self.channels}")
+        as_region(self.region)
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
+
+
+def as_region(edges: Sequence[float | str]) -> Box:
+    with suppress(ValueError):
+        left, top, right, bottom = map(float, edges)
+        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
+            return left, top, right, bottom
+    raise EdgesiftError(
+        "a region is left,top,right,bottom as shares of the frame from 0 to 1, such as 0.25,0,0.75,1, "
+        f"not {','.join(map(str, edges))}"
+    )

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgesift.cli.options import AsJson, ModelPath
 from edgesift.cli.output import print_json, print_table, printable
+from edgesift.preprocessing import WHOLE
 
 if TYPE_CHECKING:
     from edgesift.compiler.passes.schedule import Schedule
@@ -23,6 +24,8 @@ def command(model: ModelPath, as_json: AsJson = False) -> None:
         return
     print(f"classes: {printable(', '.join(facts['classes']))}")
     print(f"input: {_shape(facts['input_shape'])} (height, width, channels)")
+    if facts["region"] != WHOLE:
+        print(f"region: {','.join(map(str, facts['region']))} (left, top, right, bottom)")
     print(f"{facts['parameters']:,} parameters in a file of {facts['file_bytes'] / 1000:,.0f} kB")
     print(
         f"target: {facts['target']}, with {facts['scratch_bytes'] / 1000:,.0f} kB of scratch memory a thread"
@@ -65,6 +68,7 @@ def _facts(schedule: "Schedule") -> dict[str, Any]:
     return {
         "classes": model.classes,
         "input_shape": model.preprocessing.shape,
+        "region": model.preprocessing.region,
         "parameters": costs.parameters(model.ops),
         "weight_bytes": costs.weight_bytes(model.ops),
         "scratch_bytes": schedule.scratch_bytes,

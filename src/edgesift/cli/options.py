@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from edgesift.preprocessing import as_region
+
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .sift file.", show_default=False)]
 DataPath = Annotated[
     Path,
@@ -29,6 +31,10 @@ Seed = Annotated[int, typer.Option(help="Sets the splits, the first weights and 
 PrecisionOption = Annotated[
     Literal["auto", "int8", "float"], typer.Option(help="auto is int8, unless that loses accuracy.")
 ]
+RegionOption = Annotated[
+    str | None,
+    typer.Option(metavar="L,T,R,B", help="Look only at this part of each frame, such as 0.25,0,0.75,1."),
+]
 OnCpu = Annotated[bool, typer.Option("--cpu", help="Train on the CPU, even if there is a GPU.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SpeedOption = Annotated[
@@ -41,3 +47,8 @@ def split_names(text: str) -> list[str]:
     """Separated by commas or lines, with CSV's quotes around a name that holds a comma."""
     rows = csv.reader(text.splitlines(), skipinitialspace=True)
     return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def region_changes(region: str | None) -> list[str]:
+    """The flag as a change to the recipe."""
+    return [] if region is None else [f"region={list(as_region(region.split(',')))}"]

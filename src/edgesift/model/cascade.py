@@ -116,6 +116,7 @@ def _shared_preprocessing(members: Mapping[str, Model]) -> Preprocessing:
             f"{title} takes {own.channels} channels with fit {own.fit!r}, and another "
             f"{largest.channels} with {largest.fit!r}: a cascade's members must agree in both",
         )
+        require(own.region == largest.region, f"{title} reads another region of the frame than the others do")
         require(
             own.height <= largest.height
             and own.width <= largest.width

@@ -1,6 +1,11 @@
+from dataclasses import replace
+
+from PIL import Image
+
+import edgesift
 from edgesift.gateway.api.schemas import Rule
 from edgesift.gateway.pipeline.classify import Arrival, classify_frame
-from edgesift.gateway.pipeline.inputs import Origin
+from edgesift.gateway.pipeline.inputs import Origin, Picture, Region
 from edgesift.gateway.pipeline.matching import Matcher
 from edgesift.gateway.pipeline.rules import RuleCompiler
 from edgesift.gateway.pipeline.types import Clock, Subscription
@@ -18,3 +23,13 @@ def test_the_same_arrival_gives_the_same_result_without_a_gateway():
     assert (frame.clock, frame.captured, frame.received) == (Clock.CAMERA, 365 * 86400, 5)
     assert (frame.data, frame.path, list(frame.copies)) == (photo, "a.jpg", [50])
     assert frame.scene and frame.is_keyed and frame.id != "unused"
+
+
+def test_a_models_region_is_cut_out_unless_the_source_has_its_own():
+    model = classifier().model
+    left = edgesift.load(replace(model, preprocessing=replace(model.preprocessing, region=(0, 0, 0.5, 1))))
+    picture = Image.new("RGB", (64, 32), "white")
+    picture.paste("black", (0, 0, 32, 32))
+    arrival = Arrival(Picture(picture, bytes), Origin(), "yard", "id", 5)
+    seen = [classify_frame(Matcher(left, []), arrival, own).pixels.mean() for own in (None, Region(left=0.5))]
+    assert seen == [0, 255]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -14,7 +16,9 @@ NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 24, 3), n
 
 
 def decoded(settings, image, region):
-    return decode(settings, image, read_header(image), region)
+    if region:
+        settings = replace(settings, region=tuple(region.model_dump().values()))
+    return decode(settings, read_header(image))
 
 
 def turned(orientation):

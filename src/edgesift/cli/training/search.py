@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from edgesift.cli.options import AsJson, DataPath, Minutes, OnCpu, OutputModel, Seed
+from edgesift.cli.options import (
+    AsJson,
+    DataPath,
+    Minutes,
+    OnCpu,
+    OutputModel,
+    RegionOption,
+    Seed,
+    region_changes,
+)
 from edgesift.cli.output import printable
 from edgesift.cli.training.summary import print_trained, resumable
 
@@ -31,6 +40,7 @@ def command(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Set student, weights, teacher or teacher_weights."),
     ] = None,
+    region: RegionOption = None,
     seed: Seed = 0,
     cpu: OnCpu = False,
     as_json: AsJson = False,
@@ -49,7 +59,7 @@ def command(
                 minutes=minutes,
                 profile=profile,
                 grow=grow,
-                changes=changes or [],
+                changes=[*(changes or []), *region_changes(region)],
                 seed=seed,
                 cpu=cpu,
                 started=started,

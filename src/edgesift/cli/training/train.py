@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from edgesift.cli.options import AsJson, Changes, DataPath, Minutes, OnCpu, OutputModel, PrecisionOption, Seed
+from edgesift.cli.options import (
+    AsJson,
+    Changes,
+    DataPath,
+    Minutes,
+    OnCpu,
+    OutputModel,
+    PrecisionOption,
+    RegionOption,
+    Seed,
+    region_changes,
+)
 from edgesift.cli.training.summary import print_trained, resumable
 from edgesift.files import check_writable
 
@@ -26,6 +37,7 @@ def command(
     minutes: Minutes = None,
     size: Annotated[int | None, typer.Option(metavar="PX", help="The side of a square input.")] = None,
     precision: PrecisionOption = "auto",
+    region: RegionOption = None,
     seed: Seed = 0,
     cpu: OnCpu = False,
     as_json: AsJson = False,
@@ -40,7 +52,8 @@ def command(
 
     def work() -> None:
         check_writable(output, recipe)
-        settings = load_recipe(recipe, [*(changes or []), *([] if size is None else [f"size={size}"])])
+        flags = region_changes(region) + ([] if size is None else [f"size={size}"])
+        settings = load_recipe(recipe, [*(changes or []), *flags])
         with resumable():
             trained = train(
                 data,

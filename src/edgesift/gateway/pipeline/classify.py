@@ -1,13 +1,15 @@
 """A frame's CPU work: decoding, classifying, matching, and making what is to be stored."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from edgesift.gateway.pipeline.decoding import Header, crop, decode, read_header, reduced_copy
+from edgesift.gateway.pipeline.decoding import Header, decode, read_header, reduced_copy
 from edgesift.gateway.pipeline.inputs import Origin, Picture, Region
 from edgesift.gateway.pipeline.matching import Decision, Matcher
 from edgesift.gateway.pipeline.thumbnails import detail_of, scene_of
 from edgesift.gateway.pipeline.types import Clock, Frame, keyed_id
+from edgesift.images import preprocess
 from edgesift.model import Array
 
 LATEST_TIME = 2e10
@@ -34,14 +36,16 @@ class Classified(NamedTuple):
 
 def classify_frame(matcher: Matcher, arrival: Arrival, region: Region | None) -> Classified:
     """It changes no argument and no shared state, so it can run on any thread."""
-    image, classifier = arrival.image, matcher.classifier
+    image, settings = arrival.image, matcher.classifier.model.preprocessing
+    if region:  # A source's own takes the place of the model's.
+        settings = replace(settings, region=(region.left, region.top, region.right, region.bottom))
     if isinstance(image, Picture):
-        pixels = classifier.preprocess(crop(image.image, region) if region else image.image)
+        pixels = preprocess(image.image, settings)
         decision = matcher.decide(pixels)
         frame = _new_frame(arrival, image.encode() if decision.matches else b"", None)
     else:
         header = arrival.header or read_header(image)
-        pixels = decode(classifier.model.preprocessing, image, header, region)
+        pixels = decode(settings, header)
         decision = matcher.decide(pixels)
         frame = _new_frame(arrival, image, header.captured)
     rules = [match.subscription.rule for match in decision.matches]

@@ -12,11 +12,10 @@ from PIL import ExifTags, Image, ImageOps
 
 from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_UNSCALED_PIXELS
-from edgesift.gateway.pipeline.inputs import Region
 from edgesift.images.capture import capture_time
 from edgesift.images.decode.colour import flatten
 from edgesift.images.decode.formats import decoding, open_image
-from edgesift.images.decode.pixels import preprocess, preprocess_opened, scaled_down, upright_size
+from edgesift.images.decode.pixels import draft, fitted, scaled_down
 from edgesift.model import Array
 from edgesift.preprocessing import Preprocessing
 
@@ -48,23 +47,15 @@ def read_header(image: bytes) -> Header:
     return Header(*picture.size, shrinks, captured, picture)
 
 
-def decode(settings: Preprocessing, image: bytes, header: Header, region: Region | None) -> Array:
-    if region:
-        across, down = region.right - region.left, region.bottom - region.top
-        with _upright(image, header, settings.width / across, settings.height / down) as picture:
-            return preprocess(crop(picture, region), settings)
-    pixels = header.width * header.height // (64 if header.shrinks else 1)
+def decode(settings: Preprocessing, header: Header) -> Array:
+    picture = header.opened
+    extent = draft(picture, settings)
+    pixels = picture.width * picture.height if header.shrinks else header.width * header.height
     if pixels <= LARGE_PIXELS:
-        return preprocess_opened(header.opened, settings)
+        return fitted(picture, settings, extent)
     # Closing frees the decoded picture before the next large frame starts.
-    with _memory_guard(pixels), closing(header.opened):
-        return preprocess_opened(header.opened, settings)
-
-
-def crop(picture: Image.Image, region: Region) -> Image.Image:
-    left, top = math.floor(region.left * picture.width), math.floor(region.top * picture.height)
-    right, bottom = math.ceil(region.right * picture.width), math.ceil(region.bottom * picture.height)
-    return picture.crop((left, top, right, bottom))
+    with _memory_guard(pixels), closing(picture):
+        return fitted(picture, settings, extent)
 
 
 def reduced_copy(image: bytes, side: int) -> bytes | None:
@@ -77,7 +68,7 @@ def reduced_copy(image: bytes, side: int) -> bytes | None:
     if scale >= 1:
         return None
     shorter = scale * min(header.width, header.height)
-    with _upright(image, header, shorter, shorter) as picture, decoding():
+    with _upright(image, header, math.ceil(shorter)) as picture, decoding():
         copy = scaled_down(flatten(picture, "RGB"), side)
     data = to_jpeg(copy, exif=_exif_with(header.captured))
     return data if len(data) < len(image) else None
@@ -113,12 +104,11 @@ def _exif_with(captured: datetime | None) -> bytes:
 
 
 @contextmanager
-def _upright(image: bytes, header: Header, width: float, height: float) -> Iterator[Image.Image]:
-    """The picture, decoded no larger than it takes to be this wide and high."""
+def _upright(image: bytes, header: Header, shorter: int) -> Iterator[Image.Image]:
+    """The picture, decoded no larger than it takes for its shorter side to be this long."""
     picture = open_image(io.BytesIO(image))
-    size = math.ceil(min(width, 2**16)), math.ceil(min(height, 2**16))
     if picture.format == "JPEG":
-        picture.draft(None, size if upright_size(picture) == picture.size else size[::-1])
+        picture.draft(None, (shorter, shorter))
     with _memory_guard(picture.width * picture.height if header.shrinks else header.width * header.height):
         with decoding():
             picture.load()

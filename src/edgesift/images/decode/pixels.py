@@ -15,7 +15,7 @@ from edgesift.errors import ImageError
 from edgesift.images.decode.colour import flatten
 from edgesift.images.decode.formats import check_size, decoding, open_image
 from edgesift.images.types import Pixels
-from edgesift.preprocessing import Preprocessing
+from edgesift.preprocessing import WHOLE, Box, Preprocessing
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
 
@@ -23,6 +23,7 @@ _SIDEWAYS = (5, 6, 7, 8)
 # Average whole blocks first, until the image is within this factor of its final size.
 _REDUCING_GAP = 3.0
 _SHORTEST_SIDE = 0.8
+_SLIVER = 2**-30
 
 
 def preprocess(image: ImageLike, settings: Preprocessing) -> Pixels:
@@ -36,18 +37,19 @@ def preprocess(image: ImageLike, settings: Preprocessing) -> Pixels:
             return preprocess_opened(open_image(file), settings)
     if isinstance(image, Image.Image):
         check_size(*image.size)
-        return _fit(image, settings)
+        return fitted(image, settings)
     raise ImageError(f"an image must be a path, bytes, a PIL image or an array, not {type(image).__name__}")
 
 
 def preprocess_opened(image: Image.Image, settings: Preprocessing) -> Pixels:
     """For an image straight from `open_image`, which this may decode scaled down."""
-    extent = None
-    if image.format == "JPEG":
-        # The decoder can scale by 1/2, 1/4 or 1/8, and skip colour, for far less than a full decode.
-        draft = image.draft(_mode(settings), _smallest_decode(image, settings))
-        extent = draft[1][2:] if draft else None
-    return _fit(image, settings, extent)
+    return fitted(image, settings, draft(image, settings))
+
+
+def draft(image: Image.Image, settings: Preprocessing) -> tuple[float, float] | None:
+    """Let a JPEG's decoder scale by 1/2, 1/4 or 1/8, and skip colour. Gives the `extent` for `fitted`."""
+    scaled = image.format == "JPEG" and image.draft(_mode(settings), _smallest_decode(image, settings))
+    return scaled[1][2:] if scaled else None
 
 
 @contextmanager
@@ -88,13 +90,13 @@ def _preprocess_array(array: NDArray[Any], settings: Preprocessing) -> Pixels:
     if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
         raise ImageError(f"an image array must be (H, W) or (H, W, C) with C of 1, 3 or 4, not {array.shape}")
     check_size(array.shape[1], array.shape[0])
-    if array.shape == settings.shape:
+    if array.shape == settings.shape and settings.region == WHOLE:
         return np.array(array, order="C")
-    return _fit(to_picture(array), settings)
+    return fitted(to_picture(array), settings)
 
 
-def _fit(image: Image.Image, settings: Preprocessing, extent: tuple[float, float] | None = None) -> Pixels:
-    """Decode, scale and turn. `extent` is the picture's exact size, which a scaled JPEG rounds up."""
+def fitted(image: Image.Image, settings: Preprocessing, extent: tuple[float, float] | None = None) -> Pixels:
+    """Decode, cut, scale and turn. `extent` is the picture's exact size, which a scaled JPEG rounds up."""
     mode = _mode(settings)
     with decoding():
         image.load()
@@ -103,6 +105,10 @@ def _fit(image: Image.Image, settings: Preprocessing, extent: tuple[float, float
         image = flatten(image, mode)
     size = _stored_size(settings, orientation)
     width, height = extent or image.size
+    if settings.region != WHOLE:
+        left, top, right, bottom = np.multiply(_stored_region(settings, orientation), (width, height) * 2)
+        image = image.crop((math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)))
+        width, height = image.size
     box = _central_box(width, height, size) if settings.fit == "crop" else (0, 0, width, height)
     if image.size != size or box != (0, 0, *size):
         image = image.resize(size, Image.Resampling.BILINEAR, box, _REDUCING_GAP)
@@ -136,9 +142,26 @@ def _stored_size(settings: Preprocessing, orientation: int) -> tuple[int, int]:
     return size[::-1] if orientation in _SIDEWAYS else size
 
 
+def _stored_region(settings: Preprocessing, orientation: int) -> Box:
+    left, top, right, bottom = settings.region
+    if orientation in (2, 3, 6, 7):
+        left, right = 1 - right, 1 - left
+    if orientation in (3, 4, 7, 8):
+        top, bottom = 1 - bottom, 1 - top
+    # Wide enough to survive the subtractions above, and so to hold a pixel.
+    left, top = min(left, 1 - _SLIVER), min(top, 1 - _SLIVER)
+    right, bottom = max(right, left + _SLIVER), max(bottom, top + _SLIVER)
+    return (top, left, bottom, right) if orientation in _SIDEWAYS else (left, top, right, bottom)
+
+
 def _smallest_decode(image: Image.Image, settings: Preprocessing) -> tuple[int, int]:
-    """The input's size. Stretching may trade a little of one side for the other, keeping as many pixels."""
-    width, height = _stored_size(settings, _orientation(image))
+    """At which the region has the input's size. Stretching may trade a little of one side for the other."""
+    orientation = _orientation(image)
+    (width, height), (left, top, right, bottom) = (
+        _stored_size(settings, orientation),
+        _stored_region(settings, orientation),
+    )
+    width, height = math.ceil(width / (right - left)), math.ceil(height / (bottom - top))
     across, down = image.width / width, image.height / height
     share = (
         max(_SHORTEST_SIDE, math.sqrt(min(across / down, down / across))) if settings.fit == "stretch" else 1
@@ -146,7 +169,7 @@ def _smallest_decode(image: Image.Image, settings: Preprocessing) -> tuple[int, 
     return math.ceil(share * width), math.ceil(share * height)
 
 
-def _central_box(width: float, height: float, size: tuple[int, int]) -> tuple[float, float, float, float]:
+def _central_box(width: float, height: float, size: tuple[int, int]) -> Box:
     scale = min(width / size[0], height / size[1])
     left, top = max(0, (width - scale * size[0]) / 2), max(0, (height - scale * size[1]) / 2)
     return left, top, width - left, height - top

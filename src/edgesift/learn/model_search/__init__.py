@@ -22,7 +22,7 @@ from edgesift.learn.model_search.strategy import train_candidates
 from edgesift.learn.model_search.trials import Trials
 from edgesift.learn.models.registry import is_architecture, is_saved_model
 from edgesift.learn.nn.device import best_device
-from edgesift.learn.pipeline.auto_config import choose_preprocessing, choose_student
+from edgesift.learn.pipeline.auto_config import choose_preprocessing, choose_student, typical_shape
 from edgesift.learn.pipeline.dataset import note_unlearnable, read_splits
 from edgesift.learn.pipeline.job import check_networks, check_options, resume_path
 from edgesift.learn.pipeline.recipe import Recipe, load_recipe
@@ -33,7 +33,7 @@ from edgesift.runtime.profiling.latency_model import Device
 
 _VALIDATION_IMAGES = 3000
 _TIMES_A_TRAINING = 3
-_KEYS = ("student", "weights", "teacher", "teacher_weights")
+_KEYS = ("region", "student", "weights", "teacher", "teacher_weights")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def search(
     for path in (output, plot):
         check_writable(path, *inputs)
     labelled = open_data(data)
-    typical = labelled.typical_shape()
+    typical = typical_shape(recipe, labelled)
     student = choose_student(recipe, typical)
     preprocessing = choose_preprocessing(recipe, student, typical)
     check_networks(recipe, student, preprocessing, len(labelled.classes))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from edgesift.errors import EdgesiftError
+from edgesift.images import LabelledData
 from edgesift.learn.engine.checkpoint import Checkpoint
 from edgesift.learn.engine.progress import note
 from edgesift.learn.methods.distillation.patches import Patches, extract_patches
@@ -33,7 +34,7 @@ from edgesift.learn.pipeline.job import Job
 from edgesift.learn.pipeline.recipe import MAX_SIZE, Auto, Recipe
 from edgesift.learn.pipeline.time_budget import training_speed
 from edgesift.model import Model, Shape
-from edgesift.preprocessing import Preprocessing
+from edgesift.preprocessing import WHOLE, Preprocessing, as_region
 
 _T = TypeVar("_T")
 
@@ -66,13 +67,21 @@ class ResolvedRecipe:
 
 
 def like_saved(recipe: Recipe, start: Model) -> Recipe:
-    """With the student, width and head of the model that it starts from, if the recipe leaves them open."""
+    """With the region, student, width and head of the model that it starts from, where those are open."""
+    recipe = recipe.model_copy(update={"region": _or(recipe.region, start.preprocessing.region)})
     noted = re.fullmatch(r"(.+?)(?:, width (\d{1,4})|(, cells))?", str(start.notes.get("student", "")))
     if not noted or recipe.student not in ("auto", noted[1]):
         return recipe
     width = int(noted[2]) if noted[2] and recipe.width == "auto" else recipe.width
     head = _or(recipe.head, "cells" if noted[3] else "pooled")
     return recipe.model_copy(update={"student": noted[1], "width": width, "head": head})
+
+
+def typical_shape(recipe: Recipe, data: LabelledData) -> Shape:
+    """Of the recipe's region of the images."""
+    left, top, right, bottom = as_region(_or(recipe.region, WHOLE))
+    height, width, channels = data.typical_shape()
+    return math.ceil(height * (bottom - top)), math.ceil(width * (right - left)), channels
 
 
 def choose_student(recipe: Recipe, typical: Shape) -> Student:
@@ -102,7 +111,13 @@ def choose_preprocessing(recipe: Recipe, student: Student, typical: Shape) -> Pr
     if isinstance(student, TimmCells):
         height, width = (step * max(1, round(side / step)) for side in (height, width))
     is_grey = channels == 1 and isinstance(student, Scratch)
-    return Preprocessing(min(height, MAX_SIZE), min(width, MAX_SIZE), 1 if is_grey else 3, recipe.fit)
+    return Preprocessing(
+        min(height, MAX_SIZE),
+        min(width, MAX_SIZE),
+        1 if is_grey else 3,
+        recipe.fit,
+        _or(recipe.region, WHOLE),
+    )
 
 
 def background_of(recipe: Recipe, classes: Sequence[str]) -> int | None:

@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 from edgesift.calibrate import Goal
 from edgesift.errors import EdgesiftError
 from edgesift.model.ops.binarize import MAX_LEVELS
+from edgesift.preprocessing import Box
 
 MAX_SIZE = 512
 _SHIPPED = Path(__file__).with_name("recipes")
@@ -25,6 +26,7 @@ class Recipe(Goal):
 
     size: Annotated[int, Field(ge=1, le=MAX_SIZE)] | Auto
     fit: Literal["stretch", "crop"]
+    region: Annotated[Box, Field(strict=False)] | Auto  # TOML has lists, not tuples.
     student: str
     head: Literal["pooled", "cells"] | Auto
     background: str

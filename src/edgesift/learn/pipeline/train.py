@@ -16,7 +16,12 @@ from edgesift.learn.methods.distillation.teachers import SiftFile
 from edgesift.learn.methods.grow_prune.phases import with_verdict
 from edgesift.learn.models.registry import is_architecture, is_saved_model
 from edgesift.learn.nn.device import best_device
-from edgesift.learn.pipeline.auto_config import choose_preprocessing, choose_student, like_saved
+from edgesift.learn.pipeline.auto_config import (
+    choose_preprocessing,
+    choose_student,
+    like_saved,
+    typical_shape,
+)
 from edgesift.learn.pipeline.dataset import note_unlearnable, read_splits, reading_progress
 from edgesift.learn.pipeline.head_choice import needs_cells
 from edgesift.learn.pipeline.job import Job, check_networks, check_options
@@ -51,7 +56,7 @@ def train(
         start = load_model(recipe.weights)
         recipe = like_saved(recipe, start)
     labelled = open_data(data)
-    typical, classes = labelled.typical_shape(), labelled.classes
+    typical, classes = typical_shape(recipe, labelled), labelled.classes
     student = choose_student(recipe, typical)
     preprocessing = choose_preprocessing(recipe, student, typical)
     check_networks(recipe, student, preprocessing, len(classes))

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* An image is rows from the top, without padding, of {{ "red, green and blue" if model.preprocessing.channels == 3 else "grey" }} bytes.
-   {{ "Scale the whole frame to this size." if model.preprocessing.fit == "stretch" else "Cut the frame's middle to these proportions, and scale it." }} */
+   {{ "First cut out left %g, top %g, right %g, bottom %g, as shares of the frame, and take that as the frame.\n   " | format(*model.preprocessing.region) if model.preprocessing.region != (0, 0, 1, 1) else "" }}{{ "Scale the whole frame to this size." if model.preprocessing.fit == "stretch" else "Cut the frame's middle to these proportions, and scale it." }} */
 #define {{ PREFIX }}_HEIGHT {{ model.preprocessing.height }}
 #define {{ PREFIX }}_WIDTH {{ model.preprocessing.width }}
 #define {{ PREFIX }}_CHANNELS {{ model.preprocessing.channels }}

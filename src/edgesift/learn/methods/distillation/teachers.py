@@ -48,7 +48,7 @@ class SiftFile:
         if (own := model.preprocessing) != preprocessing:
             raise EdgesiftError(
                 f"the teacher {name} and the student must take the same input, not {own.shape} with fit "
-                f"{own.fit!r} and {preprocessing.shape} with {preprocessing.fit!r}: set size and fit"
+                f"{own.fit!r} and {preprocessing.shape} with {preprocessing.fit!r}: set size, fit and region"
             )
         return cls(name, in_class_order(model, classes, name))
 
