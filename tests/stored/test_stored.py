@@ -32,6 +32,8 @@ def test_a_model_gives_the_answers_that_it_gave(folder, name):
         tolerance = 1e-4 * np.abs(logits).max() if "float" in traits(model) else 0
         np.testing.assert_allclose(result.logits, logits, rtol=0, atol=tolerance)
         assert result.exit.tolist() == exits
+    assert classifier.unfamiliar(pixels).tolist() == (wanted.get("unfamiliar") or [False] * len(pixels))
+    assert list(model.preprocessing.region) == wanted.get("region", [0, 0, 1, 1])
     if wanted["thresholds"]:
         np.testing.assert_allclose(model.scores.thresholds([0], 0.9), wanted["thresholds"])
 
@@ -39,6 +41,7 @@ def test_a_model_gives_the_answers_that_it_gave(folder, name):
 def test_the_models_hold_every_kind_of_op_weight_and_rule():
     found = set().union(*(traits(load_model(path)) for folder in FOLDERS for path in folder.glob("*.sift")))
     others = {"float", "binary", "sparse", "areas", "grouped", "threshold", "policy"}
+    others |= {"gelu", "gelu_tanh", "hashes", "visits", "region"}
     assert found == {kind.kind for kind in get_args(Op)} | others
 
 
