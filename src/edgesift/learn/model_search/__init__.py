@@ -33,7 +33,7 @@ from edgesift.runtime.profiling.latency_model import Device
 
 _VALIDATION_IMAGES = 3000
 _TIMES_A_TRAINING = 3
-_KEYS = ("region", "student", "weights", "teacher", "teacher_weights")
+_KEYS = ("student", "weights", "teacher", "teacher_weights", "region")
 
 
 @dataclass(frozen=True)
