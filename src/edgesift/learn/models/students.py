@@ -30,6 +30,10 @@ class Defaults:
     smoothing: float
     warp: float
     small_images_first: float
+    minutes: float
+    """Times the square root of the number of images."""
+    batch_size: int = 0
+    """0 lets it grow with the data."""
     light: float = 0
     frozen: float = 0.65
 
@@ -42,7 +46,9 @@ class Scratch:
     levels: int = USUAL_LEVELS
 
     # It gains little from more pixels, and pays for each.
-    defaults: ClassVar = Defaults(64 * 64, 8, 200, (0.2, 0.55), smoothing=0.2, warp=0, small_images_first=0.5)
+    defaults: ClassVar = Defaults(
+        64 * 64, 8, 200, (0.2, 0.55), smoothing=0.2, warp=0, small_images_first=0.5, minutes=1 / 15
+    )
 
     @property
     def title(self) -> str:
@@ -73,7 +79,17 @@ class Timm:
     _loaded: dict[tuple[Shape, int], nn.Sequential] = field(default_factory=dict, repr=False, compare=False)
 
     # It spends its first half on large maps and knows little by then, so its exits come later.
-    defaults: ClassVar = Defaults(128 * 128, 16, 22, (0.5, 0.7), smoothing=0.1, warp=1, small_images_first=0)
+    defaults: ClassVar = Defaults(
+        128 * 128,
+        16,
+        22,
+        (0.5, 0.7),
+        smoothing=0.1,
+        warp=1,
+        small_images_first=0,
+        minutes=1 / 7,
+        batch_size=32,
+    )
     width: ClassVar[int] = 0
     is_binary: ClassVar[bool] = False
 
@@ -102,7 +118,17 @@ class TimmCells(Timm):
     """With a dense head, for a fixed camera's small subjects under changing light."""
 
     defaults: ClassVar = Defaults(
-        256 * 256, 32, 0, (0.5,), smoothing=0.05, warp=0, small_images_first=0, light=1, frozen=0.45
+        256 * 256,
+        32,
+        0,
+        (0.5,),
+        smoothing=0.05,
+        warp=0,
+        small_images_first=0,
+        minutes=1 / 2.6,
+        batch_size=16,
+        light=1,
+        frozen=0.45,
     )
 
     @property

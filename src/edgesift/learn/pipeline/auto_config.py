@@ -150,7 +150,7 @@ def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe
     # A teacher that is trained first sees the same images as its student.
     is_size_fixed = isinstance(teacher, TrainedFirst) and not teacher.network.takes_any_size
     # Small enough for several steps an epoch, and for memory.
-    for_steps = {Timm: 32, TimmCells: 16}.get(type(student), max(32, images // 8))
+    for_steps = defaults.batch_size or max(32, images // 8)
     return ResolvedRecipe(
         recipe,
         student,

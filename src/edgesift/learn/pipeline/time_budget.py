@@ -16,7 +16,7 @@ from edgesift.learn.engine.cpu_tuning import fast_arithmetic
 from edgesift.learn.engine.loop import Seconds
 from edgesift.learn.engine.progress import note
 from edgesift.learn.models.small_cnn import small_network
-from edgesift.learn.models.students import Student, Timm, TimmCells
+from edgesift.learn.models.students import Student
 from edgesift.learn.nn.device import place
 from edgesift.learn.nn.macs import total_macs
 from edgesift.learn.pipeline.job import Job
@@ -37,7 +37,7 @@ _MOST_DESCRIBED = 2000
 
 def default_minutes(images: int, student: Student) -> float:
     """Up to 14, which leaves a minute for reading."""
-    return min(14.0, max(0.5, round(math.sqrt(images) / {Timm: 7, TimmCells: 2.6}.get(type(student), 15), 1)))
+    return min(14.0, max(0.5, round(math.sqrt(images) * student.defaults.minutes, 1)))
 
 
 def training_speed(shape: Shape, classes: int, device: torch.device) -> float:
