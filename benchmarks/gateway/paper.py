@@ -36,6 +36,7 @@ def main():
     parser.add_argument("photos", type=Path)
     parser.add_argument("--each", type=int, default=1000, help="frames of each class")
     parser.add_argument("--bytes", type=int, default=20_000, help="pad each frame to this size")
+    parser.add_argument("--want", help="subscribe to this one class alone, as the paper does")
     options = parser.parse_args()
     in_private_namespaces()
     classes = load_model(options.model).classes
@@ -45,6 +46,7 @@ def main():
         for path in paths[: options.each]
     ]
     labelled = [labelled[index] for index in np.random.default_rng(0).permutation(len(labelled))]
+    classes = [options.want] if options.want else classes
     flags = "--listen", "[::]:8600", "--allow-plain-http"
     with gateway(options.model, *flags, before=["unshare", "--net"]) as server:
         camera, *uplinks = (link(server, number, is_shaped=number > 0) for number in range(len(classes) + 1))
@@ -67,7 +69,7 @@ async def experiment(camera, uplinks, labelled):
     frames, names = zip(*labelled, strict=True)
     truth, classes = dict(labelled), list(uplinks)
     ((whole, _),) = await deliver(
-        camera, [(uplinks[classes[0]], {"classes": classes, "speed": "fast"})], frames
+        camera, [(uplinks[classes[0]], {"classes": sorted(set(names)), "speed": "fast"})], frames
     )
     tell(f"all {len(frames):,} frames took {whole:.1f} s, at {sum(map(len, frames)) / whole / 1e6:.2f} MB/s")
     rows = []
