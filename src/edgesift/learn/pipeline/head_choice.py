@@ -40,9 +40,9 @@ def _probe_accuracy(student: Timm, train: LabelledImages, validation: LabelledIm
     batches = Batches(train, 32, device=torch.device("cpu"), normalisation=student.normalisation())
 
     def pooled(images: LabelledImages) -> Tensor:
-        parts = (slice(start, start + batches.size) for start in range(0, len(images), batches.size))
+        parts = (part.pixels(slice(None)) for part in images.batches(batches.size))
         with evaluating(trunk):
-            means = [trunk(batches.inputs(images.pixels(part))).mean((2, 3)) for part in parts]
+            means = [trunk(batches.inputs(pixels)).mean((2, 3)) for pixels in parts]
         return torch.cat(means)[:, None]
 
     features = pooled(train)
