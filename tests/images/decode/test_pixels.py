@@ -12,7 +12,7 @@ from PIL import Image, ImageFile, ImageOps
 from edgesift.errors import ImageError
 from edgesift.images import preprocess
 from edgesift.images.decode import formats
-from edgesift.images.decode.pixels import _smallest_decode
+from edgesift.images.decode.pixels import smallest_decode
 from edgesift.preprocessing import Preprocessing
 from tests.images.samples import SMALL, difference, encode, noisy, scene
 
@@ -280,4 +280,4 @@ def test_importing_leaves_the_training_side_unloaded():
     ],
 )
 def test_a_stretched_jpeg_may_be_decoded_a_little_short_on_one_side(size, fit, smallest):
-    assert _smallest_decode(Image.new("RGB", size), Preprocessing(144, 112, fit=fit)) == smallest
+    assert smallest_decode(size, Preprocessing(144, 112, fit=fit)) == smallest

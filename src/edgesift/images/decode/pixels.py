@@ -48,7 +48,9 @@ def preprocess_opened(image: Image.Image, settings: Preprocessing) -> Pixels:
 
 def draft(image: Image.Image, settings: Preprocessing) -> tuple[float, float] | None:
     """Let a JPEG's decoder scale by 1/2, 1/4 or 1/8, and skip colour. Gives the `extent` for `fitted`."""
-    scaled = image.format == "JPEG" and image.draft(_mode(settings), _smallest_decode(image, settings))
+    if image.format != "JPEG":
+        return None
+    scaled = image.draft(_mode(settings), smallest_decode(image.size, settings, _orientation(image)))
     return scaled[1][2:] if scaled else None
 
 
@@ -154,15 +156,14 @@ def _stored_region(settings: Preprocessing, orientation: int) -> Box:
     return (top, left, bottom, right) if orientation in _SIDEWAYS else (left, top, right, bottom)
 
 
-def _smallest_decode(image: Image.Image, settings: Preprocessing) -> tuple[int, int]:
+def smallest_decode(size: tuple[int, int], settings: Preprocessing, orientation: int = 1) -> tuple[int, int]:
     """At which the region has the input's size. Stretching may trade a little of one side for the other."""
-    orientation = _orientation(image)
     (width, height), (left, top, right, bottom) = (
         _stored_size(settings, orientation),
         _stored_region(settings, orientation),
     )
     width, height = math.ceil(width / (right - left)), math.ceil(height / (bottom - top))
-    across, down = image.width / width, image.height / height
+    across, down = size[0] / width, size[1] / height
     share = (
         max(_SHORTEST_SIDE, math.sqrt(min(across / down, down / across))) if settings.fit == "stretch" else 1
     )
