@@ -18,6 +18,7 @@ _UNRELATED_BITS = 8 * HASH_WORDS
 _FIXED_CAMERA = 0.45
 """The median similarity, from 0 to 1, of held-out frames to known ones. Unrelated photos have about 0.25."""
 _OTHER_VIEWS = 0.02
+_LEND_EVERY = 5
 
 
 def with_familiarity(model: Model, splits: Splits) -> Model:
@@ -25,8 +26,7 @@ def with_familiarity(model: Model, splits: Splits) -> Model:
     if side < 4 or not len(splits.train):
         return replace(model, familiar=None)
     held_out = [part for part in (splits.validation, splits.calibration) if len(part)]
-    can_hash = held_out and side >= _MIN_SIDE_TO_HASH
-    hashes, most_bits = _views(splits.train, held_out) if can_hash else (None, 0)
+    hashes, most_bits = _views(splits) if side >= _MIN_SIDE_TO_HASH else (None, 0)
     grid = min(_COARSE_GRID, side // 2) if hashes is None else HASH_GRID
     statistics, _ = _described([splits.train, *held_out], grid)
     low, high = np.quantile(statistics, [_TAIL, 1 - _TAIL], axis=0)
@@ -39,11 +39,18 @@ def with_familiarity(model: Model, splits: Splits) -> Model:
 
 
 def is_fixed_camera(splits: Splits) -> bool:
-    return _views(splits.train, [splits.validation, splits.calibration])[0] is not None
+    return _views(splits)[0] is not None
 
 
-def _views(train: LabelledImages, held_out: list[LabelledImages]) -> tuple[Array | None, int]:
+def _views(splits: Splits) -> tuple[Array | None, int]:
     """Hashes of training frames and the distance from them that is still familiar, if the camera is fixed."""
+    train, held_out = splits.train, [splits.validation, splits.calibration]
+    if not any(held_out):
+        # This needs no labels, so a training set of guesses can lend some of its visits.
+        is_lent = np.isin(train.visits, np.unique(train.visits[train.confidence < 1])[1::_LEND_EVERY])
+        if not is_lent.any():
+            return None, 0
+        train, held_out = train.subset(~is_lent), [train.subset(is_lent)]
     mixed = train.subset(np.random.default_rng(0).permutation(len(train)))
     is_repeat = np.ones(len(mixed), bool)
     is_repeat[np.unique(mixed.visits, return_index=True)[1]] = False

@@ -81,11 +81,14 @@ class LabelledData:
     def for_evaluation(
         self, settings: Preprocessing, progress: Progress | None = None
     ) -> tuple[LabelledImages, list[str]]:
-        """The test split if the data has one, or else everything, and a line for each image left out."""
+        """The checked images, of the test split if the data has one, and lines on what is left out."""
         from edgesift.images.split.splits import DecodedSet
 
-        test = [example for example in self._index.examples if example.part == Part.TEST]
-        index = Index(test or self._index.examples, self._index.skipped)
+        checked = [example for example in self._index.examples if example.confidence == 1]
+        if not checked:
+            raise DataError("no label is checked, and a model's guesses can test nothing: check some first")
+        examples = [example for example in checked if example.part == Part.TEST] or checked
+        index = Index(examples, [*self._index.skipped, *_unchecked(len(self) - len(checked), examples)])
         decoded = DecodedSet(index, self.classes, settings, progress)
         return decoded.for_evaluation(), decoded.skipped
 
@@ -115,6 +118,13 @@ def _check_spelling(classes: tuple[str, ...]) -> None:
     for name in classes:
         if len(name) > 1 and (other := first.setdefault(name.lower(), name)) != name:
             raise DataError(f"the classes {other!r} and {name!r} differ only in letter case: rename one")
+
+
+def _unchecked(count: int, checked: list[Example]) -> list[str]:
+    line = f"{count:,} rows that nobody has checked"
+    if any(example.is_chosen for example in checked):
+        line += "; some of the others were chosen for being hard, so the figures may be too low"
+    return [line] if count else []
 
 
 def _spread(examples: list[Example]) -> list[Example]:

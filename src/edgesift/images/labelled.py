@@ -43,6 +43,7 @@ class LabelledImages:
     _rows: Integers
     _names: Sequence[str] | None = None
     _visits: Integers | None = None
+    _confidence: NDArray[np.float32] | None = None
 
     @classmethod
     def from_arrays(cls, pixels: Pixels, labels: ArrayLike, classes: Sequence[str]) -> Self:
@@ -64,6 +65,11 @@ class LabelledImages:
     def visits(self) -> Integers:
         """A number for each image, shared by those of one visit, burst or group."""
         return self._rows if self._visits is None else self._visits[self._rows]
+
+    @property
+    def confidence(self) -> NDArray[np.float32]:
+        """1 for each checked label, and less for a model's guess. Only a training split has guesses."""
+        return np.ones(len(self), np.float32) if self._confidence is None else self._confidence[self._rows]
 
     def pixels(self, which: Selection) -> Pixels:
         """A new uint8 (n, H, W, C) array of the chosen images."""
@@ -99,6 +105,8 @@ class LabelledImages:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
+    """With few checked labels among a model's guesses, any but `train` may be empty."""
+
     train: LabelledImages
     """Fits weights."""
     validation: LabelledImages
@@ -113,6 +121,18 @@ class Splits:
     """How the images were divided, in a line."""
     has_order: bool = False
     """Whether they are frames in a known order of time, as a camera's are."""
+
+    def with_validation(self) -> Self:
+        """For work that cannot do without it: if it is empty, it takes half of the calibration visits."""
+        if len(self.validation):
+            return self
+        visits = self.calibration.visits
+        moves = np.isin(visits, np.unique(visits)[1::2])
+        if not moves.any():
+            raise DataError("too few labels are checked to compare models: check more, or use train")
+        return replace(
+            self, validation=self.calibration.subset(moves), calibration=self.calibration.subset(~moves)
+        )
 
     @property
     def fingerprints(self) -> NDArray[np.uint8]:

@@ -1,131 +1,71 @@
-"""A CSV file of paths and labels, as a spreadsheet saves it."""
+"""A CSV file of paths and labels, and what its columns mean."""
 
-import csv
-import io
-import os
-import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
-
-import chardet
 
 from edgesift.errors import DataError
-from edgesift.images.decode.formats import has_image_suffix
 from edgesift.images.decode.pixels import shown
 from edgesift.images.readers.index import PART_NAMES, Example, Index, Part, class_name
+from edgesift.images.readers.table import locate, open_table
 
-# The headers that each column may have, best first, in lower case and without spaces or punctuation.
-_HEADERS = {
-    "path": ("path", "filepath", "imagepath", "file", "filename", "image", "imagefile", "imagename", "photo"),
-    "label": ("label", "class", "classname", "category"),
-    "group": ("group", "groupid"),
-    "split": ("split",),
+COLUMNS = ("path", "label", "confidence", "checked")
+"""Those of a table that holds a model's guesses."""
+YES, RANDOM, CHOSEN = "yes", "random", "chosen"
+MOST_UNCHECKED = 0.99
+"""A guess never weighs as much as a check."""
+_UNSTATED = 0.5
+# With what spreadsheets in other languages call TRUE and FALSE.
+_ANSWERS = {
+    **dict.fromkeys("yes y true x 1 ok checked ✓ ✔ ☑ ✅ ja oui si sí sì sim".split(), True),  # noqa: SIM905
+    **dict.fromkeys("wahr vrai verdadero vero waar verdadeiro prawda sant истина".split(), True),  # noqa: SIM905
+    **dict.fromkeys(" no n false 0 - ☐ nein nee non não".split(" "), False),  # noqa: SIM905
+    **dict.fromkeys("falsch faux falso onwaar fałsz falskt ложь".split(), False),  # noqa: SIM905
 }
-# Unicode, and the code pages that Excel writes on Windows. Big5 is left out, since it would claim "Möwe".
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)),
-    "gb18030",
-)
-_DELIMITERS = ",;\t|"
-_TITLE_ROWS = 50
-
-
-class _Layout(NamedTuple):
-    delimiter: str
-    columns: dict[str, int]
-    header: list[str]
-    first_line: int
 
 
 def read_table(path: Path) -> Index:
-    data = path.read_bytes()
-    encoding = chardet.detect(data, max_bytes=max(1, len(data)), include_encodings=_ENCODINGS)["encoding"]
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        raise DataError(f'{shown(path)} is no folder and no text: save a table as "CSV UTF-8"') from None
-    layout = _find_layout(text)
-    if layout is None:
-        raise DataError(f"{shown(path)} needs a header row with the columns path and label")
-    index, name, folder = Index(), shown(path), str(path.parent)
-    try:
-        for line, row in _rows(text, layout.delimiter):
-            if line >= layout.first_line and row != layout.header:
-                _add_row(index, row, layout, folder, f"{name}, line {line}")
-    except csv.Error as error:
-        raise DataError(f"{name}, {error}") from None
+    table, index, name, folder = open_table(path), Index(), shown(path), str(path.parent)
+    has_guesses = "checked" in table.columns
+    for line, cells in table.rows:
+        if not (cells.get("path") and cells.get("label")):
+            index.skipped.append(f"{name}, line {line}: no {'label' if cells.get('path') else 'path'}")
+            continue
+        try:
+            index.examples.append(_example(cells, folder, has_guesses))
+        except DataError as error:
+            raise DataError(f"{name}, line {line}: {error}") from None
     return index
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the number of its first line."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            # A quote that never closes takes in the rows after it, and the reader raises no error.
-            if any(delimiter in cell.partition("\n")[2] and _names_image(cell) for cell in cells):
-                raise csv.Error("a quotation mark is not closed")
-            if any(cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise csv.Error(f"line {line}: {error}") from None
+def is_checked(cells: Mapping[str, str]) -> bool:
+    """For a row of a table that has that column."""
+    answer = _ANSWERS.get(cells.get("checked", "").lower())
+    if answer is None:
+        raise DataError(f"checked must be yes or empty, not {cells['checked']!r}")
+    return answer
 
 
-def _names_image(text: str) -> bool:
-    return any(map(has_image_suffix, re.split(f'[\n"{_DELIMITERS}]', text)))
-
-
-def _find_layout(text: str) -> _Layout | None:
-    """The delimiter is the one under which a header appears. Without one, two columns are path and label."""
-    headerless = None
-    for delimiter in _DELIMITERS:
-        with suppress(csv.Error):
-            for position, (line, row) in enumerate(islice(_rows(text, delimiter), _TITLE_ROWS)):
-                columns = _named_columns(row)
-                if "path" in columns and "label" in columns:
-                    return _Layout(delimiter, columns, row, line + 1)
-                if position == 0 and len(row) == 2 and has_image_suffix(row[0]):
-                    headerless = _Layout(delimiter, {"path": 0, "label": 1}, ["", ""], line)
-    return headerless
-
-
-def _named_columns(row: list[str]) -> dict[str, int]:
-    headers = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
-    columns: dict[str, int] = {}
-    for column, names in _HEADERS.items():
-        for header in (name + plural for name in names for plural in ("", "s")):
-            if header in headers:
-                columns.setdefault(column, headers.index(header))
-    return columns
-
-
-def _add_row(index: Index, row: list[str], layout: _Layout, folder: str, place: str) -> None:
-    if any(row[len(layout.header) :]):
-        raise DataError(f"{place} has more cells than the header: quote any cell with {layout.delimiter!r}")
-    cells = {column: row[at] for column, at in layout.columns.items() if at < len(row)}
-    for column in ("path", "label"):
-        if not cells.get(column):
-            index.skipped.append(f"{place}: no {column}")
-            return
+def _example(cells: Mapping[str, str], folder: str, has_guesses: bool) -> Example:
     part = PART_NAMES.get(cells["split"].lower()) if cells.get("split") else Part.TRAIN
     if part is None:
-        raise DataError(f"{place}: the split must be train, validation or test, not {cells['split']!r}")
-    group = class_name(cells.get("group", ""))
-    index.examples.append(Example(_locate(folder, cells["path"]), class_name(cells["label"]), part, group))
+        raise DataError(f"the split must be train, validation or test, not {cells['split']!r}")
+    is_guess = has_guesses and not is_checked(cells)
+    return Example(
+        locate(folder, cells["path"]),
+        class_name(cells["label"]),
+        part,
+        class_name(cells.get("group", "")),
+        confidence=min(_share(cells.get("confidence", "")), MOST_UNCHECKED) if is_guess else 1,
+        is_chosen=cells.get("picked", "").lower() == CHOSEN,
+    )
 
 
-def _locate(folder: str, written: str) -> str:
-    """The file that a cell means. macOS and other systems spell accented letters differently."""
-    written = written.replace("\\", "/")
-    if not written.isascii():
-        spellings = (written, unicodedata.normalize("NFC", written), unicodedata.normalize("NFD", written))
-        written = next((each for each in spellings if Path(folder, each).exists()), written)
-    return os.path.join(folder, written)  # noqa: PTH118 - a Path for each row is slow
+def _share(cell: str) -> float:
+    if not cell:
+        return _UNSTATED
+    with suppress(ValueError):
+        share = float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
+        if 0 <= share <= 1:
+            return share
+    raise DataError(f"the confidence must be from 0 to 1, or a percentage such as 87%, not {cell!r}")

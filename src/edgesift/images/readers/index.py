@@ -30,6 +30,10 @@ class Example(NamedTuple):
     group: str = ""
     array: Pixels | None = None
     """The image itself, where it has no file of its own."""
+    confidence: float = 1
+    """Below 1 for a model's guess, which nobody has checked."""
+    is_chosen: bool = False
+    """Whether it was chosen for checking, and so is no fair sample."""
 
     @property
     def source(self) -> str | Pixels:

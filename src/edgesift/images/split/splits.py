@@ -13,10 +13,14 @@ from edgesift.images.labelled import LabelledImages, Splits, as_numbers
 from edgesift.images.readers.index import Index, Part
 from edgesift.images.split.components import first_with_key, join, shared
 from edgesift.images.split.duplicates import near_duplicates
+from edgesift.images.split.few_checks import hold_out_few
 from edgesift.images.split.holdout import hold_out
 from edgesift.images.split.visits import Visits, find_visits
 from edgesift.images.types import Integers, Progress
 from edgesift.preprocessing import Preprocessing
+
+_PLENTY = 500
+"""Fair labels, of which a tenth for each split will do."""
 
 
 class DecodedSet:
@@ -33,13 +37,19 @@ class DecodedSet:
         labels = np.array([numbers[example.label] for example in examples], np.int64)
         self._rows = np.arange(len(examples))
         names = [example.name for example in examples]
-        self._all = LabelledImages(classes, labels, decoded.fingerprints, decoded.pixels, self._rows, names)
+        confidence = np.array([example.confidence for example in examples], np.float32)
+        self._all = LabelledImages(
+            classes, labels, decoded.fingerprints, decoded.pixels, self._rows, names, None, confidence
+        )
+        self._is_guess = confidence < 1
+        self._is_fair = ~self._is_guess & ~np.array([example.is_chosen for example in examples])
         self._thumbnails = decoded.thumbnails
         self._parts = np.array([example.part for example in examples], np.int64)
         self._has_groups = all(example.group for example in examples)
         self._keys = as_numbers(decoded.fingerprints)
         self.skipped = [*index.skipped, *decoded.failures.values()]
         self._rows = np.delete(self._rows, list(decoded.failures))
+        self._leave_out_guesses()
         self._leave_out_contradictions()
 
     def for_evaluation(self) -> LabelledImages:
@@ -56,7 +66,7 @@ class DecodedSet:
             tied: NDArray[np.bool_] = shared(given, parts == part) | shared(clear, parts == part)
             return tied
 
-        parts[(parts == Part.TRAIN) & tied_to(Part.VALIDATION)] = Part.VALIDATION
+        parts[(parts == Part.TRAIN) & tied_to(Part.VALIDATION) & self._is_fair[self._rows]] = Part.VALIDATION
         leaks = (parts != Part.TEST) & tied_to(Part.TEST)
         self._leave_out(leaks, "a copy or near-duplicate of a test image, or in the same group as one")
         labels, keys, parts = self._all.labels[self._rows], self._keys[self._rows], parts[~leaks]
@@ -67,28 +77,58 @@ class DecodedSet:
             cause = f" ({len(self.skipped)} left out, such as {self.skipped[-1]})" if self.skipped else ""
             raise DataError(f"training needs at least 2 classes, but {found} usable training images{cause}")
 
-        divided = partial(hold_out, parts, labels, keys=keys, seed=seed, most_validation=most_validation)
-        if levels.evidence:
-            held = divided(groups=days, smaller_groups=[visits])
-            method = f"split by visit and day, from {_listed(levels.evidence)}"
-            if not _covers_most_classes(held, parts, labels):
-                held, visits = divided(groups=days, smaller_groups=[visits, pieces, bursts]), pieces
-                method = (
-                    f"split inside visits, since {_listed(levels.evidence)} show too few to hold any out; "
-                    "frames from more days would give a fairer test"
+        all_levels = Visits(days, visits, pieces, levels.evidence)
+        divided = partial(self._divided, parts, labels, keys, all_levels, bursts, seed, most_validation)
+        is_fair = self._is_fair[self._rows]
+        if is_fair.all():
+            held, visits, method = divided(is_fair)
+            if empty := [part.name.lower() for part in Part if part not in held]:
+                raise DataError(
+                    f"too few different images to keep some for {' and '.join(empty)}: the {len(labels)} "
+                    f"images form {len(np.unique(bursts))} groups, and a group or burst is never divided"
                 )
+        elif is_fair.sum() >= min(_PLENTY, len(labels) / 2):
+            held = parts.copy()
+            held[is_fair], visits, method = divided(is_fair)
         else:
-            held, visits = divided(groups=bursts), bursts
+            held, method = hold_out_few(parts, labels, is_fair, visits, keys, seed), "split by visit or burst"
+        is_used = is_fair | (held != Part.TRAIN) | ~np.isin(visits, visits[held != Part.TRAIN])
+        images = self._with_visits(visits).subset(self._rows)
+        train, validation, calibration, test = (images.subset((held == part) & is_used) for part in Part)
+        if not is_fair.all():
+            method = _with_guesses(method, train, np.count_nonzero(held != Part.TRAIN))
+        return Splits(train, validation, calibration, test, self.skipped, method, bool(levels.evidence))
+
+    def _divided(
+        self,
+        parts: Integers,
+        labels: Integers,
+        keys: Integers,
+        levels: Visits,
+        bursts: Integers,
+        seed: int,
+        most_validation: int,
+        some: NDArray[np.bool_],
+    ) -> tuple[Integers, Integers, str]:
+        """The parts of `some` images, the groups of all that count as visits, and the method in a line."""
+        parts, labels = parts[some], labels[some]
+
+        def divided(*groups: Integers) -> Integers:
+            largest, *smaller = (level[some] for level in groups)
+            return hold_out(parts, labels, largest, keys[some], seed, most_validation, smaller)
+
+        if not levels.evidence:
             why = "the data names its groups" if self._has_groups else "the images show no order"
             method = f"split at random, since {why}; groups and near-duplicates stay together"
-        if empty := [part.name.lower() for part in Part if part not in held]:
-            raise DataError(
-                f"too few different images to keep some for {' and '.join(empty)}: the {len(labels)} images "
-                f"form {len(np.unique(bursts))} groups, and a group or burst is never divided"
-            )
-        images = self._with_visits(visits).subset(self._rows)
-        train, validation, calibration, test = (images.subset(held == part) for part in Part)
-        return Splits(train, validation, calibration, test, self.skipped, method, bool(levels.evidence))
+            return divided(bursts), bursts, method
+        held = divided(levels.days, levels.visits)
+        if _covers_most_classes(held, parts, labels):
+            return held, levels.visits, f"split by visit and day, from {_listed(levels.evidence)}"
+        method = (
+            f"split inside visits, since {_listed(levels.evidence)} show too few to hold any out; "
+            "frames from more days would give a fairer test"
+        )
+        return divided(levels.days, levels.visits, levels.pieces, bursts), levels.pieces, method
 
     def _groups(self) -> tuple[Integers, Integers, Integers, Visits]:
         """The data's own groups, the clear near-duplicates, the bursts and the visits. It sorts the rows."""
@@ -117,6 +157,14 @@ class DecodedSet:
         by_row = np.zeros(len(self._all), np.int64)
         by_row[self._rows] = visits
         return replace(self._all, _visits=by_row)
+
+    def _leave_out_guesses(self) -> None:
+        is_held_out = self._parts[self._rows] != Part.TRAIN
+        self._leave_out(self._is_guess[self._rows] & is_held_out, "not checked, so it cannot be held out")
+        copies, is_guess = first_with_key(self._keys[self._rows].tolist()), self._is_guess[self._rows]
+        self._rows = self._rows[~(is_guess & shared(copies, ~is_guess))]
+        if len(self._rows) == 0:
+            raise DataError("no label is checked, and no row is for training")
 
     def _leave_out_contradictions(self) -> None:
         """One of a photo's two labels is wrong, and nothing says which. A given test set stays whole."""
@@ -152,6 +200,16 @@ def _covers_most_classes(held: Integers, given: Integers, labels: Integers) -> b
     drawn = (part for part in Part if part not in given)
     return all(
         part in held and large[np.unique(labels[held == part])].sum() > large.sum() / 2 for part in drawn
+    )
+
+
+def _with_guesses(method: str, train: LabelledImages, held_out: int) -> str:
+    guesses = f"{np.count_nonzero(train.confidence < 1):,} unchecked labels only teach"
+    if held_out:
+        return f"{method}; {guesses}, and {held_out:,} checked ones that were picked at random are held out"
+    return (
+        f"nothing held out; {guesses}. Without checks of frames picked at random, no accuracy can be "
+        "measured, and a subscription with a recall forwards every frame"
     )
 
 
