@@ -41,6 +41,22 @@ class Preprocessing:
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    def in_picture(self, box: Box, size: tuple[int, int] | None = None) -> Box:
+        """A box in shares of the input, in shares of the upright picture of this width and height.
+
+        Only "crop" needs the size. Without it, the region is taken to have the input's proportions.
+        """
+        left, top, right, bottom = self.region
+        across, down = right - left, bottom - top
+        if self.fit == "crop" and size:
+            wider = across * size[0] * self.height / (down * size[1] * self.width)
+            across, down = across / max(wider, 1), down * min(wider, 1)
+        x, y = (left + right - across) / 2, (top + bottom - down) / 2
+        edges = x + box[0] * across, y + box[1] * down, x + box[2] * across, y + box[3] * down
+        # Rounded, so that no edge is a last bit outside the picture.
+        left, top, right, bottom = (abs(round(edge, 6)) for edge in edges)
+        return left, top, right, bottom
+
 
 def as_region(edges: Sequence[float | str]) -> Box:
     with suppress(ValueError):

@@ -57,6 +57,7 @@ class Emulated:
                 ("label", "i4"),
                 ("stack", "i4"),
                 ("unfamiliar", "i4"),
+                ("where", "f4", (len(model.classes), 4)),
             ]
         )
         flags = ["-O1", "-ffreestanding", "-nostdlib", "-static", "-fno-stack-protector", f"-I{folder}"]

@@ -1,7 +1,9 @@
 /* Runs a library called "test" on the images of standard input, with no C library.
    The input begins with the speed. After each result come its class, the bytes of stack that it took,
-   and whether it is unfamiliar. */
+   whether it is unfamiliar, and each class's box, which is zeros if it has none. */
 #include "sift_test.h"
+
+int32_t sift_test_where(const sift_test_scratch *, const sift_test_result *, int32_t, float *);
 
 #if __ARM_ARCH_PROFILE == 'M'
 enum { OPEN = 1, WRITE = 5, READ = 6, EXIT = 32, NORMAL_EXIT = 0x20026 };
@@ -68,6 +70,7 @@ static struct {
 static struct {
     sift_test_result result;
     int32_t label, stack, unfamiliar;
+    float where[SIFT_TEST_CLASSES][4];
 } reply;
 
 static int move(long which, long file, void *data, long size) {
@@ -82,6 +85,9 @@ __attribute__((noinline)) static void classify(int32_t speed) {
     for (depth = PAINTED; depth > UNPAINTED; depth--) top[-depth] = PAINT;
     reply.label = sift_test_classify(memory.image, speed, &memory.scratch, &reply.result);
     reply.unfamiliar = sift_test_unfamiliar(memory.image);
+    for (int32_t label = 0; label < SIFT_TEST_CLASSES; label++)
+        if (!sift_test_where(&memory.scratch, &reply.result, label, reply.where[label]))
+            for (int edge = 0; edge < 4; edge++) ((volatile float *)reply.where[label])[edge] = 0;
     for (depth = PAINTED; depth > UNPAINTED && top[-depth] == PAINT; depth--) {}
     reply.stack = depth;
 }

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from llvmlite import binding
 
 from benchmarks.networks import NETWORKS
-from edgesift.compiler.abi import exit_control
+from edgesift.compiler.abi import RUN, exit_control
 from edgesift.compiler.backends.cpython import compile_for_python
 from edgesift.compiler.ir.builder import I64, POINTER
 from edgesift.compiler.passes.memory import plan_memory
@@ -19,7 +19,7 @@ from edgesift.compiler.program import build_program
 from edgesift.compiler.targets import TARGETS, host_target, host_targets
 from edgesift.model.interpreter import interpret
 from edgesift.model.quantize import quantize
-from edgesift.runtime.loader import load_function
+from edgesift.runtime.loader import load_functions
 from edgesift.runtime.native import Native
 from tests.compiler.emulation import run
 from tests.graphs import random_int8_model, random_pixels, with_exits
@@ -54,9 +54,8 @@ def test_code_stays_inside_its_arrays_and_ignores_stale_scratch(target, seed):
     weights[:], pixels[:] = np.frombuffer(program.weights, np.uint8), image.ravel()
     logits, exits = fenced(4 * len(model.classes), 0).view(np.float32), fenced(4, 0).view(np.int32)
     control = exit_control(model, model.exits("auto"), stop_early=True)
-    load_function(program, schedule.target)(
-        weights, fenced(schedule.scratch_bytes, 255), control, pixels, logits, exits
-    )
+    (call,) = load_functions(program, schedule.target, RUN)
+    call(weights, fenced(schedule.scratch_bytes, 255), control, pixels, logits, exits)
     np.testing.assert_array_equal(logits, interpret(model, image)[0][0])
 
 
@@ -87,7 +86,7 @@ def test_a_frame_can_be_resumed_one_stage_at_a_time():
     model = with_exits()
     schedule = Schedule(model, host_target())
     program = compile_for_python(schedule)
-    call = load_function(program, schedule.target)
+    (call,) = load_functions(program, schedule.target, RUN)
     weights, scratch = (
         np.frombuffer(program.weights, np.uint8),
         np.zeros(schedule.scratch_bytes, np.uint8),

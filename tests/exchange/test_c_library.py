@@ -52,6 +52,7 @@ def test_stop_rules_confidence_and_needed_symbols(target, tmp_path):
     assert [name for kind, name in symbols if kind not in "Utr"] == [
         "sift_test_classify",
         "sift_test_unfamiliar",
+        "sift_test_where",
     ]
     undefined = [name for kind, name in symbols if kind == "U"]
     # The driver was linked with libgcc alone, so any that remain are the compiler's own.
@@ -66,6 +67,7 @@ def test_targets_that_qemu_lacks_need_no_symbol_either(target, tmp_path):
     assert re.findall(r" (\w) (\S+)$", listed, re.MULTILINE) == [
         ("T", "sift_test_classify"),
         ("T", "sift_test_unfamiliar"),
+        ("T", "sift_test_where"),
     ]
     assert " U " not in listed
 

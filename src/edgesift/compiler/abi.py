@@ -7,10 +7,11 @@ import numpy as np
 
 from edgesift.model import Array, Model
 
-RUN, CHECK = "run", "check"
-"""run(weights, scratch, control, pixels, logits, exits) and check(weights, pixels, unfamiliar).
+RUN, CHECK, LOCATE = "run", "check", "locate"
+"""run(weights, scratch, control, pixels, logits, exits), check(weights, pixels, unfamiliar), and
+locate(scratch, exit, cells), which gives each class's strongest cell for the image that ran last.
 
-The arrays are contiguous and unchecked, with an image for each entry of the last.
+The arrays are contiguous and unchecked, with an image or a class for each entry of the last.
 """
 NONE = "edgesift_none"
 """The symbol for Python's None, whose address differs from process to process."""

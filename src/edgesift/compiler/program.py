@@ -2,10 +2,11 @@
 
     int32 classify(weights, scratch, control, image)
 
-It returns the stage that answered, and each stage that ran leaves its logits in the scratch memory.
+It returns the stage that answered, and each stage that ran leaves its logits and any class map in the
+scratch memory.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +14,15 @@ import numpy as np
 from llvmlite import binding, ir
 
 from edgesift.compiler.abi import FIRST, LAST, THRESHOLDS, WANTED
-from edgesift.compiler.ir.builder import F32, I32, POINTER, VOID, Code, Value
+from edgesift.compiler.ir.builder import F32, I32, POINTER, VOID, Code, Index, Value
 from edgesift.compiler.ir.layout import Constants
 from edgesift.compiler.kernels.base import Kernel
 from edgesift.compiler.kernels.copy import ImageKernel, copy
 from edgesift.compiler.kernels.exit_rules import ExitRules
 from edgesift.compiler.kernels.resize import ResizeKernel
+from edgesift.compiler.kernels.strongest_cell import strongest_cell
 from edgesift.compiler.passes.schedule import Call, Schedule
+from edgesift.model.class_maps import ClassMap
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,24 @@ def call_classify(
         address = code.ir.select(is_later, code.index(schedule.logits_address(later)), address)
     copy(code, logits, code.at(arguments[1], (address, 1)), 4 * len(schedule.model.classes))
     return stage
+
+
+def find_cell(
+    code: Code, schedule: Schedule, scratch: Value, stage: Value, label: Index
+) -> Iterator[tuple[ClassMap, Value, Value]]:
+    """After `classify`, the map, row and column of a class's strongest cell at a stage that ran.
+
+    What the caller emits for an item runs only for that item's stage, and never for the background.
+    """
+    background = schedule.model.background_index
+    for index, class_map in enumerate(schedule.class_maps):
+        if class_map:
+            is_found = code.ir.icmp_signed("==", stage, I32(index))
+            if background is not None:
+                is_found = code.ir.and_(is_found, code.ir.icmp_signed("!=", label, code.index(background)))
+            with code.ir.if_then(is_found):
+                address, layout = schedule.result(class_map.tensor)
+                yield class_map, *strongest_cell(code, layout, code.at(scratch, address), label)
 
 
 def _function(module: Any, name: str, kernel: Kernel, pointers: int) -> Any:

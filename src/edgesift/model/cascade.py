@@ -44,7 +44,7 @@ def cascade_of(members: Mapping[str, Model]) -> Model:
                 for op in _without_resizing(stage.ops)
             ]
             stages.append(replace(stage, ops=tuple(ops)))
-    return Model(settings, classes, tuple(stages))
+    return Model(settings, classes, tuple(stages), background=members[titles[-1]].background)
 
 
 def by_cost(members: Mapping[str, Model]) -> list[str]:

@@ -21,6 +21,7 @@ MAX_STAGES = 16
 MAX_OPS = 10_000
 MAX_CLASSES = 100_000
 MAX_TENSOR_VALUES = 2**27
+BACKGROUND_NAMES = ("empty", "blank", "background", "none", "nothing")
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,16 @@ class Model:
     """How the network grew and was pruned, if it did."""
     familiar: Familiarity | None = None
     """Statistics of the training images, for out-of-distribution detection."""
+    background: str | None = None
+    """The class that has no subject, or "" if each has one. By default, any in `BACKGROUND_NAMES`."""
 
     def __post_init__(self) -> None:
         count = len(self.classes)
         require(2 <= count <= MAX_CLASSES, f"a model needs 2 to {MAX_CLASSES} classes, not {count}")
         require(len(set(self.classes)) == count, "each class needs a name of its own")
+        require(
+            self.background in (None, "", *self.classes), f"the background {self.background!r} is not a class"
+        )
         require(1 <= len(self.stages) <= MAX_STAGES, f"a model needs 1 to {MAX_STAGES} stages")
         require(len(self.ops) <= MAX_OPS, f"a model may have {MAX_OPS} ops, not {len(self.ops)}")
         require(self.stages[-1].stop is None, "the last stage always stops, so it takes no stop rule")
@@ -77,6 +83,14 @@ class Model:
             self.scores.check(len(self.stages), count)
         if self.familiar:
             self.familiar.check(self.preprocessing.shape)
+
+    @cached_property
+    def background_index(self) -> int | None:
+        if self.background is None:
+            return next(
+                (k for k, name in enumerate(self.classes) if name.casefold() in BACKGROUND_NAMES), None
+            )
+        return self.classes.index(self.background) if self.background else None
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:

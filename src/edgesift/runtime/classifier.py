@@ -13,11 +13,14 @@ from edgesift.compiler.targets import host_target
 from edgesift.errors import EdgesiftError, ImageError
 from edgesift.images.decode.workers import usable_cores
 from edgesift.model import SPEEDS, Array, Model, Speed, costs
+from edgesift.model.class_maps import NO_CELL, class_maps
 from edgesift.model.file import load_with_checksum
 from edgesift.model.softmax import confidence
 from edgesift.model.stage import unknown_speed
+from edgesift.preprocessing import Box, Preprocessing
 from edgesift.runtime.cache import compiled_for
 from edgesift.runtime.native import Native
+from edgesift.runtime.picture_size import picture_size
 from edgesift.runtime.reference import Reference
 
 _BOOL, _UINT8, _INT32, _FLOAT32 = map(np.dtype, ("bool", "uint8", "int32", "float32"))
@@ -32,6 +35,11 @@ class Prediction:
     exit: int
     unfamiliar: bool = False
     """The image is unlike those that the model learned from, so the label says little."""
+    where: Box | None = None
+    """The label's strongest cell, in shares of the upright picture's width and height.
+
+    It is None for a pooled head, and for the background class.
+    """
 
 
 @dataclass(slots=True, eq=False)
@@ -74,6 +82,7 @@ class Classifier:
             chosen = host_target(target)
             self.target = chosen.name
             self._engine = Native(model, compiled_for(model, chosen, _checksum), chosen)
+        self.class_maps = class_maps(model)
         self._shape = model.preprocessing.shape
         self._outputs = len(model.classes)
         self._images_per_thread = 1 + _MACS_PER_THREAD // (1 + costs.macs(model, model.ops))
@@ -88,8 +97,22 @@ class Classifier:
 
     def predict(self, image: "images.ImageLike", speed: Speed = "auto") -> Prediction:
         pixels = self.preprocess(image)
-        result = self.run(pixels, speed)
-        return self.prediction(result.logits, int(result.exit), bool(self.unfamiliar(pixels)))
+        needs_size = self.model.preprocessing.fit == "crop" and any(self.class_maps)
+        return self.predict_pixels(pixels, speed, picture_size(image) if needs_size else None)
+
+    def predict_pixels(
+        self, pixels: Array, speed: Speed = "auto", size: tuple[int, int] | None = None
+    ) -> Prediction:
+        """For one image that is preprocessed already. `size` is as for `where`."""
+        if speed not in SPEEDS:
+            raise unknown_speed(speed)
+        pixels = self._checked(pixels, (3,))
+        logits, exits = np.empty(self._outputs, _FLOAT32), np.empty((), _INT32)
+        cells = np.empty(self._outputs, _INT32) if any(self.class_maps) else None
+        self._engine.run(pixels, logits, exits, speed, cells)
+        index = int(exits)
+        where = None if cells is None else self.where(index, cells[logits.argmax()], size)
+        return self.prediction(logits, index, bool(self.unfamiliar(pixels)), where)
 
     def unfamiliar(self, pixels: Array) -> Array:
         """Which images are unlike those that the model learned from, for pixels as `run` takes them."""
@@ -122,21 +145,46 @@ class Classifier:
 
     def stages(self, pixels: Array, exits: Iterable[int]) -> Generator[tuple[int, Array], None, None]:
         """One image's logits at each of these exits in order. An exit's work waits until it is asked for."""
-        wanted = tuple(sorted(set(exits)))
-        if wanted and not 0 <= wanted[0] <= wanted[-1] < len(self.model.stages):
-            raise EdgesiftError(
-                f"this model's exits are 0 to {len(self.model.stages) - 1}, not {list(wanted)}"
-            )
-        return self._engine.stages(self._checked(pixels, (3,)), wanted)
+        return self._engine.stages(self._checked(pixels, (3,)), self._in_order(exits))
+
+    def stages_with_cells(
+        self, pixels: Array, exits: Iterable[int]
+    ) -> Generator[tuple[int, Array, Array], None, None]:
+        """As `stages`, and with each class's strongest cell at that exit, for `where`."""
+        cells = np.full((len(self.model.stages), self._outputs), NO_CELL, _INT32)
+        found = cells if any(self.class_maps) else None
+        stages = self._engine.stages(self._checked(pixels, (3,)), self._in_order(exits), found)
+        return ((index, logits, cells[index]) for index, logits in stages)
+
+    def where(
+        self,
+        index: int,
+        cell: int,
+        size: tuple[int, int] | None = None,
+        settings: Preprocessing | None = None,
+    ) -> Box | None:
+        """A cell of the exit `index`, in shares of the upright picture whose width and height are `size`.
+
+        `settings` are those that made the pixels, if not the model's.
+        """
+        class_map = self.class_maps[index]
+        if class_map is None or cell == NO_CELL:
+            return None
+        return (settings or self.model.preprocessing).in_picture(class_map.box(int(cell)), size)
 
     def logits_at(self, pixels: Array, exits: Iterable[int]) -> dict[int, Array]:
         return dict(self.stages(pixels, exits))
 
     def predict_at(self, pixels: Array, exits: Iterable[int]) -> dict[int, Prediction]:
         unfamiliar = bool(self.unfamiliar(self._checked(pixels, (3,))))
-        return {index: self.prediction(row, index, unfamiliar) for index, row in self.stages(pixels, exits)}
+        return {
+            index: self.prediction(logits, index, unfamiliar, self.where(index, cells[logits.argmax()]))
+            for index, logits, cells in self.stages_with_cells(pixels, exits)
+        }
 
-    def prediction(self, logits: Array, index: int, unfamiliar: bool = False) -> Prediction:
+    def prediction(
+        self, logits: Array, index: int, unfamiliar: bool = False, where: Box | None = None
+    ) -> Prediction:
         """For one image's logits from the exit `index`."""
         if logits.shape[-1:] != (self._outputs,) or logits.size != self._outputs:
             raise EdgesiftError(f"one image has {self._outputs} logits, not an array of {logits.shape}")
@@ -146,7 +194,15 @@ class Classifier:
             # Float layers overflow only on an image unlike any that they learned from.
             return Prediction(self.model.classes[0], 1 / self._outputs, index, unfamiliar=True)
         top = float(confidence(logits, self.model.stages[index].temperature))
-        return Prediction(self.model.classes[best], top, index, unfamiliar)
+        return Prediction(self.model.classes[best], top, index, unfamiliar, where)
+
+    def _in_order(self, exits: Iterable[int]) -> tuple[int, ...]:
+        wanted = tuple(sorted(set(exits)))
+        if wanted and not 0 <= wanted[0] <= wanted[-1] < len(self.model.stages):
+            raise EdgesiftError(
+                f"this model's exits are 0 to {len(self.model.stages) - 1}, not {list(wanted)}"
+            )
+        return wanted
 
     def _run_in_threads(self, pixels: Array, logits: Array, exits: Array, speed: Speed) -> None:
         # A pool for each call, because one that outlived the call would hang in a forked child.

@@ -1,4 +1,4 @@
-"""Links an object file into this process with LLVM's MCJIT, as one of Python's built-in functions.
+"""Links an object file into this process with LLVM's MCJIT, as Python's built-in functions.
 
 ctypes would spend longer converting the arguments than a small model takes to run.
 """
@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from llvmlite import binding
 
-from edgesift.compiler.abi import NONE, RUN, Compiled
+from edgesift.compiler.abi import NONE, Compiled
 from edgesift.compiler.targets import Target
 from edgesift.errors import EdgesiftError
 
@@ -27,7 +27,7 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-def load_function(compiled: Compiled, target: Target, name: str = RUN) -> Callable[..., None]:
+def load_functions(compiled: Compiled, target: Target, *names: str) -> list[Callable[..., None]]:
     _check_executable_memory()
     for symbol in _PYTHON_SYMBOLS:
         binding.add_symbol(symbol, ctypes.cast(ctypes.pythonapi[symbol], ctypes.c_void_p).value)
@@ -35,14 +35,13 @@ def load_function(compiled: Compiled, target: Target, name: str = RUN) -> Callab
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target.machine())
     engine.add_object_file(binding.ObjectFileRef.from_data(compiled.object_file))
     engine.finalize_object()
-    method = _MethodDef(b"run", engine.get_function_address(name), _METH_FASTCALL, None)
+    methods = [_MethodDef(b"run", engine.get_function_address(name), _METH_FASTCALL, None) for name in names]
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    # The function owns its `self`, which keeps the machine code alive for as long as it can be called.
-    function: Callable[..., None] = new_function(
-        ctypes.addressof(method), (method, engine, compiled.object_file), None
-    )
-    return function
+    # A function owns its `self`, which keeps the machine code alive for as long as it can be called.
+    return [
+        new_function(ctypes.addressof(each), (each, engine, compiled.object_file), None) for each in methods
+    ]
 
 
 def _check_executable_memory() -> None:

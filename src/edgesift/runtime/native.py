@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from edgesift.compiler.abi import CHECK, Compiled, exit_control
+from edgesift.compiler.abi import CHECK, LOCATE, RUN, Compiled, exit_control
 from edgesift.compiler.ir.layout import ALIGNMENT
 from edgesift.compiler.targets import Target
 from edgesift.model import SPEEDS, Array, Model, Speed
-from edgesift.runtime.loader import load_function
+from edgesift.runtime.loader import load_functions
 
 
 class Native:
@@ -18,8 +18,7 @@ class Native:
 
     def __init__(self, model: Model, compiled: Compiled, target: Target) -> None:
         self._model = model
-        self._call = load_function(compiled, target)
-        self._check = load_function(compiled, target, CHECK)
+        self._call, self._check, self._locate = load_functions(compiled, target, RUN, CHECK, LOCATE)
         self._weights = _aligned(len(compiled.weights))
         self._weights[:] = np.frombuffer(compiled.weights, np.uint8)
         self._controls = {speed: exit_control(model, model.exits(speed), stop_early=True) for speed in SPEEDS}
@@ -28,26 +27,36 @@ class Native:
         # Each call borrows a block. A list's pop and append are atomic, so no lock is needed.
         self._idle_scratch: list[Array] = []
 
-    def run(self, pixels: Array, logits: Array, exits: Array, speed: Speed) -> None:
+    def run(
+        self, pixels: Array, logits: Array, exits: Array, speed: Speed, cells: Array | None = None
+    ) -> None:
+        """`cells` is for one image."""
         try:
             scratch = self._idle_scratch.pop()
         except IndexError:
             scratch = _aligned(self._scratch_bytes)
         self._call(self._weights, scratch, self._controls[speed], pixels, logits, exits)
+        if cells is not None:
+            self._locate(scratch, exits, cells)
         self._idle_scratch.append(scratch)
 
     def check(self, pixels: Array, unfamiliar: Array) -> None:
         self._check(self._weights, pixels, unfamiliar)
 
-    def stages(self, pixels: Array, exits: tuple[int, ...]) -> Generator[tuple[int, Array], None, None]:
+    def stages(
+        self, pixels: Array, exits: tuple[int, ...], cells: Array | None = None
+    ) -> Generator[tuple[int, Array], None, None]:
+        """`cells` has a row for each of the model's stages, which is filled when that stage is given."""
         try:
             scratch = self._idle_scratch.pop()
         except IndexError:
             scratch = _aligned(self._scratch_bytes)
         try:
             for index, control in zip(exits, self._steps(exits), strict=True):
-                logits = np.empty(len(self._model.classes), np.float32)
-                self._call(self._weights, scratch, control, pixels, logits, np.empty((), np.int32))
+                logits, stage = np.empty(len(self._model.classes), np.float32), np.empty((), np.int32)
+                self._call(self._weights, scratch, control, pixels, logits, stage)
+                if cells is not None:
+                    self._locate(scratch, stage, cells[index])
                 yield index, logits
         finally:
             self._idle_scratch.append(scratch)

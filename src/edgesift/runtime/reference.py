@@ -3,6 +3,7 @@
 from collections.abc import Generator
 
 from edgesift.model import Array, Model, Speed
+from edgesift.model.class_maps import NO_CELL, class_maps, strongest_cells
 from edgesift.model.interpreter import interpret, run_ops
 
 _BATCH = 16
@@ -10,14 +11,18 @@ _BATCH = 16
 
 class Reference:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self._maps = model, class_maps(model)
 
-    def run(self, pixels: Array, logits: Array, exits: Array, speed: Speed) -> None:
+    def run(
+        self, pixels: Array, logits: Array, exits: Array, speed: Speed, cells: Array | None = None
+    ) -> None:
         pixels = pixels.reshape(-1, *self._model.preprocessing.shape)
         logits, exits = logits.reshape(-1, logits.shape[-1]), exits.reshape(-1)
         for start in range(0, len(pixels), _BATCH):
             batch = slice(start, start + _BATCH)
             logits[batch], exits[batch] = interpret(self._model, pixels[batch], speed)
+        if cells is not None:
+            cells[:] = self._cells(run_ops(self._model, pixels, self._model.ops_for(exits)), exits[0])
 
     def check(self, pixels: Array, unfamiliar: Array) -> None:
         pixels, flags = pixels.reshape(-1, *self._model.preprocessing.shape), unfamiliar.reshape(-1)
@@ -25,6 +30,15 @@ class Reference:
             batch, familiar = slice(start, start + _BATCH), self._model.familiar
             flags[batch] = familiar.is_unfamiliar(pixels[batch]) if familiar else False
 
-    def stages(self, pixels: Array, exits: tuple[int, ...]) -> Generator[tuple[int, Array], None, None]:
+    def stages(
+        self, pixels: Array, exits: tuple[int, ...], cells: Array | None = None
+    ) -> Generator[tuple[int, Array], None, None]:
         values = run_ops(self._model, pixels[None], self._model.ops_for(exits))
+        if cells is not None:
+            for index in exits:
+                cells[index] = self._cells(values, index)
         return ((index, values[self._model.stages[index].logits].ravel()) for index in exits)
+
+    def _cells(self, values: dict[str, Array], stage: int) -> Array | int:
+        class_map = self._maps[stage]
+        return strongest_cells(self._model, values[class_map.tensor][0]) if class_map else NO_CELL

@@ -1,7 +1,8 @@
-"""Compiles a program into an object file with its weights inside, and two functions for C to call:
+"""Compiles a program into an object file with its weights inside, and three functions for C to call:
 
 int32 PREFIX_classify(image, int32 speed, scratch, result)
 int32 PREFIX_unfamiliar(image)
+int32 PREFIX_where(scratch, result, int32 label, box)
 """
 
 import re
@@ -17,7 +18,7 @@ from edgesift.compiler.ir.layout import ALIGNMENT
 from edgesift.compiler.kernels.exit_rules import ExitRules
 from edgesift.compiler.kernels.familiarity import is_unfamiliar
 from edgesift.compiler.passes.schedule import Schedule
-from edgesift.compiler.program import Program, build_program, call_classify
+from edgesift.compiler.program import Program, build_program, call_classify, find_cell
 from edgesift.model import SPEEDS
 
 _EXIT, _CONFIDENCE, _LOGITS = 0, 4, 8
@@ -28,7 +29,7 @@ _HELPER_STACK_BYTES = 128
 @dataclass(frozen=True)
 class Library:
     object_file: bytes
-    symbols: tuple[str, str]
+    symbols: tuple[str, str, str]
     flash_bytes: int
     scratch_bytes: int
     stack_bytes: int | None
@@ -36,10 +37,11 @@ class Library:
 
 def compile_library(schedule: Schedule, prefix: str) -> Library:
     program, machine = build_program(schedule), schedule.target.library_machine()
-    symbols = f"{prefix}_classify", f"{prefix}_unfamiliar"
+    symbols = f"{prefix}_classify", f"{prefix}_unfamiliar", f"{prefix}_where"
     weights = ir.GlobalVariable(program.module, I8, "weights")
     weights.type = POINTER
     _add_classify(program, schedule, weights, symbols[0])
+    _add_where(program, schedule, weights, symbols[2])
     code = Code(program.module, symbols[1], I32, [POINTER])
     flag = is_unfamiliar(code, schedule.model, program.weights, weights, code.arguments[0])
     code.ir.ret(code.ir.zext(flag, I32))
@@ -62,8 +64,7 @@ def _add_classify(program: Program, schedule: Schedule, weights: Value, name: st
     controls = np.stack([exit_control(model, model.exits(each), stop_early=True) for each in SPEEDS])
     table = program.weights.add(controls)
     control = code.at(weights, table, (code.ir.zext(speed, code.index), controls[0].nbytes))
-    gap = code.ir.and_(code.ir.neg(code.ir.ptrtoint(memory, code.index)), code.index(ALIGNMENT - 1))
-    scratch, logits = code.at(memory, (gap, 1)), code.at(result, _LOGITS)
+    scratch, logits = _aligned(code, memory), code.at(result, _LOGITS)
     stage = call_classify(code, program, schedule, (weights, scratch, control, image), logits)
     code.store(stage, code.at(result, _EXIT))
     rules = ExitRules(code, weights, program.weights, len(model.classes))
@@ -71,6 +72,26 @@ def _add_classify(program: Program, schedule: Schedule, weights: Value, name: st
         with code.ir.if_then(code.ir.icmp_signed("==", stage, I32(index))):
             code.store(rules.confidence(each, logits), code.at(result, _CONFIDENCE))
     code.ir.ret(_argmax(code, logits, len(model.classes)))
+
+
+def _add_where(program: Program, schedule: Schedule, weights: Value, name: str) -> None:
+    code = Code(program.module, name, I32, [POINTER, POINTER, I32, POINTER])
+    memory, result, label, box = code.arguments
+    with code.ir.if_then(code.ir.icmp_unsigned(">=", label, I32(len(schedule.model.classes)))):
+        code.ir.ret(I32(0))
+    stage, label = code.load(I32, code.at(result, _EXIT)), code.ir.zext(label, code.index)
+    for class_map, row, column in find_cell(code, schedule, _aligned(code, memory), stage, label):
+        for axis, (spans, place) in enumerate(((class_map.columns, column), (class_map.rows, row))):
+            span = code.at(weights, program.weights.add(spans.astype(np.float32)), (place, 8))
+            for end in (0, 1):
+                code.store(code.load(F32, code.at(span, 4 * end)), code.at(box, 4 * axis + 8 * end))
+        code.ir.ret(I32(1))
+    code.ir.ret(I32(0))
+
+
+def _aligned(code: Code, memory: Value) -> Value:
+    gap = code.ir.and_(code.ir.neg(code.ir.ptrtoint(memory, code.index)), code.index(ALIGNMENT - 1))
+    return code.at(memory, (gap, 1))
 
 
 def _argmax(code: Code, logits: Value, count: int) -> Value:

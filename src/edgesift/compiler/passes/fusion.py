@@ -1,5 +1,7 @@
 """Operator fusion: which ops run together in one kernel."""
 
+from collections.abc import Collection
+
 from edgesift.compiler.ir.fused_group import FusedGroup
 from edgesift.model import (
     Affine,
@@ -19,8 +21,11 @@ _MOST_POOLED_PIXELS = 4
 _LARGEST_GROUP = 8
 
 
-def fuse(model: Model, stage: Stage) -> list[FusedGroup]:
-    """The stage's groups in running order. Each runs in its last op's place, when its inputs are ready."""
+def fuse(model: Model, stage: Stage, kept: Collection[str] = ()) -> list[FusedGroup]:
+    """The stage's groups in running order. Each runs in its last op's place, when its inputs are ready.
+
+    The tensors in `kept` end their groups, so they reach memory.
+    """
     groups: list[FusedGroup] = []
     open_ended: dict[str, FusedGroup] = {}
     for op in stage.ops:
@@ -44,7 +49,7 @@ def fuse(model: Model, stage: Stage) -> list[FusedGroup]:
             groups.remove(joined)
             group = FusedGroup((*joined.ops, op))
         groups.append(group)
-        if len(model.readers[op.name]) == 1 and len(group.ops) < _LARGEST_GROUP:
+        if len(model.readers[op.name]) == 1 and op.name not in kept and len(group.ops) < _LARGEST_GROUP:
             open_ended[op.name] = group
     return groups
 

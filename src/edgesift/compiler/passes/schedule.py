@@ -1,7 +1,7 @@
 """Lowers a model to kernel calls, with their constants, layouts and addresses in scratch memory."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
@@ -25,6 +25,7 @@ from edgesift.compiler.passes.permute_channels import permute_channels
 from edgesift.compiler.passes.select_kernel import select_planner
 from edgesift.compiler.targets import Target
 from edgesift.model import Conv, LayerNorm, Model, Pool, Resize
+from edgesift.model.class_maps import class_maps
 from edgesift.model.tensor import require
 
 MAX_SCRATCH_BYTES = 2**31
@@ -68,7 +69,11 @@ class Schedule:
         self.kernels: dict[str, LayerKernel] = {}
         """For the op at the head of each group, the kernel chosen."""
         self.calls: list[Call] = []
-        work = list(_plan_work(model, target))
+        self.class_maps = class_maps(model)
+        maps = [each.tensor for each in self.class_maps if each]
+        self._results = [*maps, *(stage.logits for stage in model.stages)]
+        """The tensors that callers read once `classify` has returned."""
+        work = list(_plan_work(model, target, maps))
         self.cycles = {item.group.head.name: item.planner.cycles for item in work if item.planner}
         """For each convolution, its planner's estimate."""
         self._layouts = _lay_out(model, work, target.lanes)
@@ -88,8 +93,12 @@ class Schedule:
         return addresses + ([self._offsets[call]] if call.kernel.workspace_bytes else [])
 
     def logits_address(self, stage: int) -> int:
-        buffer = Buffer(self.model.stages[stage].logits)
-        return self._offsets[buffer] + self._layouts[buffer].origin
+        return self.result(self.model.stages[stage].logits)[0]
+
+    def result(self, tensor: str) -> tuple[int, Layout]:
+        """Where in scratch memory a stage's logits or class map lies, and how."""
+        layout = self._layouts[Buffer(tensor)]
+        return self._offsets[Buffer(tensor)] + layout.origin, layout
 
     def _copy_pictures(self, item: _Work, work: list[_Work]) -> None:
         model = self.model
@@ -153,8 +162,8 @@ class Schedule:
                 sizes[buffer] = self._layouts[buffer].size
             if workspace := call.kernel.workspace_bytes:
                 lives[call], sizes[call] = range(moment, moment + 1), round_up(workspace, ALIGNMENT)
-        for stage in self.model.stages:
-            lives[Buffer(stage.logits)] = range(lives[Buffer(stage.logits)].start, len(self.calls))
+        for buffer in map(Buffer, self._results):
+            lives[buffer] = range(lives[buffer].start, len(self.calls))
         self._offsets, self.scratch_bytes = plan_memory(sizes, lives)
         require(
             self.scratch_bytes <= MAX_SCRATCH_BYTES,
@@ -162,13 +171,13 @@ class Schedule:
         )
 
 
-def _plan_work(model: Model, target: Target) -> Iterator[_Work]:
+def _plan_work(model: Model, target: Target, kept: Collection[str]) -> Iterator[_Work]:
     needed_by: dict[str, int] = defaultdict(int)
     for index in range(len(model.stages)):
         for op in model.ops_for([index]):
             needed_by[op.name] |= 1 << index
     for index, stage in enumerate(model.stages):
-        for group in fuse(model, stage):
+        for group in fuse(model, stage, kept):
             if needed_by[group.output]:
                 inputs, planner = [Buffer(name) for name in group.inputs], None
                 if isinstance(group.head, Conv):
