@@ -20,7 +20,7 @@ import edgesift
 from edgesift.calibrate.conformal import scores_for
 from edgesift.gateway import Client, serving
 from edgesift.gateway.daemon import new_loop
-from edgesift.model import IMAGE, Affine, Conv, Model, Stage
+from edgesift.model import IMAGE, Affine, Conv, Model, Stage, Threshold
 from edgesift.preprocessing import Preprocessing
 
 CLASSES = ("cat", "dog", "fox")
@@ -56,6 +56,14 @@ def tiny_model(classes=CLASSES, images=39):
 @functools.cache
 def classifier(classes=CLASSES, images=39):
     return edgesift.load(tiny_model(classes, images))
+
+
+@functools.cache
+def stopping():
+    """Speed auto stops wherever an exit is 90% sure."""
+    model = tiny_model()
+    stages = (*(replace(stage, stop=Threshold(0.9)) for stage in model.stages[:-1]), model.stages[-1])
+    return edgesift.load(replace(model, stages=stages))
 
 
 @functools.cache

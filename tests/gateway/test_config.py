@@ -233,10 +233,13 @@ def test_a_config_file_sets_what_the_flags_leave_out(served, model_file, tmp_pat
         (b"\xff\xfe", "not TOML"),
         (b'[[sources]]\nname = "a"\nkind = "http"\n' * 2, "2 sources have the name 'a'"),
         (b'[[sources]]\nname = "a"\nkind = "rtsp"', "'http', 'mqtt', 'camera', 'folder'"),
-        (b'[[sources]]\nname = "a"\nkind = "http"\nregion = { left = 1 }', "left must be less than right"),
+        (
+            b'[[sources]]\nname = "a"\nkind = "http"\nregion = { left = 1 }',
+            "region: a region is .* not 1.0,0,1,1",
+        ),
         (
             b'[[sources]]\nname = "a"\nkind = "http"\nregion = { right = 640 }',
-            "right.* less than or equal to 1",
+            "shares of the frame from 0 to 1.* not 0,0,640.0,1",
         ),
         (b'[[subscriptions]]\nclasses = ["cat"]', r"begin each one with \[subscriptions.NAME\]"),
         (b'[subscriptions."a b"]\nclasses = ["cat"]', "gateway.toml: a subscription's name"),

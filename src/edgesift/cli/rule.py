@@ -33,7 +33,7 @@ HoldBackRecall = Annotated[
 def rule_fields(flags: Mapping[str, Any]) -> dict[str, Any]:
     """From a command's parameters by name, which include those above."""
     want, excepted, hold_back = flags["want"], flags["excepted"], flags["hold_back"]
-    if (want and excepted) or not (want or excepted or hold_back):
+    if (want and excepted) or not (want or excepted or hold_back or flags.get("state")):
         raise EdgesiftError("give either --want or --except")
     return {
         "classes": _class_names(want),

@@ -1,97 +1,47 @@
 """The application service: the gateway without its protocols. Use it from one event loop."""
 
 import asyncio
-import itertools
-import secrets
-import time
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from edgesift.gateway.api.errors import GatewayError
-from edgesift.gateway.api.limits import MIB
-from edgesift.gateway.api.schemas import Delivery, Principal, Receipt
-from edgesift.gateway.pipeline.classify import Arrival, classify_frame
-from edgesift.gateway.pipeline.decoding import read_header
-from edgesift.gateway.pipeline.history import History
-from edgesift.gateway.pipeline.inputs import Origin, Picture, Region
+from edgesift.gateway.api.schemas import Delivery, Principal
+from edgesift.gateway.intake import Intake
 from edgesift.gateway.pipeline.types import Subscription
-from edgesift.gateway.served_model import ServedModel
-from edgesift.gateway.stats import SourceStats, Stats
+from edgesift.gateway.served_models import ServedModels
+from edgesift.gateway.stats import Stats
 from edgesift.gateway.store.damage import DamagedFrameError
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.group_commit import Committer
-from edgesift.gateway.store.outbox import Outbox, Stored
+from edgesift.gateway.store.outbox import Outbox
 from edgesift.gateway.store.tables import SubscriptionTable, TokenTable
 from edgesift.gateway.subscriptions import Subscriptions
 from edgesift.gateway.tokens import Tokens
-from edgesift.gateway.util.thread_pool import Workers, run_inline
-from edgesift.runtime import Classifier
-
-INLINE_BYTES, INLINE_PIXELS, INLINE_MODEL_US = 16_384, 96 * 96, 500
-"""Within all three, a frame costs less on the event loop than threads would lose to the GIL."""
-_NOT_STORED = Stored()
+from edgesift.gateway.util.thread_pool import Workers
 
 
 class Gateway:
     def __init__(
         self,
-        classifier: Classifier,
+        models: ServedModels,
+        stats: Stats,
         database: Database,
         committer: Committer,
         workers: Workers,
         local_token: str,
         quota: int | None,
-        regions: Mapping[str, Region | None],
     ) -> None:
         outbox = Outbox(database, quota)
-        self.transfers, self.stats, self.model = outbox.transfers, Stats(), ServedModel(classifier)
+        self.transfers, self.stats, self.models = outbox.transfers, stats, models
         self.tokens = Tokens(TokenTable(database), committer, local_token)
-        self.subscriptions = Subscriptions(
-            self.model, SubscriptionTable(database), outbox, committer, self.stats
-        )
-        self._outbox, self._committer, self._workers, self._regions = outbox, committer, workers, regions
-        # A random prefix keeps ids apart without a write, even if the state is wiped or restored.
-        prefix = secrets.token_hex(8)
-        self._ids = (f"{prefix}-{number:010}" for number in itertools.count(1))
-        self._history = History()
+        self.subscriptions = Subscriptions(models, SubscriptionTable(database), outbox, committer, stats)
+        self._intake = Intake(models, self.subscriptions, outbox, committer, workers, stats)
+        self.accept, self.close = self._intake.accept, self._intake.close
+        self._outbox, self._committer = outbox, committer
         self._stopping = False
         self._database = database
         database.after_repair += self.subscriptions.store_again, self.tokens.store_again
         committer.on_damage = self._count_damage
         self._count_damage()
-
-    async def accept(self, image: bytes | Picture, source: SourceStats, origin: Origin) -> Receipt:
-        """Classify a frame. If anyone wants it, it is on the disk when this returns."""
-        started, name = time.perf_counter(), origin.name or source.name
-        header = read_header(image) if isinstance(image, bytes) and len(image) <= INLINE_BYTES else None
-        is_small = header and header.width * header.height <= INLINE_PIXELS
-        is_quick = is_small and self.model.compiler.exit_us[-1] <= INLINE_MODEL_US
-        run = run_inline if is_quick else self._workers.run
-        arrival = Arrival(image, origin, name, next(self._ids), time.time(), header)
-        region = self._regions.get(name) or self._regions.get(source.name)
-        frame, pixels, decision = await run(partial(classify_frame, self.model.matcher, arrival, region))
-        self._history.observe(frame, decision.matches)
-        stored = _NOT_STORED
-        if decision.matches:
-            is_short = len(frame.data) <= MIB
-            stored = await self._committer.run(self._outbox.store, frame, decision.matches, is_short=is_short)
-            for subscription in stored.queued:
-                self.subscriptions.wake(subscription.key)
-        seen = decision.deepest
-        receipt = Receipt(
-            id=frame.id,
-            label=seen.label,
-            confidence=seen.confidence,
-            exit=seen.exit,
-            unfamiliar=seen.unfamiliar,
-            forwarded_to=stored.forwarded_to,
-            missed_by=stored.missed_by,
-        )
-        source.drift.observe(name, seen.unfamiliar)
-        self.stats.count(source, frame, stored, decision.held_back)
-        self.stats.recent.append((name, frame.captured, receipt, pixels))
-        self.stats.seconds.observe(time.perf_counter() - started)
-        return receipt
 
     async def waiting(
         self, name: str, caller: Principal, limit: int, wait: float, with_set_aside: bool = True

@@ -17,8 +17,8 @@ NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 24, 3), n
 
 def decoded(settings, image, region):
     if region:
-        settings = replace(settings, region=tuple(region.model_dump().values()))
-    return decode(settings, read_header(image))
+        settings = replace(settings, region=region.box)
+    return decode([settings], read_header(image))[0]
 
 
 def turned(orientation):
@@ -90,3 +90,11 @@ def test_a_header_that_claims_too_much_is_refused_before_any_decoding():
             claiming_100_megapixels(encoded(NOISE, "JPEG"), b"\xff\xc0"),
             Region(right=0.001),
         )
+
+
+def test_one_decoding_gives_several_models_the_detail_and_colour_that_each_needs():
+    photo = encoded(NOISE.resize((640, 480), Image.Resampling.BICUBIC), "JPEG", quality=95)
+    small, large = Preprocessing(16, 16, 1), Preprocessing(60, 60, region=(0.5, 0.5, 0.625, 0.625))
+    first, second = decode([small, large], read_header(photo))
+    assert np.array_equal(second, preprocess(photo, large))
+    assert np.abs(first.astype(int) - preprocess(photo, small)).mean() < 1.5

@@ -1,6 +1,5 @@
 import random
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
@@ -12,17 +11,8 @@ from edgesift.gateway.api.schemas import Rule
 from edgesift.gateway.pipeline.matching import Matcher
 from edgesift.gateway.pipeline.rules import RuleCompiler
 from edgesift.gateway.pipeline.types import Subscription
-from edgesift.model import Threshold
 from edgesift.model.familiarity import Familiarity, describe
-from tests.gateway.support import CLASSES, classifier, tiny_model
-
-
-@cache
-def stopping():
-    """Speed auto stops wherever an exit is 90% sure."""
-    model = tiny_model()
-    stages = (*(replace(stage, stop=Threshold(0.9)) for stage in model.stages[:-1]), model.stages[-1])
-    return edgesift.load(replace(model, stages=stages))
+from tests.gateway.support import CLASSES, classifier, stopping, tiny_model
 
 
 def matcher(*rules, model=None):
@@ -45,6 +35,24 @@ def test_a_recall_forwards_what_top1_would_drop_and_says_what_it_matched():
     assert outcomes(routes.decide(levels(72))) == {0: ("cat", "dog", 2), 2: ("dog", "dog", 2)}
     assert outcomes(routes.decide(levels(90))) == {2: ("dog", "dog", 2)}
     assert outcomes(routes.decide(levels(0))) == {0: ("cat", "cat", 2), 1: ("cat", "cat", 2)}
+
+
+def test_the_speed_auto_answers_as_predict_does_beside_any_other_rule():
+    auto = [{"classes": [name], "speed": "auto"} for name in CLASSES]
+    alone, mixed = (
+        matcher(*auto),
+        matcher(*auto, {"classes": ["cat"]}, {"classes": ["dog"], "speed": "medium"}),
+    )
+    exits = set()
+    for image in np.random.default_rng(0).integers(256, size=(100, 3)):
+        seen, decision = stopping().predict(levels(*image)), alone.decide(levels(*image))
+        expected = {CLASSES.index(seen.label): (seen.label, seen.label, seen.exit)}
+        assert outcomes(decision) == expected and decision.deepest == seen
+        assert {
+            key: each for key, each in outcomes(mixed.decide(levels(*image))).items() if key < 3
+        } == expected
+        exits.add(seen.exit)
+    assert exits == {0, 1, 2}
 
 
 def test_an_early_exit_only_drops():

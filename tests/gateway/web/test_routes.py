@@ -89,7 +89,7 @@ def test_health_needs_no_token(served):
         ("PUT", CATS, {"classes": []}, 400, "classes"),
         ("PUT", CATS, {"classes": "cat"}, 400, "classes"),
         ("PUT", CATS, {"classes": ["ca\nt"]}, 400, "it has 'cat', 'dog', 'fox'"),
-        ("PUT", CATS, {"classes": ["cat"], "speed": "auto"}, 400, "'fast', 'medium' or 'slow'"),
+        ("PUT", CATS, {"classes": ["cat"], "speed": "quick"}, 400, "'fast', 'medium' or 'slow'"),
         ("PUT", CATS, {"classes": ["cat"], "sp\need": "fast"}, 400, "sp eed"),
         *(
             ("PUT", CATS, {"classes": ["cat"], **fields}, 400, cause)

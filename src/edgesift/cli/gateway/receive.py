@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from edgesift.cli.gateway.send import CaFile, GatewayUrl, TokenFile
-from edgesift.cli.options import AsJson
+from edgesift.cli.options import AsJson, split_names
 from edgesift.cli.output import print_json, printable, tell
 from edgesift.cli.rule import Except, HoldBack, HoldBackRecall, Pooled, Recall, Want, rule_fields
 from edgesift.errors import EdgesiftError
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from edgesift.gateway import Delivery, SubscriptionStatus
 
 
-_RULE_OPTIONS = ("speed", "budget_us", "audit")
+_RULE_OPTIONS = ("model", "speed", "budget_us", "state", "state_frames", "context_seconds", "audit")
 _THROTTLE_OPTIONS = ("quiet_seconds", "skip_unchanged", "bytes_per_hour", "reduce_to", "keep_newest")
 
 
@@ -25,16 +25,30 @@ def command(
     into: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames.")],
     want: Want = None,
     excepted: Except = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of the gateway's models to ask.")
+    ] = None,
+    sources: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these cameras.")] = None,
     recall: Recall = None,
     pooled: Pooled = False,
     hold_back: HoldBack = None,
     hold_back_recall: HoldBackRecall = None,
     speed: Annotated[
-        Literal["fast", "medium", "slow"] | None,
+        Literal["auto", "fast", "medium", "slow"] | None,
         typer.Option(help="In place of a recall, go by the top class at this exit."),
     ] = None,
     budget_us: Annotated[
         float | None, typer.Option(help="The same, at the deepest exit that takes no longer than this.")
+    ] = None,
+    state: Annotated[
+        bool, typer.Option("--state", help="Get a frame only when a source's steady class changes.")
+    ] = False,
+    state_frames: Annotated[
+        int | None, typer.Option(metavar="N", help="The frames for which it must hold; by default 4.")
+    ] = None,
+    context_seconds: Annotated[
+        float | None,
+        typer.Option(help="Also get the frames captured this long before and after a wanted one."),
     ] = None,
     audit: Annotated[float | None, typer.Option(help="Also get this share of the dropped frames.")] = None,
     quiet_seconds: Annotated[
@@ -73,6 +87,8 @@ def command(
     fields = rule_fields(context.params) | {
         key: context.params[key] for key in _RULE_OPTIONS + _THROTTLE_OPTIONS
     }
+    if sources:
+        fields["sources"] = [source for text in sources for source in split_names(text)]
     address, token = find_gateway(url, token_file)
     if into.exists() and not into.is_dir():
         raise EdgesiftError(f"cannot save frames in {into}: it is not a folder")
@@ -105,6 +121,8 @@ def command(
 
 
 def _in_words(status: "SubscriptionStatus") -> str:
+    if status.state:
+        return "each change of state"
     classes = ", ".join(status.classes) if status.classes else f"all but {', '.join(status.excepted or ())}"
     if status.recall:
         return f"{classes}, at a {'pooled ' if status.pooled else ''}recall of {status.recall}"

@@ -5,12 +5,18 @@ from typing import Annotated
 
 import typer
 
-from edgesift.cli.options import ModelPath
 from edgesift.cli.output import tell
 
 
 def command(
-    model: ModelPath,
+    model: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[MODEL]",
+            help="A .sift file, unless the config file names the models.",
+            show_default=False,
+        ),
+    ] = None,
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="By default [::1]:8600. Port 0 takes a free one.")
     ] = None,

@@ -3,15 +3,22 @@
 import codecs
 import os
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError, model_validator
 
-from edgesift.errors import first_problem
+from edgesift.errors import first_problem, listed
 from edgesift.gateway.api.errors import GatewayError
-from edgesift.gateway.api.limits import MAX_LIST_LENGTH, MAX_NAME_LETTERS, MAX_PATH_BYTES, MAX_SOURCE_LETTERS
+from edgesift.gateway.api.limits import (
+    MAX_CONTEXT_SECONDS,
+    MAX_LIST_LENGTH,
+    MAX_NAME_LETTERS,
+    MAX_PATH_BYTES,
+    MAX_SOURCE_LETTERS,
+)
 
-Tier: TypeAlias = Literal["fast", "medium", "slow"]
+Tier: TypeAlias = Literal["auto", "fast", "medium", "slow"]
 Role: TypeAlias = Literal["admin", "sender", "subscriber"]
 FrameId: TypeAlias = Annotated[str, Field(pattern=r"^[0-9A-Za-z-]{1,64}$")]
 Names: TypeAlias = Annotated[
@@ -23,7 +30,15 @@ Number: TypeAlias = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=Fals
 Count: TypeAlias = Annotated[int, Field(strict=True, gt=0, lt=2**53)]
 Message = TypeVar("Message", bound=BaseModel)
 
-DEFAULT_SOURCE = "default"
+DEFAULT_SOURCE = DEFAULT_MODEL = "default"
+UNKNOWN, OTHER, UNAVAILABLE = "unknown", "other", "unavailable"
+"""The states that are no class: of an unfamiliar picture, a class not asked for, and an absent source."""
+DEFAULT_STATE_FRAMES = 4
+"""With 1% of frames wrong at one a second, three in a row come every 12 days, and four every three years."""
+_NOT_WITH_STATE = (
+    *("recall", "pooled", "hold_back", "audit", "context_seconds"),
+    *("quiet_seconds", "skip_unchanged", "bytes_per_hour"),
+)
 DEFAULT_RECALL = 0.95
 """The same as the model package's, which a client cannot import without NumPy."""
 
@@ -31,6 +46,8 @@ DEFAULT_RECALL = 0.95
 class Rule(BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
     """The frames that a subscriber wants. docs/subscriptions.md explains each field."""
 
+    model: str | None = Field(None, min_length=1, max_length=MAX_NAME_LETTERS)
+    sources: Names | None = None
     classes: Names | None = None
     excepted: Names | None = Field(None, alias="except")
     rule: Literal["recall", "top1"]
@@ -41,6 +58,11 @@ class Rule(BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
     hold_back: Names | None = None
     hold_back_recall: Annotated[Number, Field(lt=1)] | None = None
 
+    state: bool | None = None
+    state_frames: Annotated[Count, Field(le=10_000)] | None = None
+    away_seconds: Number | None = None
+
+    context_seconds: Annotated[Number, Field(le=MAX_CONTEXT_SECONDS)] | None = None
     audit: Annotated[Number, Field(le=1)] | None = None
     quiet_seconds: Number | None = None
     skip_unchanged: bool = False
@@ -54,9 +76,11 @@ class Rule(BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
         if not isinstance(fields, dict):
             return fields
         # Null is the same as absent, and so is a zero that turns a setting off.
-        off = ("audit", 0), ("quiet_seconds", 0)
+        off = ("audit", 0), ("quiet_seconds", 0), ("context_seconds", 0), ("state", False)
         given = {key: value for key, value in fields.items() if value is not None and (key, value) not in off}
-        if "hold_back" in given:
+        if given.get("state"):
+            given = {"rule": "top1", "state_frames": DEFAULT_STATE_FRAMES, **given}
+        elif "hold_back" in given:
             everything_else = {} if "classes" in given else {"except": given["hold_back"]}
             given = {"hold_back_recall": DEFAULT_RECALL, **everything_else, **given}
         rule = given.setdefault("rule", "top1" if given.keys() & {"speed", "budget_us"} else "recall")
@@ -66,8 +90,12 @@ class Rule(BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.classes is None) == (self.excepted is None):
+        if (self.classes and self.excepted) or not (self.classes or self.excepted or self.state):
             raise ValueError('give either "classes" or "except"')
+        if self.state and (clash := next((key for key in _NOT_WITH_STATE if getattr(self, key)), None)):
+            raise ValueError(f'"{clash}" does not go with "state", which sends each change of the top class')
+        if not self.state and (self.state_frames or self.away_seconds):
+            raise ValueError('"state_frames" and "away_seconds" need "state"')
         if self.speed and self.budget_us:
             raise ValueError('give either "speed" or "budget_us"')
         if self.hold_back_recall and not self.hold_back:
@@ -76,6 +104,10 @@ class Rule(BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
         if for_recall and for_top1:
             raise ValueError('"recall" and "pooled" do not go with the rule "top1", a speed or a budget')
         return self
+
+    def watches(self, *names: str) -> bool:
+        """Whether it takes the frames of a source that goes by these names."""
+        return self.sources is None or any(name in self.sources for name in names)
 
 
 class SubscriptionStatus(Rule, extra="ignore", frozen=True):
@@ -95,6 +127,10 @@ class SubscriptionStatus(Rule, extra="ignore", frozen=True):
     forwarded: int
     """This and `skipped` count from the gateway's start."""
     skipped: dict[str, int]
+    context_waiting: int | None = None
+    """Frames in memory, which it gets if a wanted one is captured near them."""
+    states: dict[str, str] | None = None
+    """By source."""
     problem: str | None = None
 
 
@@ -129,6 +165,14 @@ class Delivery(BaseModel):
     """The wanted class that it was forwarded for. Under a recall, `label` may be another."""
     audit: bool = False
     """A frame that the rule dropped, drawn at random."""
+    audit_rate: float | None = None
+    """The share of the dropped frames that were being drawn."""
+    context: bool = False
+    """It comes only because it was captured near a wanted frame."""
+    state: str | None = None
+    """The state that its source has changed to."""
+    model: str | None = None
+    """The one that its subscription names."""
     reduced: bool = False
     unfamiliar: bool = False
     """It is unlike the frames that the model learned from, so its label says little."""
@@ -168,6 +212,10 @@ def parse(kind: type[Message], content: bytes | dict[str, Any]) -> Message:
 
 def problem_in(error: ValidationError) -> str:
     return first_problem(error).replace("Value error, ", "", 1)
+
+
+def quoted(names: Iterable[str]) -> str:
+    return listed([repr(name[:80]) for name in names])
 
 
 def check_name(name: str, of: str = "subscription") -> str:

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import itertools
 import os
-import re
 import socket
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from edgesift.gateway.api.schemas import Delivery
 from edgesift.gateway.client.http import Client
 from edgesift.gateway.util.backoff import Backoff
 from edgesift.images.decode.formats import suffix_of
+from edgesift.inbox import InboxFrame, Reason, record_reason, slug
 
 PAGE = 64
 IN_FLIGHT = 4
@@ -96,8 +96,21 @@ class Receiver:
 
 def save_frame(folder: Path, frame: Delivery, data: bytes) -> Path:
     """Write a frame durably. One that comes twice is kept once, and a different file is never replaced."""
-    names = f"{_slug(frame.source, 60)}_{_slug(frame.label, 60)}{'_audit' if frame.audit else ''}"
-    stem = f"{frame.captured or frame.received:%Y%m%dT%H%M%S}Z_{names}_{frame.id}"
+    reason: Reason = (
+        "audit"
+        if frame.audit
+        else "context"
+        if frame.context
+        else "unfamiliar"
+        if frame.unfamiliar
+        else "matched"
+    )
+    entry = InboxFrame(
+        frame.captured or frame.received, frame.source, frame.label, frame.id, reason, frame.audit_rate
+    )
+    # First, so that no frame lies here without its reason.
+    record_reason(folder, entry)
+    stem = entry.stem
     suffix = suffix_of(data)
     paths = (folder / f"{stem}{f'_{copy}' if copy else ''}{suffix}" for copy in itertools.count())
     path = next(path for path in paths if not os.path.lexists(path) or _holds(path, data))
@@ -111,7 +124,7 @@ def default_name(folder: Path) -> str:
     """The same for each run into one folder of one machine, and different for any other."""
     host, folder = socket.gethostname(), folder.resolve()
     digest = hashlib.sha256(os.fsencode(f"{host}\0{folder}")).hexdigest()[:8]
-    return f"{_slug(host, 24)}-{_slug(folder.name, 24)}-{digest}"
+    return f"{slug(host, 24)}-{slug(folder.name, 24)}-{digest}"
 
 
 def _holds(path: Path, data: bytes) -> bool:
@@ -121,8 +134,3 @@ def _holds(path: Path, data: bytes) -> bool:
         and path.stat().st_size == len(data)
         and path.read_bytes() == data
     )
-
-
-def _slug(text: str, most_bytes: int) -> str:
-    words = "-".join(re.findall(r"[^\W_]+", text))
-    return words.encode()[:most_bytes].decode(errors="ignore") or "x"

@@ -27,7 +27,7 @@ class Dispatcher:
         await asyncio.gather(*self._unfinished, return_exceptions=True)
 
     def _reconcile(self) -> None:
-        wanted = {each.key: each for each in self._gateway.model.active}
+        wanted = {each.key: each for each in self._gateway.models.active}
         for key, (destination, task) in list(self._running.items()):
             if key not in wanted or wanted[key].deliver != destination:
                 task.cancel()

@@ -1,11 +1,13 @@
-"""A frame's CPU work: decoding, classifying, matching, and making what is to be stored."""
+"""A frame's CPU work: decoding, classifying with each model that is asked, and matching."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from edgesift.gateway.pipeline.decoding import Header, decode, read_header, reduced_copy
-from edgesift.gateway.pipeline.inputs import Origin, Picture, Region
+from edgesift.gateway.pipeline.copies import add_copies
+from edgesift.gateway.pipeline.decoding import Header, decode, read_header
+from edgesift.gateway.pipeline.inputs import LazyFrame, Origin, Picture, Region
 from edgesift.gateway.pipeline.matching import Decision, Matcher
 from edgesift.gateway.pipeline.thumbnails import detail_of, scene_of
 from edgesift.gateway.pipeline.types import Clock, Frame, keyed_id
@@ -16,8 +18,25 @@ LATEST_TIME = 2e10
 """In the year 2603. Beyond it, readers take a Unix time for milliseconds."""
 
 
+class Plan:
+    """The models that one source's frames go through, each with its subscriptions. It never changes."""
+
+    def __init__(
+        self, matchers: Sequence[Matcher], region: Region | None = None, model_us: float = 0
+    ) -> None:
+        """A source's own region takes the place of each model's."""
+        own = [matcher.classifier.model.preprocessing for matcher in matchers]
+        inputs = [replace(settings, region=region.box) if region else settings for settings in own]
+        self.preprocessings = tuple(dict.fromkeys(inputs))
+        self.steps = [
+            (matcher, self.preprocessings.index(each)) for matcher, each in zip(matchers, inputs, strict=True)
+        ]
+        self.model_us = model_us
+        self.context_seconds = max(matcher.context_seconds for matcher in matchers)
+
+
 class Arrival(NamedTuple):
-    image: bytes | Picture
+    image: bytes | Picture | LazyFrame
     origin: Origin
     source: str
     id: str
@@ -30,33 +49,38 @@ class Arrival(NamedTuple):
 class Classified(NamedTuple):
     frame: Frame
     pixels: Array
-    """The model's input."""
+    """The first model's input."""
     decision: Decision
+    """Of all the models together, with the prediction of the first."""
 
 
-def classify_frame(matcher: Matcher, arrival: Arrival, region: Region | None) -> Classified:
+def classify_frame(plan: Plan, arrival: Arrival) -> Classified:
     """It changes no argument and no shared state, so it can run on any thread."""
-    image, settings = arrival.image, matcher.classifier.model.preprocessing
-    if region:  # A source's own takes the place of the model's.
-        settings = replace(settings, region=(region.left, region.top, region.right, region.bottom))
-    if isinstance(image, Picture):
-        pixels = preprocess(image.image, settings)
-        decision = matcher.decide(pixels)
-        frame = _new_frame(arrival, image.encode() if decision.matches else b"", None)
+    image = arrival.image
+    if isinstance(image, LazyFrame):
+        inputs, frame = [image.inputs[each] for each in plan.preprocessings], _new_frame(arrival, b"", None)
+    elif isinstance(image, Picture):
+        inputs = [preprocess(image.image, each) for each in plan.preprocessings]
+        frame = _new_frame(arrival, b"", None)
     else:
         header = arrival.header or read_header(image)
-        pixels = decode(settings, header)
-        decision = matcher.decide(pixels)
-        frame = _new_frame(arrival, image, header.captured)
-    rules = [match.subscription.rule for match in decision.matches]
-    for side in {rule.reduce_to for rule in rules if rule.reduce_to}:
-        if copy := reduced_copy(frame.data, side):
-            frame.copies[side] = copy
-    if any(rule.skip_unchanged for rule in rules):
-        frame.scene = scene_of(pixels)
-    if any(match.is_for_unfamiliar for match in decision.matches):
-        frame.detail = detail_of(pixels)
-    return Classified(frame, pixels, decision)
+        inputs, frame = decode(plan.preprocessings, header), _new_frame(arrival, image, header.captured)
+    decision, *others = [_decide(matcher, inputs[at]) for matcher, at in plan.steps]
+    for other in others:
+        decision.join(other)
+    if frame.data:
+        add_copies(frame, decision.matches)
+    return Classified(frame, inputs[0], decision)
+
+
+def _decide(matcher: Matcher, pixels: Array) -> Decision:
+    decision, scene, detail = matcher.decide(pixels), b"", b""
+    for match in decision.matches:
+        if match.subscription.rule.skip_unchanged:
+            match.scene = scene = scene or scene_of(pixels)
+        if match.is_for_unfamiliar:
+            match.detail = detail = detail or detail_of(pixels)
+    return decision
 
 
 def _new_frame(arrival: Arrival, data: bytes, exif_time: datetime | None) -> Frame:

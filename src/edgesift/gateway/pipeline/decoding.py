@@ -3,7 +3,7 @@
 import io
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from edgesift.images.decode.colour import flatten
 from edgesift.images.decode.formats import decoding, open_image
 from edgesift.images.decode.pixels import draft, fitted, scaled_down
 from edgesift.model import Array
-from edgesift.preprocessing import Preprocessing
+from edgesift.preprocessing import MAX_SIDE, Preprocessing
 
 LARGE_PIXELS = 4_000_000
 COPY_QUALITY = 80
@@ -47,15 +47,25 @@ def read_header(image: bytes) -> Header:
     return Header(*picture.size, shrinks, captured, picture)
 
 
-def decode(settings: Preprocessing, header: Header) -> Array:
+def decode(preprocessings: Sequence[Preprocessing], header: Header) -> list[Array]:
+    """An input for each, from one decoding."""
     picture = header.opened
-    extent = draft(picture, settings)
+    extent = draft(picture, preprocessings[0] if len(preprocessings) == 1 else _enough_for(preprocessings))
     pixels = picture.width * picture.height if header.shrinks else header.width * header.height
     if pixels <= LARGE_PIXELS:
-        return fitted(picture, settings, extent)
+        return [fitted(picture, settings, extent) for settings in preprocessings]
     # Closing frees the decoded picture before the next large frame starts.
     with _memory_guard(pixels), closing(picture):
-        return fitted(picture, settings, extent)
+        return [fitted(picture, settings, extent) for settings in preprocessings]
+
+
+def _enough_for(preprocessings: Sequence[Preprocessing]) -> Preprocessing:
+    """One that needs as many pixels and colours of the whole frame as any of these."""
+    width = max(each.width / (each.region[2] - each.region[0]) for each in preprocessings)
+    height = max(each.height / (each.region[3] - each.region[1]) for each in preprocessings)
+    region = 0, 0, min(1, MAX_SIDE / width), min(1, MAX_SIDE / height)
+    height, width = (min(MAX_SIDE, math.ceil(side)) for side in (height, width))
+    return Preprocessing(height, width, max(each.channels for each in preprocessings), "crop", region)
 
 
 def reduced_copy(image: bytes, side: int) -> bytes | None:
@@ -64,14 +74,18 @@ def reduced_copy(image: bytes, side: int) -> bytes | None:
     Of the EXIF data it keeps the capture time alone.
     """
     header = read_header(image)
-    scale = side / max(header.width, header.height)
-    if scale >= 1:
+    if side >= max(header.width, header.height):
         return None
-    shorter = scale * min(header.width, header.height)
+    data = jpeg_within(image, side, header)
+    return data if len(data) < len(image) else None
+
+
+def jpeg_within(image: bytes, side: int, header: Header | None = None) -> bytes:
+    header = header or read_header(image)
+    shorter = side * min(header.width, header.height) / max(header.width, header.height)
     with _upright(image, header, math.ceil(shorter)) as picture, decoding():
         copy = scaled_down(flatten(picture, "RGB"), side)
-    data = to_jpeg(copy, exif=_exif_with(header.captured))
-    return data if len(data) < len(image) else None
+    return to_jpeg(copy, exif=_exif_with(header.captured))
 
 
 def copy_within(image: bytes, most_bytes: int) -> bytes | None:

@@ -1,15 +1,20 @@
 """What a source gives the pipeline with a frame."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from edgesift.errors import EdgesiftError
+from edgesift.preprocessing import Box, Preprocessing, as_region
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+    from edgesift.model import Array
+
+Share = Annotated[float, Field(strict=True)]
 
 
 class Region(BaseModel, extra="forbid", frozen=True):
@@ -21,10 +26,16 @@ class Region(BaseModel, extra="forbid", frozen=True):
     bottom: Share = 1
 
     @model_validator(mode="after")
-    def _check_area(self) -> Self:
-        if self.left >= self.right or self.top >= self.bottom:
-            raise ValueError("left must be less than right, and top less than bottom")
+    def _check(self) -> Self:
+        try:
+            as_region(self.box)
+        except EdgesiftError as error:
+            raise ValueError(str(error)) from None
         return self
+
+    @property
+    def box(self) -> Box:
+        return self.left, self.top, self.right, self.bottom
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +57,19 @@ class Origin:
     """By default now."""
     has_waited: bool = False
     """It may have stood in a queue, so its arrival says nothing of when it was taken."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LazyFrame:
+    """A frame as the models' inputs. Its full picture is made only for a subscription that gets it."""
+
+    inputs: Mapping[Preprocessing, "Array"]
+    jpeg: Callable[[], Awaitable[bytes]]
+    """Awaited at most once, and as context perhaps after the frame was accepted. May raise EdgesiftError."""
+    release: Callable[[], None]
+    """Called exactly once, when the picture can no longer be asked for."""
+    size: int = 0
+    """The bytes that its source keeps until then."""
 
 
 class Picture(NamedTuple):

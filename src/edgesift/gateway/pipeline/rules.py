@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgesift.gateway.api.errors import GatewayError
-from edgesift.gateway.api.schemas import Rule
+from edgesift.gateway.api.schemas import DEFAULT_MODEL, Rule
 from edgesift.model import exit_for
 from edgesift.model.conformal.rule import ClassGroup, RecallRule
 from edgesift.model.conformal.thresholds import pool_for
@@ -35,8 +35,8 @@ class CompiledRule:
 
 
 class RuleCompiler:
-    def __init__(self, classifier: Classifier) -> None:
-        self.classifier = classifier
+    def __init__(self, classifier: Classifier, name: str = DEFAULT_MODEL) -> None:
+        self.classifier, self.name = classifier, name
         self.exit_us = [_time_us(classifier, index) for index in range(len(classifier.model.stages))]
         classes = list(enumerate(classifier.classes))
         # macOS stores the accents in folder names decomposed, and keyboards type them composed.
@@ -58,12 +58,16 @@ class RuleCompiler:
                 exit_for(rule.speed, len(self.exit_us)) if rule.speed else self._deepest(rule.budget_us or 0)
             )
             promise = ["promises no recall: a wanted frame that the model mislabels is dropped"]
+        if rule.state:
+            promise = [
+                f"sends a source's top class when it has changed and held for {rule.state_frames} frames"
+            ]
         held_back = []
         if rule.hold_back_recall:
             held_back = self._pools([[k] for k in sorted(held)], rule.hold_back_recall)
             promise.append(self._promise("holds back", held_back, rule.hold_back_recall))
             promise.append("holding back comes first, so it also costs wanted frames")
-        if rule.excepted and named - held:
+        if rule.excepted and named - held and not rule.state:
             promise.append(
                 f"frames of {self._listed(named - held)} are not asked for, but still come when they might "
                 "be something else: to keep them out, hold them back"
@@ -143,7 +147,8 @@ class RuleCompiler:
         else:
             nearest = difflib.get_close_matches(name, classes, cutoff=0)
             choices = f"the nearest of its {len(classes)} are {', '.join(map(repr, nearest))}"
-        raise GatewayError(f"the model has no class {name!r}; {choices}")
+        model = "the model" if self.name == DEFAULT_MODEL else f"the model {self.name!r}"
+        raise GatewayError(f"{model} has no class {name!r}; {choices}")
 
 
 def _composed(name: str) -> str:

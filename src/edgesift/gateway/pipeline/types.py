@@ -29,7 +29,24 @@ class Match:
     subscription: Subscription
     prediction: Prediction
     matched: str | None
-    """The wanted class, or None for a dropped frame that was drawn for an audit."""
+    """The wanted class, or None for a frame that the rule dropped: an audit, or context."""
+    is_context: bool = False
+    state: str | None = None
+    scene: bytes = b""
+    """A thumbnail of its model's input, for those who skip unchanged scenes."""
+    detail: bytes = b""
+    """A finer one, of an unfamiliar frame."""
+
+    @property
+    def copy(self) -> int | None:
+        """What it takes in place of the frame."""
+        return self.subscription.rule.reduce_to
+
+    @property
+    def reason(self) -> str:
+        if self.matched is None:
+            return "context" if self.is_context else "audit"
+        return "state" if self.state else "unfamiliar" if self.is_for_unfamiliar else "matched"
 
     @property
     def is_for_unfamiliar(self) -> bool:
@@ -61,17 +78,15 @@ class Frame:
     """Its capture time can be compared with those of its source's frames that were received since then."""
     wanted_since: Mapping[int, float] = field(default_factory=dict)
     """Since when a subscription has wanted every frame of its source, by the subscription's key."""
-    copies: dict[int, bytes] = field(default_factory=dict)
-    """Reduced copies, by their longer side."""
-    scene: bytes = b""
-    """A thumbnail, for those who skip unchanged scenes."""
-    detail: bytes = b""
-    """A finer one, of an unfamiliar frame."""
+    copies: dict[int, bytes | None] = field(default_factory=dict)
+    """Reduced copies, by their longer side. None where the frame is as small already."""
+    queued: dict[str, int] = field(default_factory=dict)
+    """The sizes of it and its copies, by id, as far as they have been queued."""
 
-    def as_wanted_by(self, subscription: Subscription) -> tuple[str, bytes]:
+    def as_wanted_by(self, match: Match) -> tuple[str, bytes]:
         """The id and the bytes."""
-        side = subscription.rule.reduce_to
-        return (f"{self.id}-{side}", self.copies[side]) if side in self.copies else (self.id, self.data)
+        data = self.copies.get(match.copy) if match.copy else None
+        return (f"{self.id}-{match.copy}", data) if data else (self.id, self.data)
 
 
 def keyed_id(source: str, key: str, data: bytes) -> str:

@@ -3,15 +3,17 @@
 import time
 from typing import NoReturn, Protocol
 
-from edgesift.errors import EdgesiftError, ImageError
+from edgesift.errors import EdgesiftError
 from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.api.schemas import Receipt
-from edgesift.gateway.pipeline.inputs import Origin, Picture
+from edgesift.gateway.pipeline.context import LIVE_GRACE_SECONDS
+from edgesift.gateway.pipeline.inputs import LazyFrame, Origin, Picture
 from edgesift.gateway.service import Gateway
 from edgesift.gateway.stats import SourceStats
 from edgesift.gateway.util.backoff import Backoff
 from edgesift.gateway.util.logs import log
+from edgesift.preprocessing import Preprocessing
 
 STEADY_SECONDS = 60
 
@@ -24,10 +26,21 @@ class Ingest:
 
     @property
     def has_subscriptions(self) -> bool:
-        """Without one, every frame is dropped."""
-        return bool(self._gateway.model.active)
+        """Without one, every frame of this source is dropped."""
+        return any(each.rule.watches(self._stats.name) for each in self._gateway.models.active)
 
-    async def accept(self, image: bytes | Picture, origin: Origin) -> Receipt:
+    @property
+    def preprocessings(self) -> tuple[Preprocessing, ...]:
+        """The inputs that a LazyFrame needs now. They change with the models and the subscriptions."""
+        return self._gateway.models.plan(self._stats.name, self._stats.name).preprocessings
+
+    @property
+    def hold_seconds(self) -> float:
+        """How long a LazyFrame may be kept as context, after it was accepted."""
+        seconds = self._gateway.models.plan(self._stats.name, self._stats.name).context_seconds
+        return seconds and seconds + LIVE_GRACE_SECONDS
+
+    async def accept(self, image: bytes | Picture | LazyFrame, origin: Origin) -> Receipt:
         """Classify a frame. If anyone wants it, it is on the disk when this returns.
 
         Raises UnavailableError when the gateway is full or stopping, so that the frame should be offered
@@ -39,7 +52,7 @@ class Ingest:
             return await self._gateway.accept(image, self._stats, origin)
         except UnavailableError:
             raise
-        except (GatewayError, ImageError) as error:
+        except EdgesiftError as error:
             self.count_bad(error)
             raise GatewayError(str(error), getattr(error, "status", 400)) from None
 
@@ -66,6 +79,8 @@ class Ingest:
 
     def status(self, connected: bool, problem: str = "") -> None:
         """`problem` goes to the log and the status page, so it must hold no secret."""
+        if self._stats.connected and not connected:
+            self._gateway.subscriptions.states.disconnect(self._stats.name)
         self._stats.connected = connected
         self._stats.report(f"source {self._stats.name}", problem or None)
 

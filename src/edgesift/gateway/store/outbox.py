@@ -16,7 +16,8 @@ from edgesift.gateway.store.damage import Damage, DamagedFrameError, DamageError
 from edgesift.gateway.store.database import Database
 from edgesift.gateway.store.keys import Earlier, Keys
 from edgesift.gateway.store.schema import DELIVERIES, delivery_of
-from edgesift.gateway.store.shares import Claim, Dropped, Shares, size_of
+from edgesift.gateway.store.shares import Claim, Dropped, Shares, sizes_of
+from edgesift.gateway.store.tables import StateTable
 from edgesift.gateway.store.throttle import Throttle
 from edgesift.gateway.store.transfers import Transfers
 
@@ -28,11 +29,23 @@ PIECE_BYTES = MIB // 8
 class Stored:
     forwarded_to: list[str] = field(default_factory=list)
     missed_by: list[str] = field(default_factory=list)
-    queued: list[Subscription] = field(default_factory=list)
-    """Those of `forwarded_to` that got it now, and not when it came before."""
-    size: int = 0
+    queued: list[Match] = field(default_factory=list)
+    """For those of `forwarded_to` that got it now, and not when it came before."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Of the frame and the copies that they got, by id."""
     skipped: Dropped = field(default_factory=list)
     """This frame, or old ones that made way."""
+
+    def joined(self, more: "Stored") -> "Stored":
+        """With what became of the same frame later. What a limit skipped may have gone as context."""
+        taken = {match.subscription.key for match in more.queued}
+        return Stored(
+            sorted({*self.forwarded_to, *more.forwarded_to}),
+            self.missed_by + more.missed_by,
+            self.queued + more.queued,
+            self.sizes | more.sizes,
+            [each for each in self.skipped if each[0] not in taken] + more.skipped,
+        )
 
 
 class Backlog(NamedTuple):
@@ -48,6 +61,7 @@ class Outbox:
         self.shares = Shares(database, quota, self.transfers)
         self._execute = database.execute
         self._throttle, self._keys = Throttle(database), Keys(database)
+        self.states = StateTable(database)
 
     def store(self, frame: Frame, matches: Sequence[Match]) -> Stored:
         """Queue a frame for those who want it, still exist, do not skip it and have room."""
@@ -55,8 +69,12 @@ class Outbox:
         earlier = self._keys.earlier(frame.id) if frame.is_keyed else Earlier([], [])
         claims, settled = [], set(earlier.settled)
         for match in matches:
-            claim = Claim(match, *frame.as_wanted_by(match.subscription))
-            if claim.key in settled or not self._exists(claim.key):
+            claim = Claim(match, *frame.as_wanted_by(match))
+            # A frame that a limit has skipped can still be context.
+            is_settled = (
+                match.subscription.name in earlier.forwarded_to if match.is_context else claim.key in settled
+            )
+            if is_settled or not self._exists(claim.key):
                 continue
             if reason := self._throttle.reason_to_skip(frame, match, len(claim.data)):
                 stored.skipped.append((claim.key, reason))
@@ -68,16 +86,21 @@ class Outbox:
         for claim in admitted:
             self._throttle.record(frame, claim.match, len(claim.data))
             self._queue(frame, claim)
-            stored.queued.append(claim.match.subscription)
-            settled.add(claim.key)
+            stored.queued.append(claim.match)
+        settled |= (taken := {claim.key for claim in admitted})
         for claim in claims:
-            if claim.key not in settled:
+            if claim.key not in taken:
                 stored.skipped.append((claim.key, "full"))
                 stored.missed_by.append(claim.match.subscription.name)
-        stored.size = size_of(admitted)
-        stored.forwarded_to = sorted({*earlier.forwarded_to, *(each.name for each in stored.queued)})
-        if frame.is_keyed and len(settled) > len(earlier.settled):
+        stored.sizes = sizes_of(admitted)
+        stored.forwarded_to = sorted(
+            {*earlier.forwarded_to, *(each.subscription.name for each in stored.queued)}
+        )
+        if frame.is_keyed and (taken or len(settled) > len(earlier.settled)):
             self._keys.remember(frame.id, Earlier(stored.forwarded_to, sorted(settled)))
+        for match in matches:
+            if match.state and match.subscription.name in stored.forwarded_to:
+                self.states.put(match.subscription.key, frame.source, match.state)
         return stored
 
     def oldest(self, subscription: Subscription, limit: int, with_set_aside: bool = True) -> list[Delivery]:
@@ -191,9 +214,19 @@ class Outbox:
         row = self._execute("SELECT key FROM frames WHERE id = ?", (claim.frame_id,)).fetchone()
         key = row[0] if row else self._insert(frame, claim.frame_id, claim.data)
         self._execute(
-            "INSERT INTO deliveries (subscription, frame, label, confidence, exit, matched, unfamiliar)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (claim.key, key, seen.label, seen.confidence, seen.exit, match.matched, seen.unfamiliar),
+            "INSERT INTO deliveries"
+            " (subscription, frame, label, confidence, exit, matched, unfamiliar, details)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (
+                claim.key,
+                key,
+                seen.label,
+                seen.confidence,
+                seen.exit,
+                match.matched,
+                seen.unfamiliar,
+                _details(match),
+            ),
         )
 
     def _insert(self, frame: Frame, frame_id: str, data: bytes) -> int | None:
@@ -217,3 +250,15 @@ class Outbox:
                 (key, start, piece, zlib.crc32(piece)),
             )
         return key
+
+
+def _details(match: Match) -> str | None:
+    rule = match.subscription.rule
+    details = {
+        "model": rule.model,
+        "audit_rate": match.reason == "audit" and rule.audit,
+        "context": match.is_context,
+        "state": match.state,
+    }
+    given = {name: value for name, value in details.items() if value}
+    return json.dumps(given) if given else None

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pydantic import TypeAdapter
+
 from edgesift.gateway.api.schemas import Delivery
 
 # Step n takes a file from version n to n + 1. Add steps; never edit one that has been released.
@@ -145,14 +147,27 @@ MIGRATIONS = (
     CREATE TRIGGER unfamiliar_forgotten AFTER DELETE ON subscriptions BEGIN
         DELETE FROM last_unfamiliar WHERE subscription = old.key;
     END;
+
+    ALTER TABLE deliveries ADD COLUMN details TEXT; -- JSON, with the fields that few deliveries have
+    CREATE TABLE states (
+        number INTEGER PRIMARY KEY,
+        subscription INTEGER NOT NULL,
+        source TEXT NOT NULL,
+        state TEXT NOT NULL,
+        UNIQUE (subscription, source)
+    );
+    CREATE TRIGGER states_forgotten AFTER DELETE ON subscriptions BEGIN
+        DELETE FROM states WHERE subscription = old.key;
+    END;
     """,
 )
 
 
 _FIELDS = (
     *("id", "label", "confidence", "exit", "unfamiliar", "matched"),
-    *("source", "original_path", "received", "captured", "size", "reduced"),
+    *("source", "original_path", "received", "captured", "size", "reduced", "details"),
 )
+_read_details = TypeAdapter(dict[str, object]).validate_json
 # A left join, so that a delivery whose frame is gone fails, and is not passed over.
 DELIVERIES = (
     f"SELECT subscription, frame, {', '.join(_FIELDS)} FROM deliveries LEFT JOIN frames ON key = frame"
@@ -161,4 +176,7 @@ DELIVERIES = (
 
 def delivery_of(row: Sequence[object]) -> Delivery:
     fields = dict(zip(_FIELDS, row[2:], strict=True))
-    return Delivery.model_validate(fields | {"audit": fields["matched"] is None})
+    if details := fields.pop("details"):
+        fields |= _read_details(str(details))
+    is_audit = fields["matched"] is None and not fields.get("context")
+    return Delivery.model_validate(fields | {"audit": is_audit})

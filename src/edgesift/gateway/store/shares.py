@@ -201,4 +201,8 @@ class Shares:
 
 
 def size_of(claims: Sequence[Claim]) -> int:
-    return sum({claim.frame_id: len(claim.data) for claim in claims}.values())
+    return sum(sizes_of(claims).values())
+
+
+def sizes_of(claims: Sequence[Claim]) -> dict[str, int]:
+    return {claim.frame_id: len(claim.data) for claim in claims}

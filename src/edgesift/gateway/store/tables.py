@@ -6,6 +6,7 @@ from dataclasses import replace
 from pydantic import TypeAdapter, ValidationError
 
 from edgesift.gateway.api.destinations import Destination
+from edgesift.gateway.api.limits import SCENES_REMEMBERED
 from edgesift.gateway.api.schemas import Principal, Rule
 from edgesift.gateway.pipeline.types import Subscription
 from edgesift.gateway.store.damage import DamageError
@@ -54,6 +55,21 @@ class SubscriptionTable(Table):
     def delete(self, subscription: Subscription) -> None:
         self._execute("DELETE FROM deliveries WHERE subscription = ?", (subscription.key,))
         self._execute("DELETE FROM subscriptions WHERE key = ?", (subscription.key,))
+
+
+class StateTable(Table):
+    """The last state that each subscription was sent of each source, so that a restart repeats none."""
+
+    def load(self) -> list[tuple[int, str, str]]:
+        return self._execute("SELECT subscription, source, state FROM states ORDER BY number").fetchall()
+
+    def put(self, key: int, source: str, state: str) -> None:
+        query = "REPLACE INTO states (subscription, source, state) VALUES (?, ?, ?)"
+        number = self._execute(query, (key, source, state)).lastrowid
+        self._execute("DELETE FROM states WHERE number <= ? - ?", (number, SCENES_REMEMBERED))
+
+    def forget(self, key: int) -> None:
+        self._execute("DELETE FROM states WHERE subscription = ?", (key,))
 
 
 class TokenTable(Table):

@@ -23,7 +23,7 @@ class Throttle(Table):
             ).fetchone()
             if last and (reason := _reason_against(frame, match, *last)):
                 return reason
-        if match.is_for_unfamiliar and self._repeats_unfamiliar(frame, key):
+        if match.is_for_unfamiliar and self._repeats_unfamiliar(frame, match):
             return "unfamiliar"
         if rule.bytes_per_hour:
             (spent,) = self._execute(
@@ -37,9 +37,9 @@ class Throttle(Table):
     def record(self, frame: Frame, match: Match, size: int) -> None:
         key = match.subscription.key
         if _compares_with_last(match):
-            self._remember("last_forwarded", key, frame, matched=match.matched, scene=frame.scene)
+            self._remember("last_forwarded", key, frame, matched=match.matched, scene=match.scene)
         if match.is_for_unfamiliar:
-            self._remember("last_unfamiliar", key, frame, detail=frame.detail)
+            self._remember("last_unfamiliar", key, frame, detail=match.detail)
         if match.subscription.rule.bytes_per_hour:
             self._execute(
                 "INSERT INTO bytes_spent (subscription, minute, bytes) VALUES (?, ?, ?)"
@@ -59,18 +59,18 @@ class Throttle(Table):
         ).lastrowid
         self._execute(f"DELETE FROM {table} WHERE number <= ? - ?", (number, SCENES_REMEMBERED))
 
-    def _repeats_unfamiliar(self, frame: Frame, key: int) -> bool:
+    def _repeats_unfamiliar(self, frame: Frame, match: Match) -> bool:
         """Either clock may end the pause, so a backlog gets what it would have got live."""
         last = self._execute(
             "SELECT detail FROM last_unfamiliar WHERE (subscription, source) = (?, ?)"
             " AND max(abs(received - ?), abs(captured - ?)) < ?",
-            (key, frame.source, frame.received, frame.captured, UNFAMILIAR_REPEAT_SECONDS),
+            (match.subscription.key, frame.source, frame.received, frame.captured, UNFAMILIAR_REPEAT_SECONDS),
         ).fetchone()
-        return bool(last) and is_same_picture(frame.detail, last[0])
+        return bool(last) and is_same_picture(match.detail, last[0])
 
 
 def _compares_with_last(match: Match) -> bool:
-    """An audit does not, since it must stay a fair sample."""
+    """An audit does not, since it must stay a fair sample, nor does context."""
     rule = match.subscription.rule
     return match.matched is not None and bool(rule.quiet_seconds or rule.skip_unchanged)
 
@@ -81,7 +81,7 @@ def _reason_against(frame: Frame, match: Match, received: float, captured: float
     # The very same time is what a stuck clock gives.
     if received >= frame.steady_since and 0 < abs(frame.captured - captured) < (rule.quiet_seconds or 0):
         return "quiet"
-    if rule.skip_unchanged and received >= frame.wanted_since[key] and is_unchanged(frame.scene, scene):
+    if rule.skip_unchanged and received >= frame.wanted_since[key] and is_unchanged(match.scene, scene):
         return "unchanged"
     return None
 

@@ -27,6 +27,10 @@ class SubscribeQuery(BaseModel, extra="forbid"):
     replace: bool = True
 
 
+class ReloadQuery(BaseModel, extra="forbid"):
+    model: str | None = None
+
+
 class PageQuery(BaseModel, extra="forbid"):
     limit: int = Field(100, ge=1, le=MAX_LIST_LENGTH)
     wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False)

@@ -32,7 +32,9 @@ SUBSCRIBER: tuple[Role, ...] = ("admin", "subscriber")
 
 
 class Routes:
-    def __init__(self, gateway: Gateway, state: Path, reload: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, gateway: Gateway, state: Path, reload: Callable[[str | None], Awaitable[None]]
+    ) -> None:
         self._gateway, self._subscriptions, self._reload_files = gateway, gateway.subscriptions, reload
         self._frames = Bodies(limits.MAX_FRAME_BYTES, limits.MAX_BYTES_IN_FLIGHT, state)
         # A budget of their own, so that a flood of frames cannot keep acknowledgements out.
@@ -55,6 +57,7 @@ class Routes:
             ("GET", "/v1/tokens", ADMIN, self._list_tokens),
             ("POST", "/v1/reload", ADMIN, self._reload),
             ("GET", "/v1/status", ADMIN, self._status),
+            ("GET", "/v1/status/frames/{id:[0-9A-Za-z-]+}", ADMIN, self._recent_frame),
             ("GET", "/metrics", ADMIN, self._metrics),
             ("GET", "/healthz", PUBLIC, self._health),
             ("GET", "/", PUBLIC, status.shell),
@@ -154,11 +157,16 @@ class Routes:
         return _reply(Principals(tokens=self._gateway.tokens.principals()))
 
     async def _reload(self, request: Request) -> Response:
-        await self._reload_files()
-        return web.json_response(status.model_of(self._gateway))
+        name = parse(requests.ReloadQuery, dict(request.query)).model
+        await self._reload_files(name)
+        return web.json_response(status.model_of(self._gateway, name))
 
     async def _status(self, request: Request) -> Response:
         return web.json_response(await status.status_of(self._gateway), headers={"Cache-Control": "no-store"})
+
+    async def _recent_frame(self, request: Request) -> Response:
+        image = await status.enlarged(self._gateway, request.match_info["id"])
+        return web.Response(body=image, content_type="image/jpeg", headers={"Cache-Control": "no-store"})
 
     async def _metrics(self, request: Request) -> Response:
         subscriptions = await self._subscriptions.describe_all(request[CALLER])
