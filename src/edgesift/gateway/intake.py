@@ -169,7 +169,8 @@ class Intake:
             # One that is sent again may have gone as context, and must then bring no more than it did.
             if each.key in queued or not context.is_near_wanted(each, frame)
         ]
-        due, later = [], []
+        due: list[Match] = []
+        later: list[Match] = []
         for match in decision.nearby:
             if match.subscription.name not in got + stored.missed_by:
                 (due if context.is_near_wanted(match.subscription, frame) else later).append(match)

@@ -76,7 +76,7 @@ class Matcher:
     def decide(self, pixels: Array) -> Decision:
         """Run the model only as far as some subscription still needs."""
         if not (self._exits or self._runs_auto):
-            return Decision(self.classifier.predict(pixels), [])
+            return Decision(self.classifier.predict_pixels(pixels), [])
         unfamiliar = bool(self.classifier.unfamiliar(pixels))
         matches: list[Match] = []
         predictions: dict[int, Prediction] = {}
