@@ -50,22 +50,16 @@ def test_predict_finishes_the_other_files_before_it_fails(capsys, tmp_path):
     assert all(0.25 <= line["confidence"] <= 1 for line in good)
 
 
-def test_predict_names_each_video_once_and_fails(capsys, tmp_path):
+def test_predict_names_each_damaged_video_once_and_fails(capsys, tmp_path):
     (tmp_path / "data" / "IMG_0004.MP4").write_bytes(b"\0\0\0\x18ftypmp42")
-    Image.fromarray(PIXELS[0]).save(tmp_path / "data" / "clip.mjpeg", "JPEG")
     (tmp_path / "named.avi").write_bytes(b"RIFF")
     lines = json_lines(capsys, "predict", "model.sift", "data", "named.avi", status=2)
-    assert len([line["label"] for line in lines[:-3]]) == len(LOGITS)
-    assert [line["path"] for line in lines[-3:]] == ["data/IMG_0004.MP4", "data/clip.mjpeg", "named.avi"]
-    assert all("does not read videos" in line["error"] for line in lines[-3:])
+    assert len([line["label"] for line in lines[1:-1]]) == len(LOGITS)
+    assert [line["path"] for line in lines if "error" in line] == ["data/IMG_0004.MP4", "named.avi"]
 
 
 def test_predict_marks_only_unfamiliar_frames(capsys, monkeypatch):
-    def predict(self, path, speed):
-        return replace(real(self, path, speed), unfamiliar=path.name == "07.png")
-
-    real = Classifier.predict
-    monkeypatch.setattr(Classifier, "predict", predict)
+    monkeypatch.setattr(Classifier, "unfamiliar", lambda self, pixels: (pixels == PIXELS[7]).all())
     assert run(["predict", "model.sift", "data"]) == 0
     rows = [line.split("\t") for line in capsys.readouterr().out.splitlines()]
     assert [(row[0][-6:], row[4:]) for row in rows if len(row) != 4] == [("07.png", ["unfamiliar"])]

@@ -104,6 +104,11 @@ class Classifier:
         self, pixels: Array, speed: Speed = "auto", size: tuple[int, int] | None = None
     ) -> Prediction:
         """For one image that is preprocessed already. `size` is as for `where`."""
+        return self.predict_with_logits(pixels, speed, size)[0]
+
+    def predict_with_logits(
+        self, pixels: Array, speed: Speed = "auto", size: tuple[int, int] | None = None
+    ) -> tuple[Prediction, Array]:
         if speed not in SPEEDS:
             raise unknown_speed(speed)
         pixels = self._checked(pixels, (3,))
@@ -112,7 +117,16 @@ class Classifier:
         self._engine.run(pixels, logits, exits, speed, cells)
         index = int(exits)
         where = None if cells is None else self.where(index, cells[logits.argmax()], size)
-        return self.prediction(logits, index, bool(self.unfamiliar(pixels)), where)
+        return self.prediction(logits, index, bool(self.unfamiliar(pixels)), where), logits
+
+    def second_guess(self, prediction: Prediction, logits: Array) -> tuple[str, float]:
+        """The likeliest class after a prediction's own, and its confidence."""
+        if not math.isfinite(logits.max()):
+            return self.classes[1], prediction.confidence
+        best, second = np.argsort(-logits, kind="stable")[:2]
+        gap = float(logits[second]) - float(logits[best])
+        temperature = self.model.stages[prediction.exit].temperature
+        return self.classes[second], prediction.confidence * math.exp(gap / temperature)
 
     def unfamiliar(self, pixels: Array) -> Array:
         """Which images are unlike those that the model learned from, for pixels as `run` takes them."""

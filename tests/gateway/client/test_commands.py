@@ -106,7 +106,21 @@ def test_send_finishes_the_good_files_and_then_fails(edgesift, tmp_path):
         assert name in line and cause in line
 
 
-def test_a_card_is_sent_once_from_wherever_it_is_mounted_and_its_videos_are_named(edgesift, served, tmp_path):
+def test_a_video_is_sent_once_as_frames_with_their_times(edgesift, served, tmp_path):
+    from tests.images.videos import write_video
+
+    video = write_video(tmp_path / "clip.mp4", 21, metadata={"creation_time": "2024-05-01T06:00:00Z"})
+    receive = ("receive", "--want", "cat", "--once", "--json", "--into", tmp_path / "inbox")
+    edgesift(*receive)
+    for _ in range(2):
+        status, out, _ = edgesift("send", video, "--json", "--fps", 2)
+        assert (status, [json.loads(line)["offset"] for line in out]) == (0, [0, 0.5, 1, 1.5, 2])
+    times = sorted(datetime.fromisoformat(json.loads(line)["captured"]) for line in edgesift(*receive)[1])
+    start = datetime(2024, 5, 1, 6, tzinfo=UTC)
+    assert [(time - start).total_seconds() for time in times] == [0, 0.5, 1, 1.5, 2]
+
+
+def test_a_card_is_sent_once_from_wherever_it_is_mounted_and_a_bad_video_is_named(edgesift, served, tmp_path):
     card = tmp_path / "card"
     for day in 1, 2:
         (card / f"10{day}").mkdir(parents=True)
@@ -115,7 +129,7 @@ def test_a_card_is_sent_once_from_wherever_it_is_mounted_and_its_videos_are_name
     receive = ("receive", "--want", "cat", "--once", "--json", "--into")
     edgesift(*receive, tmp_path / "first")
     status, out, (complaint,) = edgesift("send", card)
-    assert (status, len(out)) == (2, 2) and "IMG_2.MP4: not sent" in complaint
+    assert (status, len(out)) == (2, 2) and "IMG_2.MP4: " in complaint and complaint.count("IMG_2") == 1
     frames = sorted(
         (each["captured"], each["original_path"])
         for each in map(json.loads, edgesift(*receive, tmp_path / "first")[1])
