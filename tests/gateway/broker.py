@@ -1,11 +1,13 @@
 """A real Mosquitto on loopback, and a plain client of it."""
 
+import asyncio
 import getpass
 import os
 import shutil
 import socket
 import subprocess
 import threading
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from paho.mqtt.client import Client, MQTTv5
@@ -88,6 +90,34 @@ class Listener:
     def __exit__(self, *_):
         self.client.disconnect()
         self.client.loop_stop()
+
+
+@asynccontextmanager
+async def only_311(broker, refusal=b"\x20\x02\x00\x01"):
+    """A URL at which the broker answers MQTT 5 with this refusal and hangs up, as an older one does."""
+    tasks = []
+
+    async def relay(reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+    async def serve(reader, writer):
+        tasks.append(asyncio.current_task())
+        start = await reader.readuntil(b"MQTT") + await reader.readexactly(1)
+        if start[-1] == 5:
+            await reader.read(2**16)
+            writer.write(refusal)
+            return writer.close()
+        behind, to_broker = await asyncio.open_connection("::1", broker.port)
+        to_broker.write(start)
+        return await asyncio.gather(relay(reader, to_broker), relay(behind, writer))
+
+    async with await asyncio.start_server(serve, "::1", port := free_port()):
+        yield f"mqtt://[::1]:{port}"
+        await asyncio.gather(*tasks)
 
 
 def _is_listening(port):

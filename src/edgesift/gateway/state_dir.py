@@ -21,15 +21,23 @@ def default_state() -> Path:
 
 
 def make_private_folder(folder: Path) -> None:
+    check_private_folder(folder)
+    make_folder(folder, 0o700)
+    if _is_ours(folder):
+        folder.chmod(0o700)
+
+
+def check_private_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise EdgesiftError(f"the state folder {folder} is a file")
-    make_folder(folder, 0o700)
-    ours = DATABASE, TOKEN, ADDRESS, HOST, "folders", "damaged"
-    if all(entry.name.startswith(ours) for entry in folder.iterdir()):
-        folder.chmod(0o700)
-    elif folder.stat().st_mode & stat.S_IWOTH:
-        # A folder that holds other things, such as /tmp, is not ours to close.
+    # A folder that holds other things, such as /tmp, is not ours to close.
+    if folder.exists() and not _is_ours(folder) and folder.stat().st_mode & stat.S_IWOTH:
         raise EdgesiftError(f"any user can write in {folder}: give the gateway a --state folder of its own")
+
+
+def _is_ours(folder: Path) -> bool:
+    ours = DATABASE, TOKEN, ADDRESS, HOST, "folders", "damaged"
+    return all(entry.name.startswith(ours) for entry in folder.iterdir())
 
 
 def make_folder(folder: Path, mode: int = 0o777) -> None:

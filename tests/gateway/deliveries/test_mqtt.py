@@ -159,7 +159,7 @@ async def test_failed_sends_keep_no_copy_of_the_photo(tmp_path):
     ],
 )
 @in_loop
-async def test_a_server_without_mqtt_5_is_a_failure(answer, problem):
+async def test_a_server_without_mqtt_5_or_311_is_a_failure(answer, problem):
     async def serve(reader, writer):
         writer.write(answer)
         await reader.read()

@@ -87,6 +87,7 @@ async def test_the_body_is_the_image_and_names_stay_text(monkeypatch):
         "Edgesift-Id": "a-1",
         "Edgesift-Subscription": "cats",
         "Edgesift-Audit": "false",
+        "Edgesift-Context": "false",
         "Edgesift-Confidence": "0.5",
         "Edgesift-Captured": "2026-05-01T06:30:00Z",
     }

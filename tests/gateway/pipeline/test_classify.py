@@ -21,7 +21,7 @@ def test_the_same_arrival_gives_the_same_result_without_a_gateway():
     assert (first.frame, first.decision) == (second.frame, second.decision)
     frame = first.frame
     assert (frame.clock, frame.captured, frame.received) == (Clock.CAMERA, 365 * 86400, 5)
-    assert (frame.data, frame.path, list(frame.copies)) == (photo, "a.jpg", [50])
+    assert (frame.data, frame.path, list(frame.copies)) == (photo, "a.jpg", [(50, None)])
     assert first.decision.matches[0].scene and frame.is_keyed and frame.id != "unused"
 
 

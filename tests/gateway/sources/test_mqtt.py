@@ -12,7 +12,7 @@ from edgesift.gateway.api.destinations import MqttDestination
 from edgesift.gateway.api.limits import MIB
 from edgesift.gateway.deliveries import make_transport
 from edgesift.gateway.sources import mqtt
-from tests.gateway.broker import Broker
+from tests.gateway.broker import Broker, Listener, only_311
 from tests.gateway.peers import PASSWORD, Recorder, certificate, delivery, push, running, until
 from tests.gateway.support import in_loop, padded, picture
 
@@ -170,6 +170,40 @@ async def test_it_does_not_feed_on_the_gateways_own_deliveries(broker):
         broker.publish("edgesift/other", picture("dog"))
         await until(lambda: ingest.frames)
     assert (ingest.images, ingest.bad) == ([picture("dog")], 0)
+
+
+@pytest.mark.parametrize("refusal", [b"\x20\x02\x00\x01", b""])
+@in_loop
+async def test_a_broker_of_311_brings_frames_and_takes_them_but_no_old_or_own_one(broker, refusal):
+    broker.publish("edgesift/old", picture("fox"), retain=True)
+    async with only_311(broker, refusal) as url, listening(broker, url=url, topic="edgesift/#") as ingest:
+        await until(lambda: ingest.connected)
+        with Listener(broker, "+/+/image") as listener:
+            transport = make_transport(MqttDestination(url=url, topic="edgesift/of-311"))
+            await push(transport, delivery(), "cats", picture())
+            await transport.aclose()
+            await until(lambda: listener.messages)
+        broker.publish("edgesift/other", picture("dog"), picture("dog"))
+        await until(lambda: len(ingest.frames) == 2)
+    assert (ingest.images, ingest.bad, ingest.problems) == ([picture("dog")] * 2, 0, "")
+    assert ingest.frames[0].key != ingest.frames[1].key and listener.messages[0].payload == picture()
+
+
+@in_loop
+async def test_a_backlog_that_a_broker_of_311_sends_unasked_stays_bounded_and_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(mqtt, "MAX_WAITING_MESSAGES", 3)
+    held, put = [], mqtt._Inbox.put
+    monkeypatch.setattr(
+        mqtt._Inbox, "put", lambda inbox, *rest: held.append(put(inbox, *rest) or inbox._queue.qsize())
+    )
+    with Broker(tmp_path, "max_inflight_messages 0") as broker:
+        async with only_311(broker) as url:
+            async with listening(broker, url=url) as ingest:
+                await until(lambda: ingest.connected)
+            broker.publish("camera", *IMAGES)
+            async with listening(broker, Recorder(delay=0.003), url=url) as ingest:
+                await until(lambda: len(ingest.frames) == len(IMAGES))
+    assert (ingest.images, max(held), ingest.problems) == (IMAGES, 3, "")
 
 
 @in_loop

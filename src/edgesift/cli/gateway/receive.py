@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 _RULE_OPTIONS = ("model", "speed", "budget_us", "state", "state_frames", "context_seconds", "audit")
-_THROTTLE_OPTIONS = ("quiet_seconds", "skip_unchanged", "bytes_per_hour", "reduce_to", "keep_newest")
+_THROTTLE_OPTIONS = ("quiet_seconds", "skip_unchanged", "bytes_per_hour", "reduce_to", "crop", "keep_newest")
 
 
 def command(
@@ -61,6 +61,9 @@ def command(
     reduce_to: Annotated[
         int | None, typer.Option(metavar="PX", help="Take copies of this longer side.")
     ] = None,
+    crop: Annotated[
+        bool, typer.Option("--crop", help="Take just the part of the frame that holds the subject.")
+    ] = False,
     keep_newest: Annotated[
         int | None, typer.Option(metavar="N", help="Let the gateway drop all but the newest that wait.")
     ] = None,

@@ -1,11 +1,15 @@
 """edgesift serve"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgesift.cli.output import tell
+from edgesift.cli.output import printable, tell
+from edgesift.errors import EdgesiftError, listed
+
+if TYPE_CHECKING:
+    from edgesift.gateway.settings import Settings
 
 
 def command(
@@ -33,6 +37,12 @@ def command(
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")] = None,
     allow_plain_http: Annotated[
         bool, typer.Option("--allow-plain-http", help="Serve other machines, without encryption.")
+    ] = False,
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="Only try the settings, each source and each delivery, and say what is wrong."
+        ),
     ] = False,
 ) -> None:
     """Run the gateway: classify each frame and keep it for those who want it."""
@@ -63,4 +73,15 @@ def command(
 
     daemon.set_limits()
     with daemon.logging_to(tell):
-        daemon.run_until_stopped(serve(), daemon.new_loop)
+        daemon.run_until_stopped(_check(model, Settings(**settings)) if check else serve(), daemon.new_loop)
+
+
+async def _check(model: Path | None, settings: "Settings") -> None:
+    from edgesift.gateway.check import check
+
+    faulty = []
+    async for subject, is_sound, remark in check(model, settings):
+        print(printable(f"{'ok' if is_sound else 'WRONG':6}{subject}{remark and ': '}{remark}"), flush=True)
+        faulty += [] if is_sound else [subject]
+    if faulty:
+        raise EdgesiftError(f"the check failed for {listed(faulty)}")

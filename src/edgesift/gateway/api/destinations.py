@@ -51,6 +51,10 @@ class MqttDestination(_Destination, BrokerEndpoint):
     kind: Literal["mqtt"] = "mqtt"
     topic: str = Field("edgesift/{subscription}", min_length=1, max_length=MAX_TOPIC_LETTERS)
     need_listener: StrictBool = True
+    discovery_prefix: str = Field(
+        "homeassistant", pattern=r"^([\w-]+(/[\w-]+)*)?$", max_length=MAX_TOPIC_LETTERS
+    )
+    """Under which a state is announced to Home Assistant. If empty, it is not."""
 
     @field_validator("topic")
     @classmethod
@@ -71,6 +75,12 @@ class SubscriptionSpec(Rule, frozen=True):
 
     deliver: Destination | None = None
     owner: Annotated[str, AfterValidator(lambda name: check_name(name, "token"))] | None = None
+
+    @model_validator(mode="after")
+    def _check_state_topic(self) -> Self:
+        if self.state and isinstance(self.deliver, MqttDestination) and "{class}" in self.deliver.topic:
+            raise ValueError("a state stays on one topic, so that cannot hold {class}")
+        return self
 
     def as_rule(self) -> Rule:
         return Rule.model_validate(self.model_dump(exclude={"deliver", "owner"}))

@@ -68,6 +68,7 @@ class Rule(BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
     skip_unchanged: bool = False
     bytes_per_hour: Count | None = None
     reduce_to: Annotated[Count, Field(ge=16, le=4096)] | None = None
+    crop: bool | None = None
     keep_newest: Count | None = None
 
     @model_validator(mode="before")
@@ -76,7 +77,7 @@ class Rule(BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
         if not isinstance(fields, dict):
             return fields
         # Null is the same as absent, and so is a zero that turns a setting off.
-        off = ("audit", 0), ("quiet_seconds", 0), ("context_seconds", 0), ("state", False)
+        off = ("audit", 0), ("quiet_seconds", 0), ("context_seconds", 0), ("state", False), ("crop", False)
         given = {key: value for key, value in fields.items() if value is not None and (key, value) not in off}
         if given.get("state"):
             given = {"rule": "top1", "state_frames": DEFAULT_STATE_FRAMES, **given}
@@ -174,6 +175,8 @@ class Delivery(BaseModel):
     model: str | None = None
     """The one that its subscription names."""
     reduced: bool = False
+    crop: tuple[float, float, float, float] | None = None
+    """The part of the upright frame that it is: left, top, right and bottom, in shares."""
     unfamiliar: bool = False
     """It is unlike the frames that the model learned from, so its label says little."""
 

@@ -1,10 +1,11 @@
 """The interface of a delivery protocol, and the ways in which a delivery can fail."""
 
-from collections.abc import AsyncIterator
-from typing import Protocol
+from collections.abc import AsyncIterator, Mapping
+from typing import Protocol, runtime_checkable
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway.api.schemas import Delivery
+from edgesift.gateway.pipeline.states import State
 
 
 class DeliveryError(EdgesiftError):
@@ -41,5 +42,16 @@ class Transport(Protocol):
         call runs at a time, and it may be cancelled.
         """
 
+    async def check(self) -> str:
+        """Reach the far end without sending a frame. Gives what it found, or raises DeliveryError."""
+
     async def aclose(self) -> None:
         """Close any connection. Nothing is sent afterwards."""
+
+
+@runtime_checkable
+class KeepsStates(Protocol):
+    """A transport whose far end holds each source's state, and whether the source is there."""
+
+    async def show(self, states: Mapping[str, State]) -> None:
+        """Bring the far end up to date, or raise DeliveryError. It is called while no frame waits."""

@@ -3,7 +3,8 @@
 import json
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from contextlib import closing
 from urllib.parse import quote
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,7 @@ from edgesift.gateway.api.destinations import TOPIC_FIELDS, MqttDestination
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES
 from edgesift.gateway.api.schemas import Delivery
 from edgesift.gateway.deliveries.base import AmbiguousError, DeliveryError, TooLargeError
-from edgesift.gateway.net.mqtt import PACKET_TOO_LARGE, BrokerError, Connection
+from edgesift.gateway.net.mqtt import PACKET_TOO_LARGE, BrokerError, Connection, Session, connect
 from edgesift.gateway.util.byte_semaphore import ByteSemaphore
 
 EVENT_WAIT_SECONDS = 600
@@ -24,53 +25,94 @@ _VARIES = re.compile(r"\{(source|class)\}")
 _budgets: WeakValueDictionary[str, ByteSemaphore] = WeakValueDictionary()
 
 
-class MqttTransport:
-    def __init__(self, destination: MqttDestination) -> None:
-        self._destination = destination
+class Publisher:
+    """One subscription's connection to a broker, made again whenever it has ended."""
+
+    def __init__(self, destination: MqttDestination, session: Session) -> None:
+        self._destination, self._session = destination, session
         self._connection: Connection | None = None
         self._memory = _budgets.setdefault(str(destination.origin), ByteSemaphore(MAX_FRAME_BYTES))
+
+    async def check(self) -> str:
+        # With no session, whose id and will are a running gateway's.
+        with closing(await self._connect(Session())) as connection:
+            if connection.is_v5:
+                return "connected, in MQTT 5"
+            return "connected, in MQTT 3.1.1, which cannot tell of a forbidden topic or a missing subscriber"
+
+    async def aclose(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    async def _connected(self) -> Connection:
+        if not (self._connection and self._connection.is_open):
+            self._connection = await self._connect(self._session)
+        return self._connection
+
+    async def _connect(self, session: Session) -> Connection:
+        try:
+            return await connect(self._destination, session)
+        except BrokerError as error:
+            raise DeliveryError(str(error)) from None
+
+    async def _publish_image(
+        self,
+        connection: Connection,
+        topic: str,
+        delivery: Delivery,
+        pieces: AsyncIterator[bytes],
+        retain: bool,
+    ) -> bool:
+        if (size := delivery.size) > (limit := connection.largest_payload(f"{topic}/image", _tags(delivery))):
+            refusal = f"the broker at {self._destination.origin} did not take {size:,} bytes"
+            raise TooLargeError(f"{refusal}: its limit leaves {limit:,}", limit)
+        async with self._memory.reserve(delivery.size):
+            image = b"".join([piece async for piece in pieces])
+            return await self._publish(connection, f"{topic}/image", image, _tags(delivery), retain)
+
+    async def _publish_event(
+        self, connection: Connection, topic: str, delivery: Delivery, subscription: str
+    ) -> bool:
+        facts = delivery.model_dump(mode="json") | {"subscription": subscription}
+        return await self._publish(
+            connection, f"{topic}/event", json.dumps(facts).encode(), _tags(delivery), False
+        )
+
+    async def _publish(
+        self, connection: Connection, topic: str, payload: bytes, tags: dict[str, str], retain: bool
+    ) -> bool:
+        try:
+            return await connection.publish(
+                topic, payload, tags, self._destination.seconds_for(len(payload)), retain
+            )
+        except BrokerError as error:
+            if error.code == PACKET_TOO_LARGE:
+                raise TooLargeError(str(error)) from None
+            raise AmbiguousError(str(error), f"{error.code} on {topic}") from None
+
+
+class MqttTransport(Publisher):
+    def __init__(self, destination: MqttDestination) -> None:
+        super().__init__(destination, Session())
         self._image_heard: str | None = None
         """The id of a frame that waits only for a listener to its event."""
         self._event_wait = FIRST_EVENT_WAIT_SECONDS
         self._events_unheard_since: float | None = None
 
     async def send(self, delivery: Delivery, subscription: str, pieces: AsyncIterator[bytes]) -> None:
-        facts = delivery.model_dump(mode="json") | {"subscription": subscription}
-        names = facts | {"class": delivery.matched or delivery.label}
-        topic = TOPIC_FIELDS.sub(lambda field: _level(names[field[1]]), self._destination.topic)
-        tags = {key: facts[key] for key in ("id", "captured") if facts.get(key)}
-        connection = await self._connected()
+        names = {
+            "subscription": subscription,
+            "source": delivery.source,
+            "class": delivery.matched or delivery.label,
+        }
+        topic, connection = filled_in(self._destination.topic, names), await self._connected()
         if self._image_heard != delivery.id:
-            if (size := delivery.size) > (limit := connection.largest_payload(f"{topic}/image", tags)):
-                refusal = f"the broker at {self._destination.origin} did not take {size:,} bytes"
-                raise TooLargeError(f"{refusal}: its limit leaves {limit:,}", limit)
-            async with self._memory.reserve(delivery.size):
-                image = b"".join([piece async for piece in pieces])
-                is_heard = await self._publish(connection, f"{topic}/image", tags, image)
+            is_heard = await self._publish_image(connection, topic, delivery, pieces, retain=False)
             self._image_heard = delivery.id if is_heard else None
-        is_heard = await self._publish(connection, f"{topic}/event", tags, json.dumps(facts).encode())
+        is_heard = await self._publish_event(connection, topic, delivery, subscription)
         if self._destination.need_listener:
             self._check_listeners(delivery, topic, is_heard)
         self._image_heard = None
-
-    async def _connected(self) -> Connection:
-        if not (self._connection and self._connection.is_open):
-            self._connection = Connection(self._destination)
-            try:
-                await self._connection.open()
-            except BrokerError as error:
-                raise DeliveryError(str(error)) from None
-        return self._connection
-
-    async def _publish(
-        self, connection: Connection, topic: str, tags: dict[str, str], payload: bytes
-    ) -> bool:
-        try:
-            return await connection.publish(topic, payload, tags, self._destination.seconds_for(len(payload)))
-        except BrokerError as error:
-            if error.code == PACKET_TOO_LARGE:
-                raise TooLargeError(str(error)) from None
-            raise AmbiguousError(str(error), f"{error.code} on {topic}") from None
 
     def _check_listeners(self, delivery: Delivery, topic: str, is_event_heard: bool) -> None:
         """Home Assistant's image subscribes well before its automations. Others want no events at all."""
@@ -97,9 +139,13 @@ class MqttTransport:
             )
         self._event_wait = 0
 
-    async def aclose(self) -> None:
-        if self._connection:
-            self._connection.close()
+
+def filled_in(topic: str, names: Mapping[str, str]) -> str:
+    return TOPIC_FIELDS.sub(lambda field: _level(names[field[1]]), topic)
+
+
+def _tags(delivery: Delivery) -> dict[str, str]:
+    return delivery.model_dump(mode="json", include={"id", "captured"}, exclude_none=True)
 
 
 def _level(name: str) -> str:

@@ -53,8 +53,23 @@ class WebhookTransport:
             ) from None
         # Only the number is told: a reply's text may repeat the secret path.
         if status // 100 != 2:
-            hint = "; redirects are not followed, so give the final URL" if status // 100 == 3 else ""
-            raise _FAILURES.get(status, DeliveryError)(f"{webhook} answered {status}{hint}")
+            raise _FAILURES.get(status, DeliveryError)(_answered(webhook, status))
+
+    async def check(self) -> str:
+        """By HEAD, which sets nothing off. Many a sound webhook refuses that method, and in many ways."""
+        webhook = f"the webhook at {self._destination.origin}"
+        self._session = self._session or self._open()
+        try:
+            timeout = aiohttp.ClientTimeout(total=self._destination.timeout)
+            async with self._session.head(self._url, timeout=timeout) as response:
+                status = response.status
+        except (aiohttp.ClientError, OSError) as error:
+            raise DeliveryError(f"cannot reach {webhook}: {cause(error)}") from None
+        if status == 401 or status // 100 == 3 or status in (502, 503, 504):
+            raise DeliveryError(_answered(webhook, status))
+        if status // 100 == 2 or status in (405, 501):
+            return "reached"
+        return f"reached, but it answered {status} to HEAD: if frames get the same, check its path and login"
 
     async def aclose(self) -> None:
         if self._session:
@@ -92,10 +107,17 @@ class WebhookTransport:
         )
 
 
+def _answered(webhook: str, status: int) -> str:
+    hint = "; redirects are not followed, so give the final URL" if status // 100 == 3 else ""
+    return f"{webhook} answered {status}{hint}"
+
+
 def _headers(delivery: Delivery, subscription: str, start: bytes) -> dict[str, str]:
     facts = delivery.model_dump(mode="json", exclude_none=True) | {"subscription": subscription}
     headers = {
-        f"Edgesift-{key.title()}": quote(value if isinstance(value, str) else json.dumps(value), safe=":")
+        f"Edgesift-{key.title().replace('_', '-')}": quote(
+            value if isinstance(value, str) else json.dumps(value), safe=":"
+        )
         for key, value in facts.items()
     }
     return headers | {"Content-Type": media_type(start), "Content-Length": str(delivery.size)}

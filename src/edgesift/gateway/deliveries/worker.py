@@ -13,7 +13,13 @@ from edgesift.gateway.api.errors import GatewayError
 from edgesift.gateway.api.limits import MAX_WAIT_SECONDS
 from edgesift.gateway.api.schemas import Delivery
 from edgesift.gateway.deliveries import make_transport
-from edgesift.gateway.deliveries.base import AmbiguousError, DeliveryError, RefusedError, TooLargeError
+from edgesift.gateway.deliveries.base import (
+    AmbiguousError,
+    DeliveryError,
+    KeepsStates,
+    RefusedError,
+    TooLargeError,
+)
 from edgesift.gateway.pipeline.decoding import copy_within
 from edgesift.gateway.pipeline.types import Subscription, frame_name
 from edgesift.gateway.service import Gateway
@@ -25,6 +31,8 @@ from edgesift.gateway.util.logs import log
 PROBE_EVERY = 10
 """After this many ambiguous failures, a later frame shows whether the far end takes any."""
 PROBE_AMONG = 100
+STATES_EVERY_SECONDS = 1
+"""How soon a broker hears that a source has gone or come back."""
 SET_ASIDE_SECONDS = 60, 6 * 3600
 """The first and the longest pause before the frames that were set aside are tried again."""
 
@@ -35,7 +43,10 @@ class Worker:
     ) -> None:
         """`memory` bounds the frames that are in memory to be reduced."""
         self._gateway, self._subscription, self._memory = gateway, subscription, memory
-        self._transport = make_transport(destination)
+        self._is_in_order = bool(subscription.rule.state)
+        """An old change that came after a newer one would be a false state."""
+        self._transport = make_transport(destination, subscription.name if subscription.rule.state else None)
+        self._stats = gateway.stats.subscriptions[subscription.key]
         self._last_sent: str | None = None
         self._failures = 0
         self._proven: str | None = None
@@ -45,7 +56,7 @@ class Worker:
         self._reduced = 0
 
     async def run(self) -> NoReturn:
-        stats, backoff = self._gateway.stats.subscriptions[self._subscription.key], Backoff()
+        backoff = Backoff()
         async with aclosing(self._transport):
             while True:
                 problem = None
@@ -57,31 +68,45 @@ class Worker:
                 except Exception as error:
                     # Only the type is told, since a library's message may hold a secret address.
                     problem = f"its delivery failed with {type(error).__name__}"
-                stats.report(f"subscription {self._subscription.name}", problem)
+                self._report(problem)
                 if problem:
                     await backoff.wait()
 
     async def _step(self) -> None:
         """Deal with the oldest frame, or wait a while for one."""
         if time.monotonic() >= self._put_back_at:
-            await self._gateway.put_back(self._subscription)
+            if not self._is_in_order:
+                await self._gateway.put_back(self._subscription)
             self._put_back_at = math.inf
+        # Read first: if no frame waits after that, these are no newer than the last that was sent.
+        states = self._gateway.subscriptions.states_of(self._subscription) if self._is_in_order else {}
         frames = await self._waiting(1)
         if not frames and self._put_back_at == math.inf:
             self._pauses.reset()
             self._proven = None
         wait = min(MAX_WAIT_SECONDS, self._put_back_at - time.monotonic())
+        if not frames:
+            if isinstance(self._transport, KeepsStates):
+                await self._transport.show(states)
+                wait = STATES_EVERY_SECONDS
+            # The frame that failed may have been pulled or dropped, and the wait is long.
+            self._report(None)
         for frame in frames or await self._waiting(1, wait):
             try:
                 await self._deliver(frame)
             except RefusedError as error:
                 await self._set_aside(frame, str(error))
             except AmbiguousError as error:
+                if self._is_in_order:
+                    raise
                 if error.symptom != self._proven:
                     await self._probe(frame, error)
                     raise
                 await self._set_aside(frame, str(error))
             self._failures = 0
+
+    def _report(self, problem: str | None) -> None:
+        self._stats.report(f"subscription {self._subscription.name}", problem)
 
     async def _waiting(self, limit: int, wait: float = 0) -> list[Delivery]:
         return await self._gateway.waiting(self._subscription.name, LOCAL_ADMIN, limit, wait, False)
@@ -102,7 +127,9 @@ class Worker:
 
     async def _set_aside(self, frame: Delivery, refusal: str) -> None:
         await self._gateway.set_aside(self._subscription, frame.id, refusal)
-        if self._put_back_at == math.inf:
+        if self._is_in_order:
+            self._log(frame, f"is set aside, where it can be pulled: {refusal}")
+        elif self._put_back_at == math.inf:
             self._put_back_at = time.monotonic() + self._pauses.next()
             self._log(frame, f"is set aside, with any more that are refused, to be tried later: {refusal}")
 

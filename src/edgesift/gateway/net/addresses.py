@@ -16,6 +16,12 @@ BACKLOG = 1024
 IPV6_IS_OFF = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 
 
+class PortTakenError(EdgesiftError):
+    def __init__(self, message: str, port: int) -> None:
+        super().__init__(message)
+        self.port = port
+
+
 def listen_on(address: str, may_be_public: bool) -> socket.socket:
     """A listening socket for HOST:PORT. The host "localhost" is [::1], or 127.0.0.1 where IPv6 is off."""
     host, port = _split(address)
@@ -35,8 +41,11 @@ def listen_on(address: str, may_be_public: bool) -> socket.socket:
         return _bind(host, port)
     except OSError as error:
         cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
-        hint = "; another program has that port" if error.errno == errno.EADDRINUSE else ""
-        raise EdgesiftError(f"cannot listen on {address}: {cause}{hint}") from None
+        if error.errno == errno.EADDRINUSE:
+            raise PortTakenError(
+                f"cannot listen on {address}: {cause}; another program has that port", port
+            ) from None
+        raise EdgesiftError(f"cannot listen on {address}: {cause}") from None
 
 
 def url_of(listener: socket.socket, scheme: str) -> str:

@@ -9,10 +9,12 @@ from edgesift.gateway.pipeline.copies import add_copies
 from edgesift.gateway.pipeline.decoding import Header, decode, read_header
 from edgesift.gateway.pipeline.inputs import LazyFrame, Origin, Picture, Region
 from edgesift.gateway.pipeline.matching import Decision, Matcher
+from edgesift.gateway.pipeline.subject import can_be_cropped, subject_box
 from edgesift.gateway.pipeline.thumbnails import detail_of, scene_of
-from edgesift.gateway.pipeline.types import Clock, Frame, keyed_id
+from edgesift.gateway.pipeline.types import Clock, Frame, Subject, keyed_id
 from edgesift.images import preprocess
 from edgesift.model import Array
+from edgesift.preprocessing import Box, Preprocessing
 
 LATEST_TIME = 2e10
 """In the year 2603. Beyond it, readers take a Unix time for milliseconds."""
@@ -65,7 +67,7 @@ def classify_frame(plan: Plan, arrival: Arrival) -> Classified:
     else:
         header = arrival.header or read_header(image)
         inputs, frame = decode(plan.preprocessings, header), _new_frame(arrival, image, header.captured)
-    decision, *others = [_decide(matcher, inputs[at]) for matcher, at in plan.steps]
+    decision, *others = [_decide(matcher, inputs[at], plan.preprocessings[at]) for matcher, at in plan.steps]
     for other in others:
         decision.join(other)
     if frame.data:
@@ -73,9 +75,14 @@ def classify_frame(plan: Plan, arrival: Arrival) -> Classified:
     return Classified(frame, inputs[0], decision)
 
 
-def _decide(matcher: Matcher, pixels: Array) -> Decision:
+def _decide(matcher: Matcher, pixels: Array, settings: Preprocessing) -> Decision:
     decision, scene, detail = matcher.decide(pixels), b"", b""
+    boxes: dict[int, Box | None] = {}
     for match in decision.matches:
+        if match.subscription.rule.crop and can_be_cropped(match):
+            if (index := match.prediction.exit) not in boxes:
+                boxes[index] = subject_box(matcher.classifier, pixels, index, match.prediction.label)
+            match.subject = Subject(box, settings) if (box := boxes[index]) else None
         if match.subscription.rule.skip_unchanged:
             match.scene = scene = scene or scene_of(pixels)
         if match.is_for_unfamiliar:

@@ -20,7 +20,7 @@ from edgesift.model import Array
 from edgesift.preprocessing import MAX_SIDE, Preprocessing
 
 LARGE_PIXELS = 4_000_000
-COPY_QUALITY = 80
+COPY_QUALITY, CROP_QUALITY = 80, 90
 MIN_COPY_SIDE = 640
 _START_OF_SCAN = b"\xff\xda"
 
@@ -86,6 +86,14 @@ def jpeg_within(image: bytes, side: int, header: Header | None = None) -> bytes:
     with _upright(image, header, math.ceil(shorter)) as picture, decoding():
         copy = scaled_down(flatten(picture, "RGB"), side)
     return to_jpeg(copy, exif=_exif_with(header.captured))
+
+
+def cropped_copy(image: bytes, box: tuple[int, int, int, int], side: int | None) -> bytes:
+    """These pixels of the upright frame, at its own resolution unless they are longer than `side`."""
+    header = read_header(image)
+    with _upright(image, header, max(header.width, header.height)) as picture, decoding():
+        part = flatten(picture.crop(box), "RGB")
+    return to_jpeg(scaled_down(part, side) if side else part, CROP_QUALITY, _exif_with(header.captured))
 
 
 def copy_within(image: bytes, most_bytes: int) -> bytes | None:

@@ -72,6 +72,8 @@ class RuleCompiler:
                 f"frames of {self._listed(named - held)} are not asked for, but still come when they might "
                 "be something else: to keep them out, hold them back"
             )
+        if rule.crop and not self.classifier.class_maps[index]:
+            promise.append("sends whole frames, since this model does not say where it looked")
         unwanted = self._unwanted_forwarded(classes, pools, held_back) if pools else None
         return CompiledRule(classes, index, pools, held_back, "; ".join(promise), unwanted)
 

@@ -5,9 +5,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from edgesift.gateway.api.destinations import Destination
 from edgesift.gateway.api.schemas import Rule
+from edgesift.preprocessing import Box, Preprocessing
 from edgesift.runtime import Prediction
 
 
@@ -24,6 +26,19 @@ class Subscription:
     """It comes, or once came, from the config file."""
 
 
+class Subject(NamedTuple):
+    box: Box
+    """In shares of the input that `settings` made."""
+    settings: Preprocessing
+
+
+class Copy(NamedTuple):
+    name: str
+    """It follows the frame's id."""
+    data: bytes
+    crop: Box | None = None
+
+
 @dataclass(slots=True)
 class Match:
     subscription: Subscription
@@ -36,11 +51,12 @@ class Match:
     """A thumbnail of its model's input, for those who skip unchanged scenes."""
     detail: bytes = b""
     """A finer one, of an unfamiliar frame."""
+    subject: Subject | None = None
 
     @property
-    def copy(self) -> int | None:
-        """What it takes in place of the frame."""
-        return self.subscription.rule.reduce_to
+    def cut(self) -> tuple[int | None, Subject | None]:
+        """The longer side and the part that it takes, in place of the frame."""
+        return self.subscription.rule.reduce_to, self.subject
 
     @property
     def reason(self) -> str:
@@ -78,15 +94,15 @@ class Frame:
     """Its capture time can be compared with those of its source's frames that were received since then."""
     wanted_since: Mapping[int, float] = field(default_factory=dict)
     """Since when a subscription has wanted every frame of its source, by the subscription's key."""
-    copies: dict[int, bytes | None] = field(default_factory=dict)
-    """Reduced copies, by their longer side. None where the frame is as small already."""
+    copies: dict[tuple[int | None, Subject | None], Copy | None] = field(default_factory=dict)
+    """By a match's `cut`. None where the frame is as small already."""
     queued: dict[str, int] = field(default_factory=dict)
     """The sizes of it and its copies, by id, as far as they have been queued."""
 
-    def as_wanted_by(self, match: Match) -> tuple[str, bytes]:
-        """The id and the bytes."""
-        data = self.copies.get(match.copy) if match.copy else None
-        return (f"{self.id}-{match.copy}", data) if data else (self.id, self.data)
+    def as_wanted_by(self, match: Match) -> tuple[str, bytes, Box | None]:
+        """The id, the bytes and the part."""
+        copy = self.copies.get(match.cut) if self.copies else None
+        return (f"{self.id}-{copy.name}", copy.data, copy.crop) if copy else (self.id, self.data, None)
 
 
 def keyed_id(source: str, key: str, data: bytes) -> str:

@@ -92,6 +92,9 @@ class Source(Protocol):
         An EdgesiftError's message is logged and shown, so it must hold no secret.
         """
 
+    async def check(self) -> str | None:
+        """Try it once, changing nothing. Gives what it found, or raises EdgesiftError with what is wrong."""
+
 
 async def keep_running(source: Source, ingest: Ingest) -> NoReturn:
     backoff = Backoff()

@@ -225,7 +225,7 @@ class Outbox:
                 seen.exit,
                 match.matched,
                 seen.unfamiliar,
-                _details(match),
+                _details(claim),
             ),
         )
 
@@ -252,13 +252,14 @@ class Outbox:
         return key
 
 
-def _details(match: Match) -> str | None:
-    rule = match.subscription.rule
+def _details(claim: Claim) -> str | None:
+    match, rule = claim.match, claim.match.subscription.rule
     details = {
         "model": rule.model,
         "audit_rate": match.reason == "audit" and rule.audit,
         "context": match.is_context,
         "state": match.state,
+        "crop": claim.crop,
     }
     given = {name: value for name, value in details.items() if value}
     return json.dumps(given) if given else None

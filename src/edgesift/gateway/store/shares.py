@@ -14,6 +14,7 @@ from edgesift.gateway.store.disk import Space, space_of
 from edgesift.gateway.store.keys import Keys
 from edgesift.gateway.store.transfers import Transfers
 from edgesift.gateway.util.logs import ProblemState
+from edgesift.preprocessing import Box
 
 Dropped: TypeAlias = list[tuple[int, str]]
 """A subscription's key and a reason, for each frame."""
@@ -27,6 +28,7 @@ class Claim(NamedTuple):
     match: Match
     frame_id: str
     data: bytes
+    crop: Box | None
 
     @property
     def key(self) -> int:
