@@ -108,6 +108,6 @@ async def _check_source(source: SenderSettings | SourceSettings, state: Path) ->
     return await make_source(source, state).check()
 
 
-async def _check_delivery(destination: Destination) -> str:
+async def _check_delivery(destination: Destination) -> str | None:
     async with aclosing(make_transport(destination)) as transport:
         return await transport.check()
