@@ -9,7 +9,7 @@ from PIL import Image
 from edgesift.cli import run
 from edgesift.images import open_data
 from edgesift.model import save_model
-from tests.report.support import Page, mirror_model
+from tests.report.support import Page, mirror_model, text
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def arguments(folder, output, data="photos"):
     return ["report", str(folder / "m.sift"), str(folder / data), "-o", str(folder / output)]
 
 
-def test_the_page_has_the_images_of_eval_and_no_path_and_needs_no_torch(folder, capsys):
+def test_the_page_has_the_images_of_eval_and_their_short_paths_and_needs_no_torch(folder, capsys):
     without_torch = "import sys; sys.modules['torch'] = None; from edgesift.cli import main; main()"
     subprocess.run([sys.executable, "-c", without_torch, *arguments(folder, "r.html")], check=True)
     assert run(["eval", str(folder / "m.sift"), str(folder / "photos"), "--json"]) == 0
@@ -44,6 +44,7 @@ def test_the_page_has_the_images_of_eval_and_no_path_and_needs_no_torch(folder, 
     assert "right class for 8 of 10 images" in summary
     assert "made from them: 2 images. Skipped as unusable: 1 " in summary
     assert b"start.pt" in html
+    assert {text(path) for path in Page(html).all("mistakes", "details/p/bdi")} == {"no/5.png", "yes/5.png"}
     assert folder.name.encode() not in html
 
 
@@ -71,6 +72,16 @@ def test_a_class_that_the_model_lacks_is_named_and_the_rest_scored(folder, capsy
     assert run(arguments(folder, "r.html")) == 0
     assert "leaves out 5 images of classes that the model lacks: maybe" in capsys.readouterr().err
     assert "the model lacks their classes: 5 images" in Page((folder / "r.html").read_bytes()).text("summary")
+
+
+def test_a_table_elsewhere_gives_away_no_folder_above_its_images(folder):
+    (folder / "tables").mkdir()
+    (folder / "photos/no/5.png").rename(folder / "tables/own.png")
+    rows = ["path,label", "own.png,no", f"{folder}/photos/yes/5.png,yes", "../photos/no/4.png,no"]
+    (folder / "tables/labels.csv").write_text("\n".join(rows))
+    assert run(arguments(folder, "r.html", "tables/labels.csv")) == 0
+    page = Page((folder / "r.html").read_bytes())
+    assert {text(path) for path in page.all("mistakes", "details/p/bdi")} == {"own.png", "yes/5.png"}
 
 
 def test_a_failure_keeps_the_old_page(folder, capsys):

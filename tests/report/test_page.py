@@ -8,7 +8,9 @@ from PIL import Image
 
 import edgesift
 from edgesift.model import Threshold
+from edgesift.preprocessing import Preprocessing
 from edgesift.report import Origin, render_report
+from tests.cell_graphs import colour_finder
 from tests.report.support import (
     MARKUP,
     Page,
@@ -57,12 +59,40 @@ def test_the_matrix_has_labels_down_and_answers_across(known):
 
 def test_mistakes_come_most_confident_first_with_the_pixels_that_the_model_saw(known):
     assert [text(caption) for caption in known.all("mistakes", "figcaption")] == [
-        "label dog said fox 96.5% sure",
-        "label dog said cat 90.9% sure",
-        "label dog said cat 78.7% sure",
-        "label cat said dog 66.5% sure",
+        "label dog said fox 96.5% sure image 8",
+        "label dog said cat 90.9% sure image 7",
+        "label dog said cat 78.7% sure image 9",
+        "label cat said dog 66.5% sure image 4",
     ]
     assert [pixels.tolist() for pixels in thumbnails(known)[:2]] == [[[0, 0, 40]], [[30, 0, 0]]]
+
+
+def test_every_mistake_is_listed_under_its_mix_up(known):
+    assert [[text(line) for line in mix_up] for mix_up in known.all("mistakes", "details")] == [
+        ["dog taken for cat: 2", "image 7 90.9%", "image 9 78.7%"],
+        ["cat taken for dog: 1", "image 4 66.5%"],
+        ["dog taken for fox: 1", "image 8 96.5%"],
+    ]
+
+
+def test_the_strongest_cell_is_drawn_on_the_input_but_not_for_the_background():
+    model = colour_finder(Preprocessing(16, 32, region=(0.5, 0, 1, 1)))
+    pixels = np.zeros((2, 16, 32, 3), np.uint8)
+    pixels[0, 4:8, 24:28, 0] = 200
+    page = Page(report(model, pixels, [1, 1]))
+    on_red, on_empty = (figure.find(".//rect") for figure in page.all("mistakes", "figure"))
+    assert [on_red.get(name) for name in ("x", "y", "width", "height")] == [
+        "75.0%",
+        "25.0%",
+        "12.5%",
+        "25.0%",
+    ]
+    assert on_empty is None
+
+
+def test_both_axes_of_each_chart_are_named(known):
+    assert {"frames forwarded", "recall"} <= set(map(text, known.all("forwarding", "text")))
+    assert {"microseconds (µs) an image", "accuracy"} <= set(map(text, known.all("speed", "text")))
 
 
 def test_recall_against_the_share_forwarded(known):
@@ -116,7 +146,7 @@ def test_every_exit_is_scored_and_auto_uses_the_temperature_of_its_own():
     ]
     heights = [float(dot.get("cy").rstrip("%")) for dot in page.all("speed", "circle")]
     assert heights[4] < heights[0] == heights[2] < heights[1]
-    assert text(page.all("mistakes", "figcaption")[0]) == "label yes said no 95.3% sure"
+    assert text(page.all("mistakes", "figcaption")[0]) == "label yes said no 95.3% sure image 3"
     assert [row[4] for row in page.rows("speed")] == ["75.0%", "", "", "100%", ""]
     assert [text(title) for title in page.all("stopping", "h3")] == [
         "Easy images: answered at exit 0",
@@ -149,7 +179,9 @@ def test_a_thousand_classes_and_a_hundred_layers_stay_small():
     answers = np.r_[np.arange(1000), np.roll(np.arange(1000), 1), [500] * 5]
     html = report(model, 90 * np.eye(1000)[answers], labels)
     page = Page(html)
-    assert len(html) < 250_000
+    assert len(page.all("mistakes", "details/p")) == 1005
+    listed = html.rindex(b"</details>", 0, html.index(b'id="forwarding"')) - html.index(b'class="mix-ups"')
+    assert listed < 150 * 1005 and len(html) - listed < 250_000
     matrix = {row[0]: [int(cell or 0) for cell in row[1:]] for row in page.rows("confusion")}
     assert np.shape(list(matrix.values())) == (21, 21)
     assert sum(map(sum, matrix.values())) == 2005
@@ -164,7 +196,8 @@ def test_a_thousand_classes_and_a_hundred_layers_stay_small():
 def test_memory_stays_far_below_that_of_all_the_logits():
     model = mirror_model([str(index) for index in range(200)])
     random = np.random.default_rng(0)
-    images = labelled(model, random.integers(99, size=(40_000, 200)), random.integers(200, size=40_000))
+    values = random.integers(99, size=(40_000, 200))
+    images = labelled(model, values, np.r_[random.integers(200, size=2000), values[2000:].argmax(axis=1)])
     classifier = edgesift.load(calibrated_on(model, images.spread(2000)))
     tracemalloc.start()
     try:

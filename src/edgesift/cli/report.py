@@ -31,6 +31,7 @@ def command(
         unseen.already_seen,
         len(unseen.skipped),
         sum(unseen.unknown.values()),
+        data if data.is_dir() else data.parent,
     )
     page = render_report(classifier, unseen.images, origin)
     with replacing(output) as file:

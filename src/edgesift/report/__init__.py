@@ -1,6 +1,7 @@
 """One self-contained HTML page on how well a model does, and how fast."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from edgesift.model.conformal.thresholds import DEFAULT_RECALL
 from edgesift.report.confusion import confusion
 from edgesift.report.examples import examples
 from edgesift.report.forwarding import CLASSES_DRAWN, forwarding_curves
+from edgesift.report.paths import short_paths
 from edgesift.report.pruning import kept_pixels
 from edgesift.report.speed import measure_layers, measure_settings
 from edgesift.report.wording import counted, duration, percent, without_folders
@@ -29,6 +31,8 @@ class Origin:
     skipped: int = 0
     unknown: int = 0
     """Of classes that the model lacks."""
+    folder: Path | None = None
+    """Images' paths are printed from here on. By default, from the folder that they all share."""
 
 
 def render_report(classifier: Classifier, images: LabelledImages, origin: Origin) -> bytes:
@@ -36,7 +40,8 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
     model = classifier.model
     evaluation = evaluate(classifier, images)
     class_sizes = np.bincount(evaluation.labels, minlength=len(model.classes))
-    mistakes, easy, hard = examples(model.classes, images, evaluation)
+    path_of = short_paths(images, origin.folder)
+    mistakes, easy, hard = examples(classifier, images, evaluation, path_of)
     templates = templates_of(__package__)
     templates.filters.update(number="{:,}".format, percent=percent, duration=duration, counted=counted)
     templates.filters.update(without_folders=without_folders)
@@ -48,7 +53,7 @@ def render_report(classifier: Classifier, images: LabelledImages, origin: Origin
         accuracy=Accuracy.of(evaluation.correct, images.visits),
         largest_class=(model.classes[class_sizes.argmax()], class_sizes.max() / len(images)),
         untested=[model.classes[label] for label in np.flatnonzero(class_sizes == 0)],
-        confusion=confusion(model.classes, evaluation),
+        confusion=confusion(model.classes, evaluation, path_of),
         mistakes=mistakes,
         easy=easy,
         hard=hard,

@@ -1,6 +1,6 @@
 """Which classes are taken for which."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,13 +9,13 @@ import numpy as np
 from edgesift.runtime import Evaluation
 
 MATRIX_CLASSES = 20
-_MIX_UPS = 5
 
 
 class MixUp(NamedTuple):
     label: str
     answer: str
-    images: int
+    images: list[tuple[str, float]]
+    """Each one's path and the model's confidence, the most confident first."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,10 @@ class Confusion:
     counts: list[list[int]]
     """A row for each label and a column for each answer."""
     mix_ups: list[MixUp]
+    """All of them, the commonest first."""
 
 
-def confusion(classes: Sequence[str], evaluation: Evaluation) -> Confusion:
+def confusion(classes: Sequence[str], evaluation: Evaluation, path_of: Callable[[int], str]) -> Confusion:
     """The whole matrix, or that of the classes in the commonest mix-ups if there are too many."""
     labels, answers, wrong = evaluation.labels, evaluation.answers, ~evaluation.correct
     codes, counts = np.unique(labels[wrong] * len(classes) + answers[wrong], return_counts=True)
@@ -42,8 +43,10 @@ def confusion(classes: Sequence[str], evaluation: Evaluation) -> Confusion:
     place[shown] = range(len(shown))
     side = int(place.max()) + 1
     matrix = np.bincount(place[labels] * side + place[answers], minlength=side**2).reshape(side, side)
-    mix_ups = [
-        MixUp(classes[label], classes[answer], int(count))
-        for (label, answer), count in zip(pairs[:_MIX_UPS], counts[order], strict=False)
-    ]
+    mistakes: dict[tuple[int, int], list[tuple[str, float]]] = {
+        (row, column): [] for row, column in pairs.tolist()
+    }
+    for index in evaluation.mistakes.tolist():
+        mistakes[labels[index], answers[index]].append((path_of(index), float(evaluation.confidences[index])))
+    mix_ups = [MixUp(classes[label], classes[answer], each) for (label, answer), each in mistakes.items()]
     return Confusion([classes[index] for index in shown], len(classes) - len(shown), matrix.tolist(), mix_ups)

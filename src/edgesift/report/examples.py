@@ -2,16 +2,15 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import PurePath
-
-import numpy as np
 
 from edgesift.images import LabelledImages
 from edgesift.images.decode.pixels import scaled_down, to_picture
 from edgesift.model import Array
-from edgesift.runtime import Evaluation
+from edgesift.model.class_maps import NO_CELL
+from edgesift.preprocessing import Box
+from edgesift.runtime import Classifier, Evaluation
 from edgesift.runtime.difficulty import easiest_and_hardest
 
 MISTAKES_SHOWN, _EASY_OR_HARD_SHOWN = 24, 6
@@ -21,32 +20,43 @@ _LOSSLESS_BYTES = 64 * 64 * 3
 
 @dataclass(frozen=True)
 class Example:
-    name: str
+    path: str
     label: str
     answer: str
     confidence: float
     exit: int
     thumbnail: str
     """A data URL."""
+    where: Box | None
+    """The answer's strongest cell, in shares of the thumbnail."""
 
 
-def examples(classes: Sequence[str], images: LabelledImages, evaluation: Evaluation) -> list[list[Example]]:
+def examples(
+    classifier: Classifier, images: LabelledImages, evaluation: Evaluation, path_of: Callable[[int], str]
+) -> list[list[Example]]:
     """The most confident mistakes, the easiest images and the hardest."""
 
     def example(index: int) -> Example:
-        return Example(
-            # Without its folders, since pages get passed around.
-            PurePath(images.name(index)).name,
-            classes[evaluation.labels[index]],
-            classes[evaluation.answers[index]],
-            float(evaluation.confidences[index]),
+        pixels, answer, stage = (
+            images.pixels([index])[0],
+            evaluation.answers[index],
             int(evaluation.exits[index]),
-            thumbnail(images.pixels([index])[0]),
+        )
+        where = None
+        if class_map := classifier.class_maps[stage]:
+            ((_, _, cells),) = classifier.stages_with_cells(pixels, [stage])
+            where = None if cells[answer] == NO_CELL else class_map.box(int(cells[answer]))
+        return Example(
+            path_of(index),
+            classifier.classes[evaluation.labels[index]],
+            classifier.classes[answer],
+            float(evaluation.confidences[index]),
+            stage,
+            thumbnail(pixels),
+            where,
         )
 
-    wrong = np.flatnonzero(~evaluation.correct)
-    mistakes = wrong[np.argsort(-evaluation.confidences[wrong], kind="stable")[:MISTAKES_SHOWN]]
-    groups = mistakes, *easiest_and_hardest(evaluation, _EASY_OR_HARD_SHOWN)
+    groups = evaluation.mistakes[:MISTAKES_SHOWN], *easiest_and_hardest(evaluation, _EASY_OR_HARD_SHOWN)
     return [list(map(example, chosen)) for chosen in groups]
 
 

@@ -37,6 +37,12 @@ class Evaluation:
     def accuracy(self) -> float:
         return float(self.correct.mean())
 
+    @property
+    def mistakes(self) -> Array:
+        """The images with a wrong answer, the most confident first."""
+        wrong = np.flatnonzero(~self.correct)
+        return wrong[np.argsort(-self.confidences[wrong], kind="stable")]
+
     def typical(self, count: int) -> Array:
         """At most so many images, in a mixed order, which stop at each exit as often as all do."""
         count = min(count, self.images)
