@@ -42,13 +42,20 @@ class Recent:
         sighting = Sighting(
             next(self._numbers), frame.id, frame.source, frame.captured, prediction, pixels, stored, picture
         )
+        # A frame that is sent again keeps its id, and one place.
+        if frame.is_keyed:
+            self._remove(frame.id)
         (self.forwarded if stored.forwarded_to else self.dropped).append(sighting)
 
     def amend(self, frame: Frame, more: Stored) -> None:
         """A frame has gone as context after all."""
         if more.queued and (sighting := self.find(frame.id)):
-            (self.forwarded if sighting.stored.forwarded_to else self.dropped).remove(sighting)
+            self._remove(frame.id)
             self.add(frame, sighting.prediction, sighting.pixels, sighting.stored.joined(more))
 
     def find(self, frame_id: str) -> Sighting | None:
         return next((each for each in (*self.forwarded, *self.dropped) if each.id == frame_id), None)
+
+    def _remove(self, frame_id: str) -> None:
+        if sighting := self.find(frame_id):
+            (self.forwarded if sighting.stored.forwarded_to else self.dropped).remove(sighting)

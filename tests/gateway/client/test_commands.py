@@ -16,6 +16,7 @@ from edgesift.cli import run
 from edgesift.gateway.api.schemas import Delivery
 from edgesift.gateway.client import upload
 from edgesift.gateway.client.download import save_frame
+from edgesift.inbox import read_inbox
 from tests.gateway.support import EDGESIFT, Served, dated, eventually, grey, padded, picture
 
 
@@ -79,6 +80,23 @@ def test_receive_keeps_a_recall_by_default_and_passes_on_every_term(edgesift, se
     assert edgesift(*receive[:-2], "--replace", "--except", "dog", "--skip-unchanged", *flags)[0] == 0
     expected = fields | {"except": ["dog"], "pooled": True, "skip_unchanged": True}
     assert subscriptions(served)[0].items() >= expected.items()
+    assert [(each.reason, each.audit_rate) for each in read_inbox(tmp_path).values()] == [
+        ("matched", None),
+        ("audit", 1),
+    ]
+
+    for flags, expected in (
+        (
+            "--want=cat --context-seconds=2 --crop --speed=auto",
+            {"context_seconds": 2, "crop": True, "speed": "auto"},
+        ),
+        (
+            "--state --model=default --sources=default",
+            {"state": True, "model": "default", "sources": ["default"]},
+        ),
+    ):
+        assert edgesift(*receive[:-4], "--replace", *flags.split())[0] == 0
+        assert subscriptions(served)[0].items() >= expected.items()
 
 
 def test_a_token_is_added_listed_and_revoked(edgesift, served):

@@ -27,6 +27,7 @@ from tests.gateway.support import (
     drain,
     in_loop,
     padded,
+    picture,
     status_when,
 )
 
@@ -97,6 +98,30 @@ async def test_a_dead_subscriber_that_goes_silent_on_a_large_photo_holds_up_no_o
         await client.subscribe("dead", ["cat"], deliver=somewhere)
         await status_when(client, "dead", lambda status: not status.backlog)
         assert alive.taken == 2 * sent
+
+
+@in_loop
+async def test_a_problem_ends_when_the_frame_that_failed_is_pulled(tmp_path):
+    async with Hook(*[500] * 10_000).listening() as destination, connected(tmp_path) as client:
+        await client.subscribe("s", ["cat"], deliver=destination)
+        await send(client, 1)
+        await status_when(client, "s", lambda status: status.problem)
+        await drain(client, "s")
+        await status_when(client, "s", lambda status: not status.problem)
+
+
+@in_loop
+async def test_no_change_of_state_overtakes_an_older_one(tmp_path):
+    hook = Hook(400, *[500] * 12)
+    async with hook.listening() as destination:
+        async with connected(tmp_path) as client:
+            await client.subscribe("s", state=True, state_frames=1, deliver=destination)
+            sent = [(await client.send(picture(label))).id for label in ("cat", "dog", "fox")]
+            await status_when(client, "s", lambda status: status.backlog == status.set_aside == 1)
+        async with connected(tmp_path) as client:
+            sent.append((await client.send(picture("dog"))).id)
+            await status_when(client, "s", lambda status: status.backlog == status.set_aside == 1)
+    assert [frame for frame, _ in hook.taken] == sent[1:]
 
 
 @in_loop

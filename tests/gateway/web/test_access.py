@@ -24,7 +24,7 @@ def test_every_route_needs_a_token_of_its_own_role(served):
             *("GET /v1/subscriptions", "GET /v1/frames/1", f"GET {CATS}/frames", f"POST {CATS}/ack"),
         ],
         "admin": [
-            *("GET /metrics", "GET /v1/status", "POST /v1/reload"),
+            *("GET /metrics", "GET /v1/status", "GET /v1/status/frames/a-1", "POST /v1/reload"),
             *("GET /v1/tokens", "PUT /v1/tokens/a", "DELETE /v1/tokens/a"),
         ],
     }

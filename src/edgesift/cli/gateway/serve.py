@@ -58,6 +58,10 @@ def command(
     settings |= {name: value for name, value in flags.items() if value is not None}
     settings["allow_plain_http"] |= allow_plain_http
 
+    if check:
+        asyncio.run(_check(model, Settings(**settings)))
+        return
+
     async def serve() -> None:
         hung_up = asyncio.Event()
         daemon.on_signal("SIGHUP", hung_up.set)
@@ -73,7 +77,7 @@ def command(
 
     daemon.set_limits()
     with daemon.logging_to(tell):
-        daemon.run_until_stopped(_check(model, Settings(**settings)) if check else serve(), daemon.new_loop)
+        daemon.run_until_stopped(serve(), daemon.new_loop)
 
 
 async def _check(model: Path | None, settings: "Settings") -> None:

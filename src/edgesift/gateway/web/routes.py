@@ -162,7 +162,10 @@ class Routes:
         return web.json_response(status.model_of(self._gateway, name))
 
     async def _status(self, request: Request) -> Response:
-        return web.json_response(await status.status_of(self._gateway), headers={"Cache-Control": "no-store"})
+        seen = request.query.get("seen", "").split(",")
+        return web.json_response(
+            await status.status_of(self._gateway, seen), headers={"Cache-Control": "no-store"}
+        )
 
     async def _recent_frame(self, request: Request) -> Response:
         image = await status.enlarged(self._gateway, request.match_info["id"])

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,8 @@ async def shell(request: web.BaseRequest) -> web.Response:
     return web.Response(text=text, content_type="text/html", headers=headers)
 
 
-async def status_of(gateway: Gateway) -> dict[str, Any]:
+async def status_of(gateway: Gateway, seen: Collection[str]) -> dict[str, Any]:
+    """The thumbnails of the frames in `seen` are left out."""
     subscriptions, stats = await gateway.subscriptions.describe_all(LOCAL_ADMIN), gateway.stats
     recent = sorted((*stats.recent.forwarded, *stats.recent.dropped), key=lambda each: -each.number)
     await asyncio.to_thread(_add_thumbnails, recent)
@@ -40,7 +41,10 @@ async def status_of(gateway: Gateway) -> dict[str, Any]:
         "totals": stats.totals,
         "sources": [source.shown() for source in stats.sources],
         "subscriptions": [each.model_dump(exclude_none=True) for each in subscriptions],
-        "recent": [_shown(each, names) for each in recent],
+        "recent": [
+            _shown(each, names) | ({} if each.id in seen else {"thumbnail": each.thumbnail})
+            for each in recent
+        ],
     }
 
 
@@ -84,7 +88,6 @@ def _shown(sighting: Sighting, names: Mapping[int, str]) -> dict[str, Any]:
         "missed_by": stored.missed_by,
         "sent": sent,
         "skipped": skipped,
-        "thumbnail": sighting.thumbnail,
     }
 
 
@@ -104,8 +107,8 @@ def _page() -> tuple[str, str]:
     )
     policy = (
         f"default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}'; "
-        "img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'"
+        "img-src data: blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
     )
     page = page.replace("<style></style>", f"<style>{style}</style>")
     return page.replace("<script></script>", f"<script>{script}</script>"), policy
