@@ -47,33 +47,49 @@ def jpeg(number):
 
 
 @functools.cache
-def h264(b_frames):
+def h264(b_frames=0, scale=1):
     """Each frame's number and NAL units, in the order of sending. Colours follow BT.709, as in HD cameras."""
     encoder = av.CodecContext.create("libx264", "w")
-    encoder.width, encoder.height, encoder.pix_fmt, encoder.framerate = WIDTH, HEIGHT, "yuv420p", FPS
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.framerate = (
+        WIDTH // scale,
+        HEIGHT // scale,
+        "yuv420p",
+        FPS,
+    )
     settings = f"keyint={KEYFRAME_EVERY}:scenecut=0:bframes={b_frames}:b-adapt=0:qp=10:colormatrix=bt709"
     encoder.options = {"preset": "ultrafast", "x264-params": settings}
     packets = []
     for number in range(FRAMES):
         frame = av.VideoFrame.from_ndarray(scene(number), "rgb24")
-        frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG", threads=1)
+        frame = frame.reformat(
+            encoder.width,
+            encoder.height,
+            "yuv420p",
+            dst_colorspace="ITU709",
+            dst_color_range="MPEG",
+            threads=1,
+        )
         frame.pts = number
         packets += encoder.encode(frame)
     return [(p.pts, re.split(b"\0?\0\0\1", bytes(p))[1:]) for p in packets + encoder.encode(None)]
 
 
 class Camera(socketserver.ThreadingTCPServer):
-    """Serves both protocols on one port. Set `mode` to "silent" or "gone" to make it fail."""
+    """Serves both protocols on one port. A path with "still" is one picture.
+
+    Set `mode` to "silent" or "gone" to make it fail. Each of `schemes` is Basic or an algorithm of Digest.
+    """
 
     address_family = socket.AF_INET6
 
-    def __init__(self, login=None, certificate=None, b_frames=0):
+    def __init__(self, login=None, certificate=None, b_frames=0, scale=1, schemes=("MD5",)):
         super().__init__(("::1", 0), _Session)
-        self.login, self.certificate, self.video = login, certificate, h264(b_frames)
+        self.login, self.certificate, self.video = login, certificate, h264(b_frames, scale)
+        self.schemes, self.authorizations = schemes, []
         self.mode, self.viewers, self.sent, self.paths = "live", 0, {}, set()
 
-    def url(self, scheme, login=""):
-        return f"{scheme}://{login}[::1]:{self.server_address[1]}/live?key=hush"
+    def url(self, scheme, login="", path="live"):
+        return f"{scheme}://{login}[::1]:{self.server_address[1]}/{path}?key=hush"
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
@@ -103,7 +119,17 @@ class _Session(socketserver.BaseRequestHandler):
             self.request.sendall(("\r\n".join(head) + f"\r\n\r\n{body}").encode("latin-1"))
 
         if not self._is_allowed(method, headers.get("Authorization", "")):
-            reply("401 Unauthorized", 'WWW-Authenticate: Digest realm="camera", nonce="n"')
+            challenges = (
+                'Basic realm="camera"'
+                if each == "Basic"
+                else f'Digest realm="camera", nonce="n", algorithm={each}'
+                for each in self.camera.schemes
+            )
+            reply("401 Unauthorized", *(f"WWW-Authenticate: {each}" for each in challenges))
+        elif method == "GET" and "still" in url:
+            image = jpeg(len(self.camera.sent))
+            self.camera.sent[len(self.camera.sent)] = time.time()
+            reply("200 OK", f"Content-Length: {len(image)}", body=image.decode("latin-1"))
         elif method == "GET":
             self.camera.paths.add(url)
             reply("200 OK", "Content-Type: multipart/x-mixed-replace; boundary=frame")
@@ -124,9 +150,17 @@ class _Session(socketserver.BaseRequestHandler):
     def _is_allowed(self, method, authorization):
         if not self.camera.login:
             return True
+        self.camera.authorizations.append(authorization)
+        if authorization.startswith("Basic"):
+            sent = base64.b64decode(authorization.split()[1]).decode()
+            return "Basic" in self.camera.schemes and sent == ":".join(self.camera.login)
         fields = dict(re.findall(r'(\w+)="([^"]*)"', authorization))
-        secret = _md5(":camera:".join(self.camera.login))
-        return fields.get("response") == _md5(f"{secret}:n:" + _md5(f"{method}:{fields.get('uri')}"))
+        for algorithm in set(self.camera.schemes) - {"Basic"}:
+            secret = _hash(algorithm, ":camera:".join(self.camera.login))
+            request = _hash(algorithm, f"{method}:{fields.get('uri')}")
+            if fields.get("response") == _hash(algorithm, f"{secret}:n:{request}"):
+                return True
+        return False
 
     def _play(self, send, idle):
         self.camera.viewers += 1
@@ -165,5 +199,5 @@ class _Session(socketserver.BaseRequestHandler):
         self.request.sendall(struct.pack("!cBH", b"$", channel, len(packet)) + packet)
 
 
-def _md5(text):
-    return hashlib.md5(text.encode()).hexdigest()
+def _hash(algorithm, text):
+    return hashlib.new(algorithm.replace("-", ""), text.encode()).hexdigest()

@@ -17,12 +17,13 @@ from pydantic import TypeAdapter
 
 from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.schemas import Delivery, Receipt
-from edgesift.gateway.pipeline.inputs import Origin, Picture
+from edgesift.gateway.pipeline.inputs import LazyFrame, Origin
 from edgesift.gateway.sources import make_source
 from edgesift.gateway.sources.ingest import Ingest, keep_running
 from edgesift.gateway.sources.settings import SourceSettings
 from edgesift.gateway.store.outbox import PIECE_BYTES
 from edgesift.images.decode.formats import format_of
+from edgesift.preprocessing import Preprocessing
 
 PASSWORD = "s3cret@/#?%41 é:+"
 
@@ -76,10 +77,11 @@ class Recorder:
     """An Ingest that keeps all that it is given, repeats included."""
 
     has_subscriptions = True
+    preprocessings = (Preprocessing(16, 32),)
     offer = Ingest.offer
 
     def __init__(self, delay=0):
-        self.frames, self.statuses = [], []
+        self.frames, self.statuses, self.inputs = [], [], []
         self.refusals = self.bad = self.skips = 0
         self.delay, self.is_full = delay, False
 
@@ -96,7 +98,10 @@ class Recorder:
         return "\n".join(problem for _, problem in self.statuses if problem)
 
     async def accept(self, image, origin):
-        image = image.encode() if isinstance(image, Picture) else image
+        if isinstance(frame := image, LazyFrame):
+            self.inputs.append(frame.inputs)
+            image = await frame.jpeg()
+            frame.release()
         assert origin.name is None or (origin.name.isprintable() and len(origin.name) <= 200)
         if self.is_full:
             self.refusals += 1
@@ -106,7 +111,7 @@ class Recorder:
             raise GatewayError("not an image")
         self.frames.append(Taken(image, origin, time.time()))
         await asyncio.sleep(self.delay)
-        return Receipt(id="a-1", label="cat", confidence=1, exit=0, forwarded_to=[])
+        return Receipt(id="a-1", label="cat", confidence=1, exit=0, forwarded_to=["all"])
 
     def skipped(self, count=1):
         self.skips += count
@@ -115,12 +120,15 @@ class Recorder:
         self.statuses.append((connected, problem))
 
 
+def source_of(state=None, **table):
+    return make_source(TypeAdapter(SourceSettings).validate_python({"name": "yard"} | table), state)
+
+
 @asynccontextmanager
 async def running(ingest=None, state=None, **table):
     """Run the source that a `[[sources]]` table describes."""
     ingest = ingest or Recorder()
-    source = make_source(TypeAdapter(SourceSettings).validate_python({"name": "yard"} | table), state)
-    task = asyncio.create_task(keep_running(source, ingest))
+    task = asyncio.create_task(keep_running(source_of(state, **table), ingest))
     try:
         yield ingest
     finally:

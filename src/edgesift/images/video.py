@@ -1,6 +1,5 @@
 """The frames of a video file, which PyAV decodes. A frame stays as the decoder left it until it is used."""
 
-import io
 import math
 import os
 from collections.abc import Generator, Iterator
@@ -9,22 +8,21 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
+import numpy as np
 from PIL import Image
 
 from edgesift.errors import EdgesiftError, ImageError
 from edgesift.images.decode.formats import has_video_suffix as has_video_suffix
-from edgesift.images.decode.pixels import fitted, reading, smallest_decode
+from edgesift.images.decode.pixels import reading
 from edgesift.images.types import Pixels
 from edgesift.preprocessing import Preprocessing
+from edgesift.streams import DECODER_OPTIONS, JPEG_QUALITY
 
 if TYPE_CHECKING:
     import av
     from av.container import InputContainer
 
-JPEG_QUALITY = 90
-MAX_VIDEO_PIXELS = 50_000_000
 _TIME_TAGS = ("com.apple.quicktime.creationdate", "creation_time")
-_TURNS = {90: Image.Transpose.ROTATE_90, 180: Image.Transpose.ROTATE_180, 270: Image.Transpose.ROTATE_270}
 _CLOCK_SLACK = 0.002
 """Some containers round times to milliseconds."""
 _MISSING_SECONDS = 1
@@ -42,36 +40,26 @@ class VideoFrame:
 
     @property
     def size(self) -> tuple[int, int]:
-        size = self.decoded.width, self.decoded.height
-        return size[::-1] if self._is_sideways else size
+        from edgesift.streams.scaling import upright_size
 
-    @property
-    def _is_sideways(self) -> bool:
-        return self.decoded.rotation % 180 == 90
+        return upright_size(self.decoded)
 
     def picture(self, size: tuple[int, int] | None = None) -> Image.Image:
-        """In RGB, stretched to `size` if that is given. Scaling comes first, where it costs least."""
-        from av.video.reformatter import Interpolation
+        """In RGB, stretched to `size` if that is given."""
+        from edgesift.streams.scaling import picture_of
 
-        size = size or self.size
-        width, height = size[::-1] if self._is_sideways else size
-        # FFmpeg's quicker way makes red and blue two levels too dark.
-        exact = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-        plane = self.decoded.reformat(width, height, "rgb24", interpolation=exact, threads=1).planes[0]
-        picture = Image.frombytes("RGB", (width, height), memoryview(plane), "raw", "RGB", plane.line_size)
-        turn = _TURNS.get(self.decoded.rotation % 360)
-        return picture if turn is None else picture.transpose(turn)
+        return picture_of(self.decoded, size)
 
     def pixels(self, settings: Preprocessing) -> Pixels:
-        """A model's input. As a JPEG is, the frame is first shrunk by 2, 4 or 8."""
-        (width, height), (least_width, least_height) = self.size, smallest_decode(self.size, settings)
-        factor = next((f for f in (8, 4, 2) if f <= min(width // least_width, height // least_height)), 1)
-        return fitted(self.picture((math.ceil(width / factor), math.ceil(height / factor))), settings)
+        """A model's input, the same as a camera's stream gives."""
+        from edgesift.streams.scaling import Scaler
+
+        return np.frombuffer(bytearray(Scaler(settings)(self.decoded)), np.uint8).reshape(settings.shape)
 
     def jpeg(self, quality: int = JPEG_QUALITY) -> bytes:
-        file = io.BytesIO()
-        self.picture().save(file, "JPEG", quality=quality)
-        return file.getvalue()
+        from edgesift.streams.scaling import jpeg_of
+
+        return jpeg_of(self.decoded, quality)
 
 
 def video_frames(path: str | os.PathLike[str], fps: float = 1) -> Generator[VideoFrame, None, None]:
@@ -117,7 +105,7 @@ def _decoded(container: "InputContainer", stream: "av.VideoStream") -> "Iterator
     import av
 
     decoder, is_damaged, end = stream.codec_context, False, 0.0
-    decoder.options = {"max_pixels": str(MAX_VIDEO_PIXELS)}
+    decoder.options = dict(DECODER_OPTIONS)
     try:
         # All the streams, since the stated length may be the sound's.
         for packet in container.demux():

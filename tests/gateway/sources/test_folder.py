@@ -9,10 +9,11 @@ from contextlib import closing
 
 import pytest
 
+from edgesift.errors import EdgesiftError
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES
 from edgesift.gateway.sources.folder import seen_files, watcher
 from edgesift.gateway.sources.folder.seen_files import File, SeenFiles
-from tests.gateway.peers import Recorder, running, until
+from tests.gateway.peers import Recorder, running, source_of, until
 from tests.gateway.support import in_loop, picture
 
 CAT, DOG, FOX = (picture(label, kind="JPEG") for label in ("cat", "dog", "fox"))
@@ -194,3 +195,15 @@ def test_the_record_forgets_only_files_long_gone_from_a_folder_in_use(tmp_path, 
         ]:
             monkeypatch.setattr(time, "time", lambda day=day: start + day * seen_files.DAY)
             assert book.not_taken(files) == new
+
+
+@in_loop
+async def test_a_check_counts_the_images_and_writes_nothing(tmp_path):
+    source = source_of(tmp_path / "state", kind="folder", path=tmp_path / "in")
+    with pytest.raises(EdgesiftError, match="No such file"):
+        await source.check()
+    (tmp_path / "in" / "day").mkdir(parents=True)
+    for name in "a.jpg", "day/b.png", "notes.txt":
+        (tmp_path / "in" / name).touch()
+    assert await source.check() == "a folder with 2 images"
+    assert not (tmp_path / "state").exists()

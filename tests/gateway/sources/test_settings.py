@@ -29,6 +29,9 @@ def test_a_sound_topic_is_kept(tmp_path, topic):
         ('kind = "camera"\nurl = "file://host/s3cret"', "must start with rtsp://"),
         ('kind = "camera"\nurl = "rtsp://me:s3cret/1@host/"', "as `password`"),
         ('kind = "camera"\nurl = "rtsp://me:s3cret@host/"\nfps = 0', "fps"),
+        ('kind = "camera"\nurl = "rtsp://host/"\nforward_url = "rtsp://me:s3cret/1@host/"', "as `password`"),
+        ('kind = "camera"\nurl = "rtsp://host/"\nforward_url = "http://me:s3cret@host/"', "must be RTSP"),
+        ('kind = "camera"\nurl = "http://me:s3cret@host/"\nhardware = "cuda"', "needs an RTSP"),
         ('kind = "folder"\npath = "in"\ndelete = "no"', "delete"),
     ],
 )

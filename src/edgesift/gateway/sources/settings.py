@@ -1,13 +1,24 @@
 """The `[[sources]]` tables of the gateway's TOML file."""
 
 import re
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StrictBool,
+    field_validator,
+    model_validator,
+)
 
 from edgesift.gateway.api.schemas import check_source
 from edgesift.gateway.net.remote import MAX_TOPIC_LETTERS, BrokerEndpoint, ConfigPath, Endpoint
 from edgesift.gateway.pipeline.inputs import Region
+
+Rate = Annotated[float, Field(ge=0.0001, le=120, strict=True)]
 
 
 class CommonSourceSettings(BaseModel):
@@ -39,11 +50,42 @@ class CameraSettings(CommonSourceSettings, Endpoint):
     SCHEMES = ("rtsp", "rtsps", "http", "https")
 
     kind: Literal["camera"] = "camera"
-    fps: float = Field(1, ge=0.0001, le=120, strict=True)
+    fps: Rate = 1
+    skip_still: StrictBool = True
+    forward_url: SecretStr | None = None
+    hardware: str | None = Field(None, pattern=r"^\w{1,20}$")
+
+    @field_validator("forward_url")
+    @classmethod
+    def _check_forward_url(cls, url: SecretStr | None) -> SecretStr | None:
+        return url and cls._check_url(url)
+
+    @model_validator(mode="after")
+    def _check_video_keys(self) -> Self:
+        if self.hardware and not self.is_rtsp:
+            raise ValueError("`hardware` decodes video, so it needs an RTSP `url`")
+        if self.large_stream and not (self.is_rtsp and self.large_stream.is_rtsp):
+            raise ValueError("with a `forward_url`, both it and `url` must be RTSP")
+        return self
 
     @property
     def is_rtsp(self) -> bool:
         return self.origin.scheme.startswith("rtsp")
+
+    @property
+    def large_stream(self) -> Self | None:
+        """The same camera at its `forward_url`."""
+        return (
+            self.model_copy(update={"url": self.forward_url, "forward_url": None})
+            if self.forward_url
+            else None
+        )
+
+
+class VideoSettings(CommonSourceSettings):
+    kind: Literal["video"] = "video"
+    path: ConfigPath
+    fps: Rate = 1
 
 
 class FolderSettings(CommonSourceSettings):
@@ -54,5 +96,5 @@ class FolderSettings(CommonSourceSettings):
 
 
 SourceSettings: TypeAlias = Annotated[
-    MqttSettings | CameraSettings | FolderSettings, Field(discriminator="kind")
+    MqttSettings | CameraSettings | VideoSettings | FolderSettings, Field(discriminator="kind")
 ]

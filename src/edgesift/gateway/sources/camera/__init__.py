@@ -1,1 +1,1 @@
-"""RTSP and MJPEG cameras."""
+"""Cameras: video over RTSP, and MJPEG streams or still pictures over HTTP."""

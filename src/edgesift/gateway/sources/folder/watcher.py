@@ -60,6 +60,15 @@ class FolderSource:
         except (sqlite3.Error, OSError) as error:
             raise EdgesiftError(f"cannot record the files taken in {self._seen_path}: {error}") from None
 
+    async def check(self) -> str:
+        folder, problems = self._settings.path, list[str]()
+        count = await in_background(lambda: sum(1 for _ in _images(folder, problems)))
+        if self._settings.delete and not os.access(folder, os.W_OK):
+            problems.append(f"`delete` is on, but {shown(folder)} cannot be written")
+        if problems:
+            raise EdgesiftError(problems[0])
+        return f"a folder with {count:,} image{'s' * (count != 1)}"
+
     async def _sweep(self, ingest: Ingest, seen: SeenFiles) -> None:
         settle, started = self._settings.settle, time.monotonic()
         problems: list[str] = []

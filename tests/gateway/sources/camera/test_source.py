@@ -2,19 +2,24 @@
 
 import asyncio
 import importlib.util
+import io
 import statistics
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from itertools import pairwise
 from urllib.parse import quote
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from edgesift.errors import EdgesiftError
 from edgesift.gateway.sources import make_source
 from edgesift.gateway.sources.settings import CameraSettings
+from edgesift.images import preprocess
+from edgesift.preprocessing import Preprocessing
 from tests.gateway.cameras import FRAMES, Camera, jpeg, number_of
-from tests.gateway.peers import PASSWORD, Recorder, certificate, free_port, running, until
+from tests.gateway.peers import PASSWORD, Recorder, certificate, free_port, running, source_of, until
 from tests.gateway.support import in_loop
 
 both = pytest.mark.parametrize("scheme", ["rtsp", "http"])
@@ -52,7 +57,7 @@ async def test_a_slow_gateway_gets_fresh_frames_and_counts_the_rest(scheme, b_fr
         async with running(Recorder(delay=0.45), kind="camera", url=camera.url(scheme), fps=20) as ingest:
             await until(lambda: len(ingest.frames) >= 4)
     assert max(ages(camera, ingest.frames[1:])) < 0.35
-    turns = 20 * (ingest.frames[-1].at - ingest.frames[0].at)
+    turns = 20 * (ingest.frames[-1].captured - ingest.frames[0].captured)
     assert ingest.skips + len(ingest.frames) == pytest.approx(turns, abs=4)
 
 
@@ -128,18 +133,96 @@ async def test_a_certificate_is_checked_unless_that_is_turned_off(scheme):
     assert "certificate" in intakes[2].problems
 
 
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [
+        (b"200 OK\r\nContent-Type: text/html\r\n\r\n<html>", "no picture and no MJPEG stream"),
+        (b"404 Not Found\r\n\r\n", "answered 404"),
+        (b"200 OK\r\n\r\n\xff\xd8\xff", "bad picture"),
+    ],
+)
 @in_loop
-async def test_an_address_that_is_no_stream_is_named():
+async def test_an_address_that_is_no_camera_is_named(reply, problem):
     async def page(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: image/jpeg\r\n\r\n" + jpeg(0))
+        writer.write(b"HTTP/1.0 " + reply)
         writer.close()
 
     async with await asyncio.start_server(page, "::1", 0) as server:
-        url = f"http://[::1]:{server.sockets[0].getsockname()[1]}/snapshot.jpg"
-        async with running(kind="camera", url=url) as ingest:
-            await until(lambda: ingest.problems)
-    assert "no MJPEG stream" in ingest.problems
+        with pytest.raises(EdgesiftError, match=problem):
+            await source_of(kind="camera", url=f"http://[::1]:{server.sockets[0].getsockname()[1]}/").check()
+
+
+@pytest.mark.parametrize("schemes", [("Basic",), ("SHA-256",), ("SHA-256", "MD5"), ("Basic", "MD5")])
+@pytest.mark.parametrize(
+    ("scheme", "path", "found"),
+    [
+        ("rtsp", "live", "H.264 video"),
+        ("http", "live", "an MJPEG stream"),
+        ("http", "still", "a still picture"),
+    ],
+)
+@in_loop
+async def test_a_check_logs_in_and_says_what_it_found(schemes, scheme, path, found):
+    with Camera(login=("admin", PASSWORD), schemes=schemes) as camera:
+        source = source_of(
+            kind="camera", url=camera.url(scheme, path=path), username="admin", password=PASSWORD
+        )
+        assert await source.check() == f"{found} of 136×64"
+    assert "Basic" in schemes or "Basic" not in "".join(camera.authorizations)
+
+
+@in_loop
+async def test_a_still_picture_is_fetched_once_in_each_turn():
+    with Camera(login=("admin", "word")) as camera:
+        async with running(kind="camera", url=camera.url("http", "admin:word@", "still"), fps=20) as ingest:
+            await until(lambda: len(ingest.frames) >= 6)
+    assert ingest.images[:6] == [jpeg(number) for number in range(6)]
+    assert camera.sent[5] - camera.sent[0] > 0.24 and camera.authorizations.count("") == 1
+
+
+@both
+@in_loop
+async def test_whole_frames_need_no_model(scheme):
+    with Camera() as camera:
+        async with aclosing(source_of(kind="camera", url=camera.url(scheme), fps=20).frames()) as frames:
+            numbers = [number_of((await anext(frames)).image) for _ in range(3)]
+        await until(lambda: not camera.viewers)
+    assert numbers == sorted(set(numbers))
+
+
+@in_loop
+async def test_each_input_is_that_of_the_forwarded_picture():
+    ingest = Recorder()
+    ingest.preprocessings = Preprocessing(20, 33), Preprocessing(24, 24, 1, "crop", (0.5, 0, 1, 0.5))
+    with Camera(b_frames=2) as camera:
+        async with running(ingest, kind="camera", url=camera.url("rtsp"), fps=20):
+            await until(lambda: len(ingest.frames) >= 10)
+    for inputs, image in zip(ingest.inputs, ingest.images, strict=False):
+        for settings in ingest.preprocessings:
+            assert np.abs(inputs[settings].astype(int) - preprocess(image, settings)).mean() < 3
+
+
+@in_loop
+async def test_the_small_stream_is_watched_and_the_large_one_forwarded_while_it_lasts():
+    def widths():
+        return [Image.open(io.BytesIO(image)).width for image in ingest.images]
+
+    with Camera(scale=2) as small, Camera() as large:
+        table = {"kind": "camera", "url": small.url("rtsp"), "forward_url": large.url("rtsp"), "fps": 10}
+        async with running(**table) as ingest:
+            await until(lambda: widths()[-2:] == [136, 136])
+            frame = ingest.frames[-1]
+            assert large.sent[number_of(frame.image)] == pytest.approx(frame.captured, abs=0.2)
+            large.mode = "gone"
+            await until(lambda: widths()[-2:] == [68, 68])
+            assert ingest.connected
+
+
+@in_loop
+async def test_hardware_that_pyav_lacks_is_named():
+    with pytest.raises(EdgesiftError, match=r"`hardware` must be one of .* not abacus"):
+        await source_of(kind="camera", url=f"rtsp://[::1]:{free_port()}/", hardware="abacus").check()
 
 
 def test_a_missing_extra_is_named(monkeypatch, tmp_path):
