@@ -101,7 +101,7 @@ def _backgrounds(footage, scene):
 
 
 def _paste_subject(luma, height, top, left, stride):
-    """An upright oval in the background's own colour, 40 levels from its brightness, with a pattern that sways."""
+    """An oval in the background's own colour, 40 levels from its brightness, with a pattern that sways."""
     rows, columns = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : height // 2 * 1j]
     is_inside = rows**2 + columns**2 < 1
     place = luma[top : top + height, left : left + height // 2]

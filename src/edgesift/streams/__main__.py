@@ -61,9 +61,7 @@ class Capture:
 
     def _accelerator(self) -> HWAccel | None:
         if self._hardware and self._hardware not in (known := hwdevices_available()):
-            _end(
-                f"`hardware` must be one that this PyAV has ({', '.join(known) or 'none'}), not {self._hardware}"
-            )
+            _end(f"`hardware` must be one of PyAV's ({', '.join(known) or 'none'}), not {self._hardware}")
         return HWAccel(self._hardware) if self._hardware else None
 
     def _add(self, packet: "av.Packet[Any]") -> None:

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps
 from edgesift.errors import ImageError
 from edgesift.images.decode.colour import flatten
 from edgesift.images.decode.formats import check_size, decoding, open_image
+from edgesift.images.decode.quick_jpeg import scaled_jpeg
 from edgesift.images.types import Pixels
 from edgesift.preprocessing import WHOLE, Box, Preprocessing
 
@@ -98,30 +99,38 @@ def _preprocess_array(array: NDArray[Any], settings: Preprocessing) -> Pixels:
 
 
 def fitted(image: Image.Image, settings: Preprocessing, extent: tuple[float, float] | None = None) -> Pixels:
-    """Decode, cut, scale and turn. `extent` is the picture's exact size, which a scaled JPEG rounds up."""
+    """Decode, cut, scale and turn. `extent` is a drafted JPEG's exact size, which its decoder rounds up."""
     mode = _mode(settings)
-    with decoding():
-        image.load()
-        # Asked after loading, since Pillow turns a TIFF itself as it loads and then drops the tag.
-        orientation = _orientation(image)
-        image = flatten(image, mode)
+    if not extent:
+        with decoding():
+            image.load()
+    # Asked after loading, since Pillow turns a TIFF itself as it loads and then drops the tag.
+    orientation = _orientation(image)
     size = _stored_size(settings, orientation)
-    width, height = extent or image.size
+    (width, height), cut = extent or image.size, (0, 0, *image.size)
     if settings.region != WHOLE:
         left, top, right, bottom = np.multiply(_stored_region(settings, orientation), (width, height) * 2)
-        image = image.crop((math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)))
-        width, height = image.size
+        cut = math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
+        width, height = cut[2] - cut[0], cut[3] - cut[1]
     box = _central_box(width, height, size) if settings.fit == "crop" else (0, 0, width, height)
-    if image.size != size or box != (0, 0, *size):
-        image = image.resize(size, Image.Resampling.BILINEAR, box, _REDUCING_GAP)
-    if orientation != 1:
+    averages_blocks = max(width / size[0], height / size[1]) >= 2 * _REDUCING_GAP
+    pixels = scaled_jpeg(image, cut, box, size) if extent and not averages_blocks else None
+    if pixels is None:
+        with decoding():
+            image.load()
+            image = flatten(image, mode)
+        if settings.region != WHOLE:
+            image = image.crop(cut)
+        if image.size != size or box != (0, 0, *size):
+            image = image.resize(size, Image.Resampling.BILINEAR, box, _REDUCING_GAP)
+        pixels = image.tobytes()
+    if orientation != 1 or image.mode != mode:
         # A copy with this one tag, since Pillow rewrites all the EXIF data, and fails on any that is damaged.
-        image = Image.frombytes(image.mode, image.size, image.tobytes())
+        image = Image.frombytes(image.mode, size, pixels)
         image.getexif()[ExifTags.Base.Orientation] = orientation
         ImageOps.exif_transpose(image, in_place=True)
-    if image.mode != mode:
-        image = image.convert(mode)
-    return np.frombuffer(bytearray(image.tobytes()), np.uint8).reshape(settings.shape)
+        pixels = image.convert(mode).tobytes()
+    return np.frombuffer(bytearray(pixels), np.uint8).reshape(settings.shape)
 
 
 def _orientation(image: Image.Image) -> int:
