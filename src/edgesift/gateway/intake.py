@@ -18,7 +18,7 @@ from edgesift.gateway.pipeline.context import Held
 from edgesift.gateway.pipeline.copies import add_copies, lacks_copies
 from edgesift.gateway.pipeline.decoding import read_header
 from edgesift.gateway.pipeline.history import History
-from edgesift.gateway.pipeline.inputs import LazyFrame, Origin, Picture
+from edgesift.gateway.pipeline.inputs import LazyFrame, Origin
 from edgesift.gateway.pipeline.matching import Decision
 from edgesift.gateway.pipeline.types import Match
 from edgesift.gateway.served_models import ServedModels
@@ -53,9 +53,7 @@ class Intake:
         self._change_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._expiry: asyncio.TimerHandle | None = None
 
-    async def accept(
-        self, image: bytes | Picture | LazyFrame, source: SourceStats, origin: Origin
-    ) -> Receipt:
+    async def accept(self, image: bytes | LazyFrame, source: SourceStats, origin: Origin) -> Receipt:
         """Classify a frame. If anyone wants it, it is on the disk when this returns."""
         started, lazy = time.perf_counter(), image if isinstance(image, LazyFrame) else None
         try:
@@ -64,8 +62,6 @@ class Intake:
             if lazy:
                 lazy.release()
             raise
-        if isinstance(image, Picture):
-            lazy = LazyFrame({}, partial(self._workers.run, image.encode), lambda: None)
         held = Held(frame, lazy)
         try:
             self._history.observe(frame, decision.matches)
@@ -105,16 +101,14 @@ class Intake:
             self._expiry.cancel()
         self._context.expire(math.inf)
 
-    async def _classify(
-        self, image: bytes | Picture | LazyFrame, source: SourceStats, origin: Origin
-    ) -> Classified:
+    async def _classify(self, image: bytes | LazyFrame, source: SourceStats, origin: Origin) -> Classified:
         name = origin.name or source.name
         plan, header, is_small = self._models.plan(name, source.name), None, False
         if isinstance(image, LazyFrame):
             # A reload may have come since its source asked which inputs to make.
             if not (is_small := all(each in image.inputs for each in plan.preprocessings)):
                 image = await image.jpeg()
-        elif isinstance(image, bytes) and len(image) <= INLINE_BYTES:
+        elif len(image) <= INLINE_BYTES:
             header = read_header(image)
             is_small = header.width * header.height <= INLINE_PIXELS
         run = run_inline if is_small and plan.model_us <= INLINE_MODEL_US else self._workers.run

@@ -95,6 +95,10 @@ def test_a_header_that_claims_too_much_is_refused_before_any_decoding():
 def test_one_decoding_gives_several_models_the_detail_and_colour_that_each_needs():
     photo = encoded(NOISE.resize((640, 480), Image.Resampling.BICUBIC), "JPEG", quality=95)
     small, large = Preprocessing(16, 16, 1), Preprocessing(60, 60, region=(0.5, 0.5, 0.625, 0.625))
-    first, second = decode([small, large], read_header(photo))
-    assert np.array_equal(second, preprocess(photo, large))
+    header, reads = read_header(photo), []
+    read = header.opened.fp.read
+    header.opened.fp.read = lambda *size: reads.append(read(*size)) or reads[-1]
+    first, second, _ = decode([small, large, Preprocessing(200, 200)], header)
+    assert sum(map(len, reads)) == len(photo)
+    assert np.abs(second.astype(int) - preprocess(photo, large)).max() <= 1
     assert np.abs(first.astype(int) - preprocess(photo, small)).mean() < 1.5

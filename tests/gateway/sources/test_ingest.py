@@ -4,11 +4,12 @@ import pytest
 from PIL import Image
 
 from edgesift.gateway import GatewayError
-from edgesift.gateway.pipeline.inputs import Origin, Picture
+from edgesift.gateway.pipeline.inputs import LazyFrame, Origin
 from edgesift.gateway.server import open_gateway
 from edgesift.gateway.settings import Settings
 from edgesift.gateway.sources.ingest import Ingest, keep_running
 from edgesift.gateway.tokens import LOCAL_ADMIN
+from edgesift.images import preprocess
 from tests.gateway.support import classifier, in_loop, padded
 
 
@@ -19,10 +20,10 @@ def opened(state):
 
 
 @in_loop
-async def test_a_picture_is_classified_by_its_region_and_encoded_only_if_wanted(tmp_path):
+async def test_a_frame_is_classified_by_its_sources_region_and_encoded_only_if_wanted(tmp_path):
     encodings = []
 
-    def encode():
+    async def encode():
         encodings.append(padded(1000))
         return encodings[-1]
 
@@ -31,7 +32,10 @@ async def test_a_picture_is_classified_by_its_region_and_encoded_only_if_wanted(
     async with opened(tmp_path) as gateway:
         ingest = Ingest(gateway, gateway.stats.add_source("yard", "camera"))
         for picture, label in (cat_on_the_left, "cat"), (cat_on_the_left.rotate(180), "fox"):
-            assert (await ingest.accept(Picture(picture, encode), Origin(captured=5))).label == label
+            inputs = {each: preprocess(picture, each) for each in ingest.preprocessings}
+            assert (
+                await ingest.accept(LazyFrame(inputs, encode, lambda: None), Origin(captured=5))
+            ).label == label
         (frame,) = await gateway.waiting("cats", LOCAL_ADMIN, 10, 0)
         assert (frame.source, frame.captured.timestamp()) == ("yard", 5)
         assert [(await gateway.piece(frame.id, 0, LOCAL_ADMIN))[0]] == encodings

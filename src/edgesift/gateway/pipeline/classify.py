@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from edgesift.gateway.pipeline.copies import add_copies
 from edgesift.gateway.pipeline.decoding import Header, decode, read_header
-from edgesift.gateway.pipeline.inputs import LazyFrame, Origin, Picture, Region
+from edgesift.gateway.pipeline.inputs import LazyFrame, Origin, Region
 from edgesift.gateway.pipeline.matching import Decision, Matcher
 from edgesift.gateway.pipeline.subject import can_be_cropped, subject_box
 from edgesift.gateway.pipeline.thumbnails import detail_of, scene_of
 from edgesift.gateway.pipeline.types import Clock, Frame, Subject, keyed_id
-from edgesift.images import preprocess
 from edgesift.model import Array
 from edgesift.preprocessing import Box, Preprocessing
 
@@ -38,7 +37,7 @@ class Plan:
 
 
 class Arrival(NamedTuple):
-    image: bytes | Picture | LazyFrame
+    image: bytes | LazyFrame
     origin: Origin
     source: str
     id: str
@@ -61,9 +60,6 @@ def classify_frame(plan: Plan, arrival: Arrival) -> Classified:
     image = arrival.image
     if isinstance(image, LazyFrame):
         inputs, frame = [image.inputs[each] for each in plan.preprocessings], _new_frame(arrival, b"", None)
-    elif isinstance(image, Picture):
-        inputs = [preprocess(image.image, each) for each in plan.preprocessings]
-        frame = _new_frame(arrival, b"", None)
     else:
         header = arrival.header or read_header(image)
         inputs, frame = decode(plan.preprocessings, header), _new_frame(arrival, image, header.captured)

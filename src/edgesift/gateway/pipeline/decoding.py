@@ -53,10 +53,20 @@ def decode(preprocessings: Sequence[Preprocessing], header: Header) -> list[Arra
     extent = draft(picture, preprocessings[0] if len(preprocessings) == 1 else _enough_for(preprocessings))
     pixels = picture.width * picture.height if header.shrinks else header.width * header.height
     if pixels <= LARGE_PIXELS:
-        return [fitted(picture, settings, extent) for settings in preprocessings]
+        return _inputs(picture, preprocessings, extent)
     # Closing frees the decoded picture before the next large frame starts.
     with _memory_guard(pixels), closing(picture):
-        return [fitted(picture, settings, extent) for settings in preprocessings]
+        return _inputs(picture, preprocessings, extent)
+
+
+def _inputs(
+    picture: Image.Image, preprocessings: Sequence[Preprocessing], extent: tuple[float, float] | None
+) -> list[Array]:
+    if len(preprocessings) > 1:
+        # Or each would decode a JPEG anew.
+        with decoding():
+            picture.load()
+    return [fitted(picture, settings, extent) for settings in preprocessings]
 
 
 def _enough_for(preprocessings: Sequence[Preprocessing]) -> Preprocessing:

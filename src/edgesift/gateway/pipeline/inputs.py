@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -10,8 +10,6 @@ from edgesift.errors import EdgesiftError
 from edgesift.preprocessing import Box, Preprocessing, as_region
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
-
     from edgesift.model import Array
 
 Share = Annotated[float, Field(strict=True)]
@@ -70,11 +68,3 @@ class LazyFrame:
     """Called exactly once, when the picture can no longer be asked for."""
     size: int = 0
     """The bytes that its source keeps until then."""
-
-
-class Picture(NamedTuple):
-    """A frame that is already decoded."""
-
-    image: "Image"
-    encode: Callable[[], bytes]
-    """Gives the frame's JPEG bytes. It runs on a worker thread, at most once, and only for a wanted frame."""

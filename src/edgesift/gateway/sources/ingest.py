@@ -8,7 +8,7 @@ from edgesift.gateway.api.errors import GatewayError, UnavailableError
 from edgesift.gateway.api.limits import MAX_FRAME_BYTES, MIB
 from edgesift.gateway.api.schemas import Receipt
 from edgesift.gateway.pipeline.context import LIVE_GRACE_SECONDS
-from edgesift.gateway.pipeline.inputs import LazyFrame, Origin, Picture
+from edgesift.gateway.pipeline.inputs import LazyFrame, Origin
 from edgesift.gateway.service import Gateway
 from edgesift.gateway.stats import SourceStats
 from edgesift.gateway.util.backoff import Backoff
@@ -40,7 +40,7 @@ class Ingest:
         seconds = self._gateway.models.plan(self._stats.name, self._stats.name).context_seconds
         return seconds and seconds + LIVE_GRACE_SECONDS
 
-    async def accept(self, image: bytes | Picture | LazyFrame, origin: Origin) -> Receipt:
+    async def accept(self, image: bytes | LazyFrame, origin: Origin) -> Receipt:
         """Classify a frame. If anyone wants it, it is on the disk when this returns.
 
         Raises UnavailableError when the gateway is full or stopping, so that the frame should be offered

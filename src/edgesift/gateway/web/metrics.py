@@ -15,6 +15,7 @@ _OF_SUBSCRIPTION = {
     "backlog_frames": ("backlog", "Frames not yet acknowledged."),
     "backlog_bytes": ("backlog_bytes", "Bytes of those frames."),
     "set_aside_frames": ("set_aside", "Those of them that the far end has refused."),
+    "context_frames": ("context_waiting", "Frames in memory that may yet be context."),
     "subscription_frames_total": ("forwarded", "Frames queued for a subscription."),
 }
 """Each metric's field of a subscription's status, and its meaning."""
@@ -42,7 +43,7 @@ class Metrics(Collector):
             "edgesift_outbox_refusing", "1 while it is full or failing.", self.is_refusing
         )
         for name, (field, meaning) in _OF_SUBSCRIPTION.items():
-            rows = [(each.name, getattr(each, field)) for each in subscriptions]
+            rows = [(each.name, getattr(each, field) or 0) for each in subscriptions]
             yield _family(name + "{subscription}", meaning, rows)
         yield _family(
             "subscription_skipped_total{subscription,reason}",
