@@ -1,8 +1,8 @@
 """Clips as a 1080p camera would encode them, with visits at known times.
 
-A clip has a keyframe every 2 s, and each of these groups of pictures can follow any other. The first only
-settles the encoder, the next two are still, and each of the rest holds one visit of a second, which neither
-keyframe shows. A clock is printed in a corner, and the sensor adds noise.
+A clip has a keyframe every 2 s. Its first group of pictures only settles the encoder, and the next six are
+still. After those, every third holds a visit of a second, which neither keyframe shows. A clock is printed in
+a corner, and the sensor adds noise.
 """
 
 import itertools
@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 WIDTH, HEIGHT, RATE, GROUP = 1920, 1080, 25, 50
-STILL = (1, 2)
+STILL = range(1, 7)
 NOISE = {"clean": 0, "day": 1.5, "wind": 1.5, "busy": 1.5, "rain": 1.5, "night": 6}
 """The standard deviation of the sensor's noise in each scene. Wind and busy use the footage as it moves."""
 
@@ -29,12 +29,12 @@ class Visit(NamedTuple):
 
 
 VISITS = [
-    Visit(3, 6, 200, 12),
-    Visit(4, 20, 100, 0),
-    Visit(5, 12, 100, 5),
-    Visit(6, 22, 64, 3),
-    Visit(7, 9, 64, 0),
-    Visit(8, 16, 40, 2),
+    Visit(7, 6, 200, 12),
+    Visit(10, 20, 100, 0),
+    Visit(13, 12, 100, 5),
+    Visit(16, 22, 64, 3),
+    Visit(19, 9, 64, 0),
+    Visit(22, 16, 40, 2),
 ]
 
 
@@ -55,7 +55,7 @@ def clip(folder, footage, scene, codec, rate_control):
 
 
 def groups_of(container):
-    packets = [packet for packet in container.demux(video=0) if packet.size]
+    packets = [bytes(packet) for packet in container.demux(video=0) if packet.size]
     return [packets[start : start + GROUP] for start in range(0, len(packets), GROUP)]
 
 
@@ -73,7 +73,7 @@ def _pictures(footage, scene):
     random = np.random.default_rng(list(f"{footage.stem}{scene}".encode()))
     noise = np.rint(NOISE[scene] * random.standard_normal((2 * HEIGHT, WIDTH), np.float32)).astype(np.int16)
     places = random.integers((150, 100), (HEIGHT - 250, WIDTH - 600), (len(VISITS), 2))
-    groups = 1 + len(STILL) + (0 if scene == "busy" else len(VISITS))
+    groups = 3 if scene == "busy" else VISITS[-1].group + 2
     for number, background in enumerate(itertools.islice(_backgrounds(footage, scene), groups * GROUP)):
         planes = background.astype(np.int16)
         luma = planes[:HEIGHT]
