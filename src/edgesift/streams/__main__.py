@@ -17,7 +17,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 import av
-from av.codec.hwaccel import HWAccel, hwdevices_available
+from av.codec.hwaccel import HWAccel, HWDevice, hwdevices_available
 
 from edgesift.preprocessing import Preprocessing
 from edgesift.streams import DECODER_OPTIONS, SILENT
@@ -60,9 +60,16 @@ class Capture:
         _end("its stream ended")
 
     def _accelerator(self) -> HWAccel | None:
-        if self._hardware and self._hardware not in (known := hwdevices_available()):
+        if not self._hardware:
+            return None
+        if self._hardware not in (known := hwdevices_available()):
             _end(f"`hardware` must be one of PyAV's ({', '.join(known) or 'none'}), not {self._hardware}")
-        return HWAccel(self._hardware) if self._hardware else None
+        try:
+            # Later, this failure would read as the camera's.
+            HWDevice(self._hardware)
+        except av.FFmpegError as error:
+            _end(f"the `hardware` {self._hardware} cannot be used on this machine ({error.strerror})")
+        return HWAccel(self._hardware)
 
     def _add(self, packet: "av.Packet[Any]") -> None:
         with self._changed:
