@@ -10,6 +10,7 @@ from edgesift.cli.output import complain
 from edgesift.errors import EdgesiftError
 
 _MODULES = (
+    *(f"labelling.{name}" for name in ("collect", "label")),
     *(f"training.{name}" for name in ("demo", "train", "search", "cascade")),
     *("convert", "predict", "eval", "inspect", "bench", "report", "export"),
     *(f"gateway.{name}" for name in ("serve", "send", "receive", "token")),
@@ -19,6 +20,7 @@ EXTRAS = {
     "torch": "train",
     "timm": "train",
     "torch_pruning": "train",
+    **dict.fromkeys(("filelock", "huggingface_hub", "tokenizers"), "train"),
     "amaranth": "fpga",
     "onnx": "onnx",
     "onnxruntime": "bench",

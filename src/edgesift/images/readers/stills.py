@@ -20,23 +20,21 @@ def save_still(
     table: Path, video: Path, offset: float, picture: Image.Image, captured: datetime | None
 ) -> Path:
     """The frame `offset` seconds into a video, as a file. One that is there already stays as it is."""
-    stat = video.stat()
     # Cards use the same names again, and a video that only moves is still the same one.
     with video.open("rb") as file:
-        tag = hashlib.sha256(b"%d" % stat.st_size + file.read(2**16)).hexdigest()[:6]
+        tag = hashlib.sha256(b"%d" % video.stat().st_size + file.read(2**16)).hexdigest()[:6]
     stem = os.fsdecode(os.fsencode(video.stem)[:200])
     path = stills_folder(table) / f"{stem}_{tag}" / f"{offset:08.2f}s.jpg"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        save_jpeg(
-            path, picture, captured or datetime.fromtimestamp(stat.st_mtime) + timedelta(seconds=offset)
-        )
+        # From its time, the splits tell visits.
+        exif, taken = Image.Exif(), time_of(video, offset, captured)
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"{taken:%Y:%m:%d %H:%M:%S}"
+        with replacing(path) as file:
+            picture.save(file, "JPEG", quality=_QUALITY, exif=exif)
     return path
 
 
-def save_jpeg(path: Path, picture: Image.Image, captured: datetime) -> None:
-    """With its time in the EXIF data, from which the splits tell visits."""
-    exif = Image.Exif()
-    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"{captured:%Y:%m:%d %H:%M:%S}"
-    with replacing(path) as file:
-        picture.save(file, "JPEG", quality=_QUALITY, exif=exif)
+def time_of(video: Path, offset: float, captured: datetime | None) -> datetime:
+    """A frame's own time if the video states one, and else one that counts from the file's."""
+    return captured or datetime.fromtimestamp(video.stat().st_mtime) + timedelta(seconds=offset)

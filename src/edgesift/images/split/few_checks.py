@@ -15,8 +15,14 @@ HELD_OUT_SHARE = 0.4
 """Of all the images, the most that training gives up with the visits of a few fair labels."""
 _TRAINING_SHARE = 0.4
 _TEST_SHARE, _VALIDATION_SHARE = 1 / 3, 1 / 5
-_VISITS_FOR_VALIDATION = 100
+_LABELS_FOR_VALIDATION = 150
 """With fewer, validation would make its choices by chance, and the thresholds need them all."""
+_LEAST_VISITS = 20
+
+
+def has_few_visits(visits: Integers) -> bool:
+    """Then stretches of them must stand in."""
+    return len(np.unique(visits)) < _LEAST_VISITS
 
 
 def hold_out_few(
@@ -38,7 +44,8 @@ def hold_out_few(
             left, spare = left - content, spare - content.sum()
             taken.append(visit)
     test = 0 if Part.TEST in parts else _TEST_SHARE
-    validation = 0 if Part.VALIDATION in parts or len(taken) < _VISITS_FOR_VALIDATION else _VALIDATION_SHARE
+    is_scarce = np.count_nonzero(is_fair & np.isin(visits, taken)) < _LABELS_FOR_VALIDATION
+    validation = 0 if Part.VALIDATION in parts or is_scarce else _VALIDATION_SHARE
     order = Part.TEST, Part.VALIDATION, Part.CALIBRATION
     parts = parts.copy()
     for visit in taken:

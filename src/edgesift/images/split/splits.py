@@ -13,7 +13,7 @@ from edgesift.images.labelled import LabelledImages, Splits, as_numbers
 from edgesift.images.readers.index import Index, Part
 from edgesift.images.split.components import first_with_key, join, shared
 from edgesift.images.split.duplicates import near_duplicates
-from edgesift.images.split.few_checks import hold_out_few
+from edgesift.images.split.few_checks import has_few_visits, hold_out_few
 from edgesift.images.split.holdout import hold_out
 from edgesift.images.split.visits import Visits, find_visits
 from edgesift.images.types import Integers, Progress
@@ -91,7 +91,10 @@ class DecodedSet:
             held = parts.copy()
             held[is_fair], visits, method = divided(is_fair)
         else:
-            held, method = hold_out_few(parts, labels, is_fair, visits, keys, seed), "split by visit or burst"
+            method = "split by visit or burst"
+            if levels.evidence and has_few_visits(visits):
+                visits, method = pieces, _inside_visits(levels.evidence)
+            held = hold_out_few(parts, labels, is_fair, visits, keys, seed)
         is_used = is_fair | (held != Part.TRAIN) | ~np.isin(visits, visits[held != Part.TRAIN])
         images = self._with_visits(visits).subset(self._rows)
         train, validation, calibration, test = (images.subset((held == part) & is_used) for part in Part)
@@ -124,11 +127,8 @@ class DecodedSet:
         held = divided(levels.days, levels.visits)
         if _covers_most_classes(held, parts, labels):
             return held, levels.visits, f"split by visit and day, from {_listed(levels.evidence)}"
-        method = (
-            f"split inside visits, since {_listed(levels.evidence)} show too few to hold any out; "
-            "frames from more days would give a fairer test"
-        )
-        return divided(levels.days, levels.visits, levels.pieces, bursts), levels.pieces, method
+        held = divided(levels.days, levels.visits, levels.pieces, bursts)
+        return held, levels.pieces, _inside_visits(levels.evidence)
 
     def _groups(self) -> tuple[Integers, Integers, Integers, Visits]:
         """The data's own groups, the clear near-duplicates, the bursts and the visits. It sorts the rows."""
@@ -200,6 +200,13 @@ def _covers_most_classes(held: Integers, given: Integers, labels: Integers) -> b
     drawn = (part for part in Part if part not in given)
     return all(
         part in held and large[np.unique(labels[held == part])].sum() > large.sum() / 2 for part in drawn
+    )
+
+
+def _inside_visits(evidence: tuple[str, ...]) -> str:
+    return (
+        f"split inside visits, since {_listed(evidence)} show too few to hold any out; "
+        "frames from more days would give a fairer test"
     )
 
 

@@ -1,0 +1,1 @@
+"""The commands that come before training: `collect` and `label`."""

@@ -1,0 +1,1 @@
+"""The page on which suggestions are checked, and its server."""
