@@ -5,12 +5,13 @@ python -m benchmarks.gateway.video cost|visits|many MODEL FOLDER FOOTAGE CLIP [C
 A CLIP is SCENE-CODEC-RATE, such as day-h264-vbr or night-h265-cbr; clips.py has the scenes. It is made from
 the video FOOTAGE, and kept in FOLDER. `mediamtx` and `ffmpeg` must be on the PATH.
 
-cost    CPU time of a gateway and its capture process, at 1 and at 5 frames a second, on the still part of each
-        clip, or all of a busy one. The peer runs beside it on the same stream: one FFmpeg process that decodes
-        and scales, feeding the model's network on the quickest other runtime.
-visits  The frames that a camera source hands over in each visit, when no frame is wanted, which keeps it least
-        alert. Decoding everything would give one in each turn.
+cost    CPU time of a gateway and its capture process, at 1 and at 5 frames a second, on the still part of
+        each clip, or all of a busy one. The peer runs beside it on the same stream: one FFmpeg process that
+        decodes and scales, feeding the model's network on the quickest other runtime.
+visits  The frames that a camera source hands over in each visit, when no frame is wanted, which keeps it
+        least alert. Decoding everything would give one in each turn.
 many    Skipped turns and memory of one gateway with 16 cameras, which have a visit for a tenth of the time.
+        Each also has a frame forwarded every 20 s.
 """
 
 import argparse
@@ -82,9 +83,8 @@ def many(server, clips, options):
                 for shift in 0, 2, 5, 7:
                     urls.append(stack.enter_context(Camera(server, path, loop[shift:] + loop[:shift])).url)
                     time.sleep(GROUP / RATE / 4)
-                usage = stack.enter_context(
-                    serving(options.model, (urls * options.cameras)[: options.cameras], fps)
-                )
+                urls = (urls * options.cameras)[: options.cameras]
+                usage = stack.enter_context(serving(options.model, urls, fps, forwards=True))
                 seconds, frames, skipped = per_second(usage)
                 memory = [each.memory_full_info() for each in usage.processes()]
             sizes = (f"{sum(getattr(each, kind) for each in memory) / 1e6:.0f}" for kind in ("pss", "rss"))
@@ -125,17 +125,18 @@ class Usage:
 
 
 @contextmanager
-def serving(model, urls, fps):
-    """Its one subscription runs the whole network. The first class must be one that the clip never shows."""
-    wanted = edgesift.load(model).model.classes[0]
+def serving(model, urls, fps, forwards=False):
+    """A subscription runs the whole network. Its class, the model's first, must be one that never shows."""
+    classes = list(edgesift.load(model).model.classes)
+    tables = [
+        f'[[sources]]\nname = "{number}"\nkind = "camera"\nurl = "{url}"\nfps = {fps}'
+        for number, url in enumerate(urls)
+    ]
+    tables.append(f'[subscriptions.rare]\nclasses = {classes[:1]}\nrule = "top1"\nspeed = "slow"')
+    if forwards:
+        tables.append(f'[subscriptions.any]\nclasses = {classes}\nrule = "top1"\nquiet_seconds = 20')
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
-        for number, url in enumerate(urls):
-            print(f'[[sources]]\nname = "{number}"\nkind = "camera"\nurl = "{url}"\nfps = {fps}', file=config)
-        print(
-            f'[subscriptions.rare]\nclasses = ["{wanted}"]\nrule = "top1"\nspeed = "slow"',
-            file=config,
-            flush=True,
-        )
+        print(*tables, sep="\n", file=config, flush=True)
         with gateway(model, "--config", config.name) as server:
             yield Usage(server)
 

@@ -129,13 +129,15 @@ def unix_time(at: float) -> float:
 async def rtsp_stream(settings: CameraSettings, has_turns: bool = True) -> AsyncIterator[Stream]:
     """It has had its first keyframe. Without turns, it only holds its last seconds, ready to be asked for."""
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    # Left alone, glibc keeps blocks as large as a whole picture once one has been made.
+    environment |= {"MALLOC_MMAP_THRESHOLD_": str(MIB), "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "edgesift.streams"),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         # FFmpeg's messages may hold the password.
         stderr=asyncio.subprocess.DEVNULL,
-        env=environment | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        env=environment,
         limit=MIB,
         # Ctrl-C is for the gateway, which then ends this process.
         start_new_session=True,
