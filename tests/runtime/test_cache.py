@@ -46,6 +46,19 @@ def test_only_the_same_model_on_the_same_target_is_reused(folder, compiles):
     assert {path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())} == {0o700, 0o600}
 
 
+def test_a_few_images_are_interpreted_until_there_is_code(folder, tmp_path, monkeypatch):
+    def is_interpreted(count, target=None):
+        return edgesift.load(tmp_path / "m.sift", target, expected_images=count).target == "reference"
+
+    save_model(with_exits(), tmp_path / "m.sift")
+    assert is_interpreted(4) and not folder.exists()
+    assert not is_interpreted(1, "generic")
+    assert [is_interpreted(5), is_interpreted(1)] == [False, False]
+    shutil.rmtree(folder)
+    monkeypatch.setattr("edgesift.model.costs.macs", lambda model, ops: 10**9)
+    assert [is_interpreted(1), is_interpreted(2)] == [True, False]
+
+
 def test_another_process_runs_the_kept_code(folder, compiles, tmp_path):
     compiles()
     script = (

@@ -37,15 +37,17 @@ def command(
 ) -> None:
     """Classify photos and videos, and sort them."""
     from edgesift.images.readers.stills import stills_folder
+    from edgesift.images.video import has_video_suffix
     from edgesift.runtime import load
     from edgesift.runtime.sorting.answers import classify_files
     from edgesift.runtime.sorting.class_folders import ClassFolders
 
-    classifier = load(model)
     outputs = [folder for folder in (into, table and stills_folder(table)) if folder]
     files = [file for path in paths for file in _files_under(path, outputs)]
     if not files:
         raise EdgesiftError(f"there are no images or videos in {', '.join(map(str, paths))}")
+    has_videos = any(has_video_suffix(file.name) for file in files)
+    classifier = load(model, expected_images=None if has_videos else len(files))
     labels: Counter[str] = Counter()
     unfamiliar = damaged = 0
     with ExitStack() as stack:

@@ -19,10 +19,15 @@ from edgesift.model.window import Window
 def interpret(model: Model, pixels: Array, speed: Speed = "auto") -> tuple[Array, Array]:
     """Logits (N, classes) and exits (N) for uint8 pixels (N, H, W, C)."""
     exits = model.exits(speed)
-    values = run_ops(model, pixels, model.ops_for(exits))
-    logits = np.empty((len(pixels), len(model.classes)), np.float32)
-    taken = np.empty(len(pixels), np.int32)
-    running = np.ones(len(pixels), bool)
+    return answers(model, run_ops(model, pixels, model.ops_for(exits)), exits)
+
+
+def answers(model: Model, values: dict[str, Array], exits: Sequence[int]) -> tuple[Array, Array]:
+    """Each image's logits at the first of these exits that stops it, and that exit."""
+    count = len(values[IMAGE])
+    logits = np.empty((count, len(model.classes)), np.float32)
+    taken = np.empty(count, np.int32)
+    running = np.ones(count, bool)
     for index in exits:
         stage = model.stages[index]
         scores = values[stage.logits][:, 0, 0]

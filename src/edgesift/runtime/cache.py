@@ -30,13 +30,17 @@ _LOADED_SOURCES = _digest_of_sources()
 """Taken now, since an upgrade changes the files under a process that goes on running the old ones."""
 
 
+def cached(target: Target, checksum: str | None) -> Compiled | None:
+    path = _entry(checksum, target)
+    with suppress(OSError):
+        return _read(path) if path else None
+    return None
+
+
 def compiled_for(model: Model, target: Target, checksum: str | None) -> Compiled:
     """`checksum` is that of the model's file. A cache that cannot be used only costs the time to compile."""
-    # Windows has no such simple way to tell who can write a file.
-    path = _entry(checksum, target) if checksum and os.name == "posix" else None
-    with suppress(OSError):
-        if path and (kept := _read(path)):
-            return kept
+    if kept := cached(target, checksum):
+        return kept
     if "edgesift.compiler.backends.cpython" not in sys.modules and _digest_of_sources() != _LOADED_SOURCES:
         # The new compiler's code would be called in the old one's way.
         raise EdgesiftError(
@@ -47,6 +51,7 @@ def compiled_for(model: Model, target: Target, checksum: str | None) -> Compiled
     from edgesift.compiler.passes.schedule import Schedule
 
     compiled = compile_for_python(Schedule(model, target))
+    path = _entry(checksum, target)
     with suppress(OSError):
         # After an upgrade, nothing says which version of the compiler was imported.
         if path and len(compiled.weights) < MOST_BYTES // 2 and _digest_of_sources() == _LOADED_SOURCES:
@@ -54,7 +59,10 @@ def compiled_for(model: Model, target: Target, checksum: str | None) -> Compiled
     return compiled
 
 
-def _entry(checksum: str, target: Target) -> Path | None:
+def _entry(checksum: str | None, target: Target) -> Path | None:
+    # Windows has no such simple way to tell who can write a file.
+    if not checksum or os.name != "posix":
+        return None
     system = os.uname().machine, sys.platform, sys.version, llvmlite.__version__
     key = repr((_LOADED_SOURCES, checksum, target.name, target.features, system))
     folder = cache_folder()

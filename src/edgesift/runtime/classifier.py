@@ -18,7 +18,7 @@ from edgesift.model.file import load_with_checksum
 from edgesift.model.softmax import confidence
 from edgesift.model.stage import unknown_speed
 from edgesift.preprocessing import Box, Preprocessing
-from edgesift.runtime.cache import compiled_for
+from edgesift.runtime.cache import cached, compiled_for
 from edgesift.runtime.native import Native
 from edgesift.runtime.picture_size import picture_size
 from edgesift.runtime.reference import Reference
@@ -26,6 +26,8 @@ from edgesift.runtime.reference import Reference
 _BOOL, _UINT8, _INT32, _FLOAT32 = map(np.dtype, ("bool", "uint8", "int32", "float32"))
 # Starting a thread takes about as long as this many multiply-adds, twice over.
 _MACS_PER_THREAD = 30_000_000
+# The interpreter takes about a quarter of a photo model's time to compile for this much work.
+_MOST_INTERPRETED_IMAGES, _MOST_INTERPRETED_MACS = 4, 10**9
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,13 +53,30 @@ class Result:
 
 
 def load(
-    model: str | os.PathLike[str] | Model, target: str | None = None, threads: int | None = None
+    model: str | os.PathLike[str] | Model,
+    target: str | None = None,
+    threads: int | None = None,
+    *,
+    expected_images: int | None = None,
 ) -> "Classifier":
-    """Check a .sift file and compile it, for this CPU unless `target` names another that it can run."""
+    """Check a .sift file and compile it, for this CPU unless `target` names another that it can run.
+
+    If `expected_images` is too few to repay compiling, and no code is cached, the interpreter runs them.
+    """
     if not isinstance(model, str | os.PathLike | Model):
         raise EdgesiftError(f"a model is the path of a .sift file or a Model, not {type(model).__name__}")
     model, checksum = (model, None) if isinstance(model, Model) else load_with_checksum(model)
+    if target is None and _are_few(expected_images, model) and not cached(host_target(), checksum):
+        target = "reference"
     return Classifier(model, target, threads, checksum)
+
+
+def _are_few(count: int | None, model: Model) -> bool:
+    return (
+        count is not None
+        and count <= _MOST_INTERPRETED_IMAGES
+        and count * costs.macs(model, model.ops) <= _MOST_INTERPRETED_MACS
+    )
 
 
 class Classifier:

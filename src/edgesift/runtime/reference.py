@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from edgesift.model import Array, Model, Speed
 from edgesift.model.class_maps import NO_CELL, class_maps, strongest_cells
-from edgesift.model.interpreter import interpret, run_ops
+from edgesift.model.interpreter import answers, run_ops
 
 _BATCH = 16
 
@@ -18,11 +18,13 @@ class Reference:
     ) -> None:
         pixels = pixels.reshape(-1, *self._model.preprocessing.shape)
         logits, exits = logits.reshape(-1, logits.shape[-1]), exits.reshape(-1)
+        wanted = self._model.exits(speed)
         for start in range(0, len(pixels), _BATCH):
             batch = slice(start, start + _BATCH)
-            logits[batch], exits[batch] = interpret(self._model, pixels[batch], speed)
-        if cells is not None:
-            cells[:] = self._cells(run_ops(self._model, pixels, self._model.ops_for(exits)), exits[0])
+            values = run_ops(self._model, pixels[batch], self._model.ops_for(wanted))
+            logits[batch], exits[batch] = answers(self._model, values, wanted)
+            if cells is not None:
+                cells[:] = self._cells(values, exits[0])
 
     def check(self, pixels: Array, unfamiliar: Array) -> None:
         pixels, flags = pixels.reshape(-1, *self._model.preprocessing.shape), unfamiliar.reshape(-1)

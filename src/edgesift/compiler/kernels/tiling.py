@@ -95,12 +95,16 @@ def choose_tiling(
     """The cheapest tiling. `cycles` estimates one step of a tile, or is None if the tile cannot be held."""
     height, width = window.positions(source)
     lengths = height // pooling[0], width // pooling[1], vectors
-    sizes = (range(1, min(length, most) + 1) for length, most in zip(lengths, (8, 16, 8), strict=True))
+    downs, acrosses, depths = (
+        [Axis(length, step) for step in range(1, min(length, most) + 1)]
+        for length, most in zip(lengths, (8, 16, 8), strict=True)
+    )
     choices = []
-    for steps in product(*sizes):
-        tile = Tile(steps[0] * pooling[0], steps[1] * pooling[1], steps[2])
-        if (cost := cycles(tile)) is not None:
-            rows, columns, blocks = map(Axis, lengths, steps)
+    for rows, columns in product(downs, acrosses):
+        for blocks in depths:
+            tile = Tile(rows.step * pooling[0], columns.step * pooling[1], blocks.step)
+            if (cost := cycles(tile)) is None:
+                break  # A deeper tile needs still more registers.
             choices.append((cost * rows.count * columns.count * blocks.count, tile, (rows, columns, blocks)))
     cost, tile, axes = min(choices, key=lambda choice: choice[0])
 
