@@ -20,6 +20,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image
 
 import edgesift
@@ -47,13 +48,14 @@ def make_card(frames, folder, count):
 
 
 def decode_all(files, settings=None):
-    """With `settings`, at the decoder's smallest scale that still serves them."""
+    """By libjpeg-turbo. With `settings`, at its smallest scale that still serves them."""
+    with Image.open(files[0]) as image:
+        if settings:
+            draft(image, settings)
+        width, height = image.size
 
     def decode(path):
-        with Image.open(path) as image:
-            if settings:
-                draft(image, settings)
-            image.load()
+        simplejpeg.decode_jpeg(path.read_bytes(), min_width=width, min_height=height)
 
     with ThreadPoolExecutor(usable_cores()) as pool:
         list(pool.map(decode, files))
