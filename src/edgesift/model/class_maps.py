@@ -35,7 +35,8 @@ def class_maps(model: Model) -> list[ClassMap | None]:
 
 def strongest_cells(model: Model, scores: Array) -> Array:
     """For one image's map (rows, columns, classes), each class's first highest cell. A NaN never wins."""
-    cells = np.fmax(scores, -np.inf).reshape(-1, len(model.classes)).argmax(axis=0).astype(np.int32)
+    by_cell = np.fmax(scores, -np.inf).reshape(-1, len(model.classes))
+    cells: Array = by_cell.argmax(axis=0).astype(np.int32)
     if model.background_index is not None:
         cells[model.background_index] = NO_CELL
     return cells

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from itertools import filterfalse
 
 from edgesift.images import LabelledImages
 
@@ -12,13 +13,17 @@ def short_paths(images: LabelledImages, folder: str | os.PathLike[str] | None) -
     def full(index: int) -> str:
         return os.path.abspath(images.name(index))  # noqa: PTH100 - links stay as the user knows them
 
-    inside = () if folder is None else (os.path.join(os.path.abspath(folder), ""),)  # noqa: PTH100, PTH118
-    elsewhere = [path for path in map(full, range(len(images))) if not path.startswith(inside)]
+    prefix = "" if folder is None else os.path.join(os.path.abspath(folder), "")  # noqa: PTH100, PTH118
+
+    def is_inside(path: str) -> bool:
+        return folder is not None and path.startswith(prefix)
+
+    elsewhere = list(filterfalse(is_inside, map(full, range(len(images)))))
     # `commonpath` refuses an empty list, and paths on different drives.
     shared = os.path.commonprefix(elsewhere).rfind(os.sep) + 1  # noqa: RUF071
 
     def short(index: int) -> str:
         path = full(index)
-        return path[len(inside[0]) if path.startswith(inside) else shared :]
+        return path[len(prefix) if is_inside(path) else shared :]
 
     return short
