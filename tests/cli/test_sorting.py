@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from edgesift.cli import run
 from edgesift.images.readers.csv import read_table
-from edgesift.images.readers.stills import save_jpeg
 from edgesift.model import save_model
 from edgesift.runtime.sorting.class_folders import folder_names
 from tests.cell_graphs import colour_finder
@@ -31,7 +30,9 @@ def card(tmp_path, monkeypatch):
     for folder in ("100", "101"):
         Path("card", folder).mkdir(parents=True)
     for day, (name, colour) in enumerate({"100/A": RED, "100/B": BLACK, "101/A": RED}.items(), 1):
-        save_jpeg(Path(f"card/{name}.JPG"), Image.new("RGB", (64, 48), colour), datetime(2024, 5, day, 6))
+        exif = Image.Exif()
+        exif[ExifTags.Base.DateTime] = f"2024:05:0{day} 06:00:00"
+        Image.new("RGB", (64, 48), colour).save(f"card/{name}.JPG", exif=exif, quality=90)
     for name in ("101/C.png", "101/D_20240607-080910.png"):
         Image.new("RGB", (64, 48), GREEN).save(f"card/{name}")
         os.utime(f"card/{name}", (0, datetime(2023, 1, 2, 3).timestamp()))
