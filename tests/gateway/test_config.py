@@ -232,7 +232,7 @@ def test_a_config_file_sets_what_the_flags_leave_out(served, model_file, tmp_pat
         (b"listen = [::1]:8600", "not TOML"),
         (b"\xff\xfe", "not TOML"),
         (b'[[sources]]\nname = "a"\nkind = "http"\n' * 2, "2 sources have the name 'a'"),
-        (b'[[sources]]\nname = "a"\nkind = "rtsp"', "'http', 'mqtt', 'camera', 'folder'"),
+        (b'[[sources]]\nname = "a"\nkind = "rtsp"', "'http', 'mqtt', 'camera', 'video', 'folder'"),
         (
             b'[[sources]]\nname = "a"\nkind = "http"\nregion = { left = 1 }',
             "region: a region is .* not 1.0,0,1,1",
