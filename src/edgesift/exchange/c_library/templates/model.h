@@ -39,6 +39,12 @@ int32_t {{ prefix }}_classify(const uint8_t *image, int32_t speed, {{ prefix }}_
 /* 1 if the image is unlike those that the model learned from, so that its class says little, or else 0. */
 int32_t {{ prefix }}_unfamiliar(const uint8_t *image);
 
+/* A class's strongest cell, from the scratch and the result of the last call to {{ prefix }}_classify.
+   Fills in left, top, right and bottom as shares of the image, and returns 1. Returns 0 for the background
+   class, and if that exit has no dense head. */
+int32_t {{ prefix }}_where(const {{ prefix }}_scratch *scratch, const {{ prefix }}_result *result, int32_t index,
+    float box[4]);
+
 /* In UTF-8, for an index that {{ prefix }}_classify returned. */
 static inline const char *{{ prefix }}_class_name(int32_t index) {
     static const char *const names[] = {
