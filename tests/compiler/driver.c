@@ -3,8 +3,6 @@
    whether it is unfamiliar, and each class's box, which is zeros if it has none. */
 #include "sift_test.h"
 
-int32_t sift_test_where(const sift_test_scratch *, const sift_test_result *, int32_t, float *);
-
 #if __ARM_ARCH_PROFILE == 'M'
 enum { OPEN = 1, WRITE = 5, READ = 6, EXIT = 32, NORMAL_EXIT = 0x20026 };
 #elif defined(__x86_64__)

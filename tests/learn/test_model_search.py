@@ -9,11 +9,13 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from edgesift import load
+from edgesift import EdgesiftError, load
 from edgesift.cli import run
+from edgesift.gateway.api.schemas import Rule, parse
+from edgesift.gateway.pipeline.matching import dry_run
 from edgesift.images import open_data
 from edgesift.learn import model_search, search
-from edgesift.learn.model_search import cascades, space, trials
+from edgesift.learn.model_search import cascades, space, strategy, trials
 from edgesift.learn.model_search.metrics import Measured
 from edgesift.learn.model_search.objective import Objective
 from edgesift.learn.models.timm import UnavailableError
@@ -141,15 +143,49 @@ def test_offline_a_pretrained_student_is_searched_from_a_file_within_the_minutes
     assert 50 < clock.now / 60 < 60
 
 
-def test_a_search_whose_short_trials_all_fail_keeps_its_minutes_and_its_first_network(
+def test_a_search_for_a_subscription_whose_short_trials_all_fail_keeps_its_minutes_and_first_network(
     data, tmp_path, timed_jobs, clock, capsys
 ):
     trials.train_networks.fails = lambda: len(timed_jobs) > 0
-    found = search(data, tmp_path / "m.sift", minutes=60)
+    unwanted = open_data(data).classes[0]
+    with pytest.raises(EdgesiftError, match="the data has no class 'yak'"):
+        search(data, tmp_path / "m.sift", want=["yak"])
+    found = search(data, tmp_path / "m.sift", excepted=[unwanted], forward_at_most=0.5, minutes=60)
     assert capsys.readouterr().err.count(": it cannot be downloaded") == len(timed_jobs) - 1 == 4
     assert 50 < clock.now / 60 < 60
     assert found.winner.name == "trial 0"
     assert evaluate(load(tmp_path / "m.sift"), found.trained.splits.test).accuracy > 0.9
+    assert found.verdict.startswith("met at most 50% of the unwanted forwarded")
+    rule = parse(Rule, {"except": [unwanted]})
+    sent = dry_run(load(tmp_path / "m.sift"), rule, found.trained.splits.validation)
+    assert found.winner.correct.tolist() == (~sent.is_forwarded[~sent.is_wanted]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "climbed"),
+    [([0.98], []), ([0.8, 0.98], ["efficientnet_lite0"]), ([0.8] * 3, ["efficientnet_lite0", "320×320"])],
+)
+def test_a_search_climbs_until_a_network_is_accurate_enough(accuracies, climbed):
+    class Trials:
+        def __init__(self):
+            self.done, self.spent = [], 0
+
+        def run(self, candidate, seconds, **_):
+            accuracy = [*accuracies, *[0.5] * 20][len(self.done)]
+            measured = Measured("", None, np.arange(100) < 100 * accuracy, np.ones(100), 10)
+            self.done.append(trials.Trial(len(self.done), candidate, measured, 1))
+            self.spent += seconds
+            return self.done[-1]
+
+        attempt = run
+
+    first, made = space.Candidate("net", "net", 0, Preprocessing(256, 256), has_cells=True), Trials()
+    strategy.train_candidates(made, first, Objective(), 1000, False, 0)
+    _, *stronger, cheaper = (each.candidate for each in made.done[: len(climbed) + 2])
+    assert all(word in each.name for word, each in zip(climbed, stronger, strict=True))
+    assert cheaper.preprocessing.height < 256
+    assert all(each.candidate.has_cells for each in made.done)
+    assert made.spent == pytest.approx(900)
 
 
 @pytest.mark.parametrize(
@@ -178,6 +214,10 @@ def test_joining_runs_late_only_for_a_goal_that_is_unmet(clock, monkeypatch, acc
         (["--latency-us", "nan"], "above 0"),
         (["--minutes", "0"], "minutes must be"),
         (["--profile", "none.json"], "none.json"),
+        (["--forward-at-most", "0.2"], "either the classes wanted"),
+        (["--want", "a", "--accuracy", "0.9"], "takes the place of"),
+        (["--want", "a", "--forward-at-most", "20"], "such as 0.2"),
+        (["--want", "a", "--recall", "95"], "such as 0.95"),
         (["--set", "keep=0.5"], "only the keys student, weights"),
         (["--set", "teacher=big.sift"], "use train"),
     ],

@@ -39,28 +39,35 @@ def with_familiarity(model: Model, splits: Splits) -> Model:
 
 
 def is_fixed_camera(splits: Splits) -> bool:
-    return _views(splits)[0] is not None
+    """A quarter of the frames will do, since sun and shadow can hide the view in most."""
+    _, similarity = _similarity(splits)
+    return bool(np.quantile(similarity, 0.75) >= _FIXED_CAMERA)
 
 
 def _views(splits: Splits) -> tuple[Array | None, int]:
     """Hashes of training frames and the distance from them that is still familiar, if the camera is fixed."""
-    train, held_out = splits.train, [splits.validation, splits.calibration]
-    if not any(held_out):
-        # This needs no labels, so a training set of guesses can lend some of its visits.
-        is_lent = np.isin(train.visits, np.unique(train.visits[train.confidence < 1])[1::_LEND_EVERY])
-        if not is_lent.any():
-            return None, 0
-        train, held_out = train.subset(~is_lent), [train.subset(is_lent)]
-    mixed = train.subset(np.random.default_rng(0).permutation(len(train)))
-    is_repeat = np.ones(len(mixed), bool)
-    is_repeat[np.unique(mixed.visits, return_index=True)[1]] = False
-    _, known = _described([mixed.subset(np.argsort(is_repeat, kind="stable")[:_HASHES])], HASH_GRID)
-    similarity = 1 - bits_to_nearest(_described(held_out, HASH_GRID)[1], known) / _UNRELATED_BITS
+    known, similarity = _similarity(splits)
     if np.median(similarity) < _FIXED_CAMERA:
         return None, 0
     # Leave room for seasonal change in a scene that has been steady.
     least = min(np.quantile(similarity, _OTHER_VIEWS), np.median(similarity) / 2)
     return known, int((1 - least) * _UNRELATED_BITS)
+
+
+def _similarity(splits: Splits) -> tuple[Array | None, Array]:
+    """Hashes of some training frames, and how like the nearest of those each held-out frame is."""
+    train, held_out = splits.train, [splits.validation, splits.calibration]
+    if not any(held_out):
+        # This needs no labels, so a training set of guesses can lend some of its visits.
+        is_lent = np.isin(train.visits, np.unique(train.visits[train.confidence < 1])[1::_LEND_EVERY])
+        if not is_lent.any():
+            return None, np.zeros(1)
+        train, held_out = train.subset(~is_lent), [train.subset(is_lent)]
+    mixed = train.subset(np.random.default_rng(0).permutation(len(train)))
+    is_repeat = np.ones(len(mixed), bool)
+    is_repeat[np.unique(mixed.visits, return_index=True)[1]] = False
+    _, known = _described([mixed.subset(np.argsort(is_repeat, kind="stable")[:_HASHES])], HASH_GRID)
+    return known, 1 - bits_to_nearest(_described(held_out, HASH_GRID)[1], known) / _UNRELATED_BITS
 
 
 def _described(parts: list[LabelledImages], grid: int) -> tuple[Array, Array]:

@@ -19,11 +19,11 @@ def with_provenance(model: Model, splits: Splits, parents: Sequence[Model] = ())
 
 
 def unknown_to(parents: Sequence[Model], splits: Splits) -> Splits:
-    """Without the held-out images that a parent was trained on, or the test images that it has seen."""
+    """Without the held-out visits that a parent was trained on, or the test visits that it has seen."""
     fitted, seen = as_rows(_fitted(parents)), as_rows(_seen(parents))
 
     def without(name: str, images: LabelledImages, known: Array) -> LabelledImages:
-        kept = images.subset(~images.seen_in(known))
+        kept = images.subset(~np.isin(images.visits, images.visits[images.seen_in(known)]))
         if len(images) and not len(kept):
             raise DataError(
                 f"the given models were made from all {len(images):,} {name} images: "

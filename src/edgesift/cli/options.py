@@ -35,6 +35,9 @@ RegionOption = Annotated[
     str | None,
     typer.Option(metavar="L,T,R,B", help="Look only at this part of each frame, such as 0.25,0,0.75,1."),
 ]
+Unlabelled = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="More images, without labels, for the teacher to explain.")
+]
 OnCpu = Annotated[bool, typer.Option("--cpu", help="Train on the CPU, even if there is a GPU.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SpeedOption = Annotated[

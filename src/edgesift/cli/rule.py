@@ -36,16 +36,16 @@ def rule_fields(flags: Mapping[str, Any]) -> dict[str, Any]:
     if (want and excepted) or not (want or excepted or hold_back or flags.get("state")):
         raise EdgesiftError("give either --want or --except")
     return {
-        "classes": _class_names(want),
-        "except": _class_names(excepted),
+        "classes": class_names(want),
+        "except": class_names(excepted),
         "recall": flags["recall"],
         "pooled": flags["pooled"] or None,
-        "hold_back": _class_names(hold_back),
+        "hold_back": class_names(hold_back),
         "hold_back_recall": flags["hold_back_recall"],
     }
 
 
-def _class_names(lists: list[str] | None) -> list[str] | None:
+def class_names(lists: list[str] | None) -> list[str] | None:
     names = [name for text in lists or () for name in split_names(text)]
     if lists and not names:
         raise EdgesiftError("--want, --except and --hold-back need at least one class")

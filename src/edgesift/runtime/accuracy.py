@@ -46,6 +46,22 @@ class Accuracy:
         return f"probably {self.low:.1%} to {self.high:.1%}: a 95% interval that counts {counted}"
 
 
+@dataclass(frozen=True)
+class Difference:
+    """How much more accurate one model is than another on the same images, with a 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, correct: Array, other: Array, visits: Array) -> Self:
+        """Each visit's gain is one draw, as likely to be a loss if the two are equally good."""
+        gains = np.bincount(np.unique(visits, return_inverse=True)[1], correct.astype(int) - other)
+        mean, spread = gains.sum() / len(visits), _Z * math.sqrt(gains @ gains) / len(visits)
+        return cls(float(mean), max(-1.0, float(mean - spread)), min(1.0, float(mean + spread)))
+
+
 def _wilson_low(share: float, total: float) -> float:
     """Unlike the normal approximation, it holds with few images and near 100%."""
     if not share:

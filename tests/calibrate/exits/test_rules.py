@@ -186,6 +186,9 @@ def test_images_that_a_member_was_trained_on_do_not_calibrate_or_test_the_cascad
     assert SPLITS.test.seen_in(child.seen).sum() == 70
     with pytest.raises(EdgesiftError, match="made from all 1,500 validation images"):
         unknown_to([replace(child, held_out=0)], SPLITS)
+    in_visits = replace(SPLITS.test, _visits=np.zeros(len(SPLITS.test._store), int))
+    in_visits._visits[in_visits._rows] = np.arange(len(in_visits)) // 100
+    assert len(unknown_to([parent], replace(SPLITS, test=in_visits)).test) == 5900
 
 
 def test_an_exit_that_is_worse_than_a_cheaper_one_goes_even_if_auto_could_use_it():

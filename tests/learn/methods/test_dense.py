@@ -1,6 +1,11 @@
 """The dense head and its distillation, on a made-up camera and networks with made-up weights."""
 
+import copy
+import json
+import math
+import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,18 +15,23 @@ from safetensors.torch import save_file
 
 import edgesift
 from edgesift import EdgesiftError
+from edgesift.calibrate.familiarity import is_fixed_camera
+from edgesift.cli import run
 from edgesift.images import LabelledImages, open_data
-from edgesift.learn import Batches, load_recipe, train
+from edgesift.learn import Batches, CrossEntropy, Seconds, fit, load_recipe, train
 from edgesift.learn.data.augmentation import relit, resampled, with_swapped_edges
+from edgesift.learn.engine.phase import Phase
 from edgesift.learn.methods.distillation.patches import Patches, extract_patches
-from edgesift.learn.models.students import Timm
+from edgesift.learn.methods.linear_probing import GentleFineTuning, probe_head
+from edgesift.learn.models.students import Timm, TimmCells
 from edgesift.learn.models.timm import STUDENT
 from edgesift.learn.nn.linear_probe import cell_scores, fit_probe
+from edgesift.learn.pipeline import head_choice
 from edgesift.learn.pipeline.auto_config import background_of
-from edgesift.learn.pipeline.head_choice import needs_cells
+from edgesift.learn.pipeline.head_choice import input_for_cells, needs_cells
 from edgesift.model import MaxPool
 from edgesift.preprocessing import Preprocessing
-from tests.images.camera import shots, write
+from tests.images.camera import shots, view, write
 
 SMALL, TEACHER = "test_resnet.r160_in1k", "test_vit.r160_in1k"
 CPU = torch.device("cpu")
@@ -35,6 +45,10 @@ def weights(tmp_path_factory):
         network = timm.create_model(name)
         for layer in network.modules():
             layer.momentum = 1.0
+            if name == SMALL and isinstance(layer, torch.nn.BatchNorm2d):
+                # Nearly linear, with its residual branches on, so that a probe finds colours in it.
+                for parameter in layer.parameters():
+                    torch.nn.init.ones_(parameter)
         with torch.no_grad():  # Gives batch norm statistics that keep the signal alive.
             network(torch.randn(4, 3, 5, 5).repeat_interleave(32, 2).repeat_interleave(32, 3))
         save_file(network.state_dict(), folder / f"{name}.safetensors")
@@ -92,7 +106,7 @@ def test_a_teacher_that_runs_out_of_time_covers_some_frames_with_their_own_patch
         path = tmp_path / str(seconds)
         shape = extract_patches(TEACHER, weights[TEACHER], images, CPU, path, seconds)
         assert path.stat().st_size == np.prod(shape)
-        found.append(Patches(path, shape, 100))
+        found.append(Patches(path, shape, images))
     whole, some = found
     assert whole.has(np.arange(100)).all()
     assert 0 < some.has(np.arange(100)).sum() == len(some.covered) < 100
@@ -104,7 +118,8 @@ def test_a_probe_finds_the_one_cell_that_matters_from_labels_for_whole_frames():
     features, labels = torch.randn(300, 50, 8, generator=random), torch.arange(300) % 3
     places = torch.randint(50, (300,), generator=random)
     features[torch.arange(300), places, labels] += 8 * (labels > 0)
-    scores = cell_scores(features[200:], fit_probe(features[:200], labels[:200], torch.ones(3), background=0))
+    images = LabelledImages.from_arrays(np.zeros((200, 1, 1, 1), np.uint8), labels[:200], ["a", "b", "c"])
+    scores = cell_scores(features[200:], fit_probe(features[:200], images, background=0))
     assert not scores[..., 0].any()
     has_subject = labels[200:] > 0
     own = scores[torch.arange(100), :, labels[200:]]
@@ -152,17 +167,44 @@ def test_only_a_fixed_camera_whose_whole_picture_is_not_enough_gets_cells(camera
         pixels[np.arange(len(part)), :, :, part.labels] //= 2
         return pixels
 
+    def mostly_hidden(part):
+        hidden = random.integers(256, size=(len(part), 64, 64, 3), dtype=np.uint8)
+        hidden[::3] = part.pixels(slice(None, None, 3))
+        return hidden
+
     random = np.random.default_rng(0)
     assert chosen()
     assert not chosen(changed(plain_to_see))
     assert not chosen(changed(lambda part: random.integers(256, size=(len(part), 64, 64, 3), dtype=np.uint8)))
+    assert is_fixed_camera(changed(mostly_hidden))
     assert not chosen(replace(splits, has_order=False))
     assert not chosen(typical=(96, 96, 3))
     assert not chosen(changes=["head=pooled"])
 
 
-def test_cells_learn_a_camera_and_train_on_from_their_file(camera, weights, tmp_path):
-    settings = ["mirror=true", "frozen=0", "light=0", "size=32"]
+@pytest.mark.parametrize(
+    ("side", "right", "chosen"),
+    [
+        (1000, {192: 1}, 192),
+        (1000, {192: 0.9, 256: 0.5, 384: 1}, 384),
+        (1000, {192: 0.9, 256: 0.9, 384: 1}, 256),
+        (256, {192: 0.5}, 256),
+        (150, {}, 160),
+    ],
+)
+def test_another_input_size_needs_evidence_from_held_out_visits(monkeypatch, side, right, chosen):
+    def decoded(settings):
+        return SimpleNamespace(validation=noise(20, 1), train=noise(2, 1), side=settings.height)
+
+    monkeypatch.setattr(head_choice, "_probed", lambda _, at, *__, **___: np.arange(20) < 20 * right[at.side])
+    found = input_for_cells(load_recipe(), TimmCells(STUDENT), (side, side, 3), decoded)
+    assert (found.height, found.width) == (chosen, chosen)
+
+
+def test_cells_learn_a_camera_and_train_on_from_their_file_with_a_new_class(
+    camera, weights, tmp_path, capsys
+):
+    settings = ["mirror=true", "light=0", "size=128"]
     first = [
         "head=cells",
         f"student={SMALL}",
@@ -170,19 +212,54 @@ def test_cells_learn_a_camera_and_train_on_from_their_file(camera, weights, tmp_
         f"teacher={TEACHER}",
         f"teacher_weights='{weights[TEACHER]}'",
     ]
-    trained = train(
-        camera,
-        tmp_path / "m.sift",
-        load_recipe(changes=[*settings, *first, "epochs=10", "fine_tuning_rate=0.01"]),
-    )
-    model = edgesift.load(tmp_path / "m.sift").model
+    write(tmp_path / "card", shots(days=2, seed=1), name=lambda shot: f"NEW_{shot.number}.jpg")
+    (output := tmp_path / "out" / "m.sift").parent.mkdir()
+    recipe = load_recipe(changes=[*settings, *first, "epochs=0.5"])
+    trained = train(camera, output, recipe, unlabelled=tmp_path / "card", precision="int8")
+    model = edgesift.load(output).model
     assert trained.scores["auto"].test > 0.9
+    assert model.notes["training images"] == np.count_nonzero(trained.splits.train.confidence) + 30
     assert all(isinstance(stage.ops[-1], MaxPool) for stage in model.stages)
-    assert [path.name for path in tmp_path.iterdir()] == ["m.sift"]
-    again = [*settings, f"weights='{tmp_path / 'm.sift'}'", "teacher=false", "epochs=0.3", "exits=[]"]
-    trained = train(camera, tmp_path / "n.sift", load_recipe(changes=again))
-    assert trained.model.notes["student"] == f"{SMALL}, cells"
-    assert trained.scores["auto"].test > 0.9
+    assert list(output.parent.iterdir()) == [output]
+
+    # It sorts before the old classes, so each of them moves.
+    shutil.copytree(camera, more := tmp_path / "more")
+    write(more, [replace(shots(days=1, seed=2)[0], label="cat", pixels=view(5))], name=lambda _: "cat.jpg")
+    changes = [f"--set={each}" for each in (*settings, "teacher=false", "epochs=0.1", "exits=[]")]
+    changes.append("--precision=float")
+    assert (
+        run(["train", str(more), "-o", str(tmp_path / "n.sift"), "--from", str(output), *changes, "--json"])
+        == 0
+    )
+    report = json.loads(capsys.readouterr().out)
+    assert report["classes"] == ["cat", *model.classes]
+    assert report["notes"]["student"] == f"{SMALL}, cells"
+    assert report["speeds"]["auto"]["test"] > 0.9
+    assert report["gain"]["low"] <= 0 <= report["gain"]["high"]
+
+
+def test_fine_tuning_starts_from_a_probe_and_keeps_the_pretrained_statistics(weights):
+    pixels = noise(96).pixels(slice(None)) // 4
+    pixels[1::2, 16:48, 16:48, 0] = 255
+    images = LabelledImages.from_arrays(pixels, np.arange(96) % 2, ["empty", "fox"])
+    student, test = TimmCells(SMALL, weights[SMALL]), images.subset(slice(64, None))
+    network = student.build((64, 64, 3), 2)
+    batches = Batches(images.subset(slice(64)), 16, device=CPU, normalisation=student.normalisation())
+    before = copy.deepcopy(dict(network.named_buffers())), next(network.parameters()).clone()
+    probe_head(network, batches, background=0)
+    assert np.mean(batches.outputs(network, test).argmax(1).numpy() == test.labels) > 0.9
+    phase = GentleFineTuning(network, 1e-3).edit(Phase("", lambda: network, CrossEntropy(), list))
+    done = fit(
+        network,
+        batches,
+        phase.loss,
+        Seconds(1000, most_epochs=0.3),
+        phase.callbacks,
+        phase.optimizers(network),
+    )
+    assert done.step == math.ceil(0.3 * batches.per_epoch)
+    assert all(torch.equal(values, before[0][name]) for name, values in network.named_buffers())
+    assert not torch.equal(next(network.parameters()), before[1])
 
 
 def test_cells_need_a_pretrained_student(camera, tmp_path):

@@ -14,9 +14,11 @@ from edgesift.cli.options import (
     OutputModel,
     RegionOption,
     Seed,
+    Unlabelled,
     region_changes,
 )
 from edgesift.cli.output import printable
+from edgesift.cli.rule import Except, Recall, Want, class_names
 from edgesift.cli.training.summary import print_trained, resumable
 
 
@@ -29,6 +31,14 @@ def command(
     latency_us: Annotated[
         float | None, typer.Option(metavar="T", help="Find the most accurate model of this mean time.")
     ] = None,
+    want: Want = None,
+    excepted: Except = None,
+    recall: Recall = None,
+    forward_at_most: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="Find the quickest model that forwards this share of the unwanted."),
+    ] = None,
+    unlabelled: Unlabelled = None,
     minutes: Minutes = None,
     profile: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Go by another device's times, from bench --profile.")
@@ -38,7 +48,7 @@ def command(
     ] = False,
     changes: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Set student, weights, teacher or teacher_weights."),
+        typer.Option("--set", metavar="KEY=VALUE", help="Set the student, its head or its teacher."),
     ] = None,
     region: RegionOption = None,
     seed: Seed = 0,
@@ -56,6 +66,11 @@ def command(
                 output,
                 accuracy=accuracy,
                 latency_us=latency_us,
+                want=class_names(want) or (),
+                excepted=class_names(excepted) or (),
+                recall=recall,
+                forward_at_most=forward_at_most,
+                unlabelled=unlabelled,
                 minutes=minutes,
                 profile=profile,
                 grow=grow,

@@ -41,13 +41,18 @@ def _summary(trained: "Trained", output: Path) -> dict[str, object]:
             name: len(getattr(splits, name)) for name in ("train", "validation", "calibration", "test")
         },
         "split": splits.method,
-        "test_visits": trained.accuracy.visits,
-        "test_interval": [trained.accuracy.low, trained.accuracy.high],
+        "test_visits": trained.accuracy.visits if trained.accuracy else 0,
+        "test_interval": trained.accuracy and [trained.accuracy.low, trained.accuracy.high],
+        "gain": trained.gain and asdict(trained.gain),
         "skipped": splits.skipped,
         "notes": model.notes,
         "speeds": {speed: asdict(score) for speed, score in trained.scores.items()},
         "seconds": round(trained.seconds, 1),
     }
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _describe(trained: "Trained", output: Path) -> None:
@@ -58,11 +63,16 @@ def _describe(trained: "Trained", output: Path) -> None:
         f"{output.stat().st_size / 1000:,.0f} kB, made in {trained.seconds:,.0f} s\n"
     )
     rows = [
-        (speed, f"{score.validation:.1%}", f"{score.test:.1%}", f"{score.mean_macs / 1e6:.2f}")
+        (speed, _percent(score.validation), _percent(score.test), f"{score.mean_macs / 1e6:.2f}")
         for speed, score in trained.scores.items()
     ]
     counts = ("images", f"{len(splits.validation):,}", f"{len(splits.test):,}", "")
     print_table(("speed", "validation", "test", "million MACs"), [*rows, counts])
+    if trained.accuracy is None:
+        print(
+            "\nthe accuracy is unknown, since no checked label could be held out: check more, and train again"
+        )
+        return
     print(f"\ntest accuracy {trained.accuracy.share:.1%}, {trained.accuracy.interval_in_words()}")
     tested = set(splits.test.labels.tolist())
     untested = [name for label, name in enumerate(splits.test.classes) if label not in tested]
@@ -72,3 +82,15 @@ def _describe(trained: "Trained", output: Path) -> None:
             f"it covers new images like these, but not another camera, season or mix of classes{lacking}"
         )
     )
+    if gain := trained.gain:
+        verdict = (
+            "better than"
+            if gain.low > 0
+            else "worse than"
+            if gain.high < 0
+            else "not clearly better or worse than"
+        )
+        print(
+            f"it is {verdict} the model that it started from, on the same visits: {100 * gain.mean:+.1f} "
+            f"points, probably {100 * gain.low:+.1f} to {100 * gain.high:+.1f}"
+        )

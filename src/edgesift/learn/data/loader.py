@@ -4,16 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from edgesift.images import LabelledImages
 from edgesift.learn.data.augmentation import relit, shifted, warped, with_swapped_edges
 from edgesift.learn.models.students import Normalisation
 from edgesift.learn.nn.device import best_device
+from edgesift.learn.nn.modes import evaluating
 from edgesift.model import Array, Shape
 
 _SAMPLE_VALUES = 2**21
+_MOST_UNLABELLED = 3
+"""For each labelled image of an epoch, which come several times if need be."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Batch:
     """uint8 (N, H, W, C): the images as shifted and mirrored, but not warped or scaled."""
     views: Array | None = None
     """(N, 2, 3): how each image was moved, as `augmentation.resampled` takes it."""
+    confidence: Tensor | None = None
+    """In each label, as `LabelledImages` has it."""
 
 
 class Batches:
@@ -63,18 +68,22 @@ class Batches:
             torch.tensor(values, device=self.device) * 255 for values in (self.mean, self.std)
         )
         self._starts_mirrored = np.random.default_rng(seed).integers(2, size=len(images))
+        self._confidence = images.confidence
+        labelled = np.flatnonzero(self._confidence)
+        repeats = max(0, len(images) - len(labelled) - 1) // (_MOST_UNLABELLED * len(labelled))
+        self._rows = np.append(np.arange(len(images)), np.tile(labelled, repeats))
         self._epoch, self._order = -1, np.arange(0)
 
     @property
     def per_epoch(self) -> int:
         """The images left over wait for a later epoch, since batch norm cannot train on a batch of one."""
-        return len(self.images) // self.size
+        return len(self._rows) // self.size
 
     def at(self, step: int) -> Batch:
         epoch, position = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             self._epoch = epoch
-            self._order = np.random.default_rng([self.seed, 1, epoch]).permutation(len(self.images))
+            self._order = np.random.default_rng([self.seed, 1, epoch]).permutation(self._rows)
         chosen = np.sort(self._order[position * self.size : (position + 1) * self.size])
         random = np.random.default_rng([self.seed, 2, step])
         pixels = self.images.pixels(chosen)
@@ -91,7 +100,8 @@ class Batches:
         views[flipped, 0] *= -1
         views[..., 2] = centres
         labels = torch.tensor(self.images.labels[chosen], device=self.device)
-        return Batch(images, labels, torch.tensor(chosen), pixels, views)
+        confidence = torch.tensor(self._confidence[chosen], device=self.device)
+        return Batch(images, labels, torch.tensor(chosen), pixels, views, confidence)
 
     def inputs(self, pixels: Array) -> Tensor:
         """uint8 pixels (N, H, W, C) as the network takes them, with no augmentation."""
@@ -101,6 +111,12 @@ class Batches:
             size = [round(side * self.scale) for side in images.shape[2:]]
             images = functional.interpolate(images, size, mode="bilinear")
         return images
+
+    def outputs(self, module: nn.Module, images: LabelledImages) -> Tensor:
+        """A module's for plain images, in evaluation mode, on the CPU and with the channels last."""
+        parts = (part.pixels(slice(None)) for part in images.batches(self.size))
+        with evaluating(module.to(self.device)):
+            return torch.cat([module(self.inputs(pixels)).movedim(1, -1).cpu() for pixels in parts])
 
 
 def _statistics(images: LabelledImages) -> Normalisation:

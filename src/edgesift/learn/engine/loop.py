@@ -35,6 +35,8 @@ class Seconds:
     """A length by the clock. A resumed run spreads what is left of its schedule over all of it."""
 
     count: float
+    most_epochs: float = math.inf
+    """On a machine quick enough for more, the run ends sooner."""
 
 
 @dataclass
@@ -97,6 +99,7 @@ def fit(
                 reached = run.step / (length.count * batches.per_epoch)
             else:
                 reached = resumed_at + (1 - resumed_at) * (time.monotonic() - started) / length.count
+                reached = max(reached, run.step / (length.most_epochs * batches.per_epoch))
             run.progress = min(1.0, max(run.progress, reached))
             for callback in callbacks:
                 callback.after_step(run)

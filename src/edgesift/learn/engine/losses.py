@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgesift.images import LabelledImages
 from edgesift.learn.data.loader import Batch
 
 
 @dataclass(frozen=True)
 class CrossEntropy:
+    """A model's guess at a label counts by its confidence, and an unlabelled image not at all."""
+
     smoothing: float = 0.0
     """The share of each label that is spread over all classes."""
     class_weights: Tensor | None = None
@@ -21,13 +22,13 @@ class CrossEntropy:
     def __call__(self, logits: Tensor, batch: Batch) -> Tensor:
         if self.background is not None:
             logits = logits * (torch.arange(logits.shape[1], device=logits.device) != self.background)
-        weights = None if self.class_weights is None else self.class_weights.to(logits.device)
-        return functional.cross_entropy(logits.float(), batch.labels, weights, label_smoothing=self.smoothing)
-
-
-def balancing_weights(images: LabelledImages) -> Tensor:
-    """By the inverse square root of each class's count, half way to weighing all classes alike."""
-    return torch.tensor(images.labels).bincount(minlength=len(images.classes)).clamp(min=1).rsqrt()
+        losses = functional.cross_entropy(
+            logits.float(), batch.labels, reduction="none", label_smoothing=self.smoothing
+        )
+        weights = torch.ones_like(losses) if batch.confidence is None else batch.confidence
+        if self.class_weights is not None:
+            weights = weights * self.class_weights.to(losses.device)[batch.labels]
+        return (losses * weights).sum() / weights.sum().clamp(min=1e-12)
 
 
 def divergence(logits: Tensor, targets: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ def run_phases(
             # However late it is, a phase gets half of its time: an untrained exit would answer at random.
             share = to_go[index] and to_go[index] / sum(to_go[index:])
             fair = to_go[index] and length.count * to_go[index] / sum(to_go) / 2
-            own = Seconds(max(share * (deadline - time.monotonic()), fair))
+            own = Seconds(max(share * (deadline - time.monotonic()), fair), length.most_epochs * phase.epochs)
         place(module, batches.device)  # Before a fused optimiser looks at where the weights lie.
         run = fit(module, batches, phase.loss, own, callbacks, phase.optimizers(module), phase.warm_up)
         epochs[phase.name] = round(run.step / batches.per_epoch, 1)

@@ -16,7 +16,8 @@ class PreciseBatchNorm(Callback):
     up_to_steps: int = 200
 
     def on_end(self, run: Run) -> None:
-        norms = {each: each.momentum for each in run.module.modules() if isinstance(each, _BatchNorm)}
+        learning = (each for each in run.module.modules() if each.training)
+        norms = {each: each.momentum for each in learning if isinstance(each, _BatchNorm)}
         if run.progress < 1 or run.step > self.up_to_steps or not norms:
             return
         with torch.no_grad():

@@ -6,6 +6,7 @@ from functools import partial
 from torch import nn
 
 from edgesift.images import Splits
+from edgesift.learn.data.loader import Batches
 from edgesift.learn.engine.augmentation_schedules import SmallImagesFirst, WarpUntil
 from edgesift.learn.engine.loop import Callback, Loss
 from edgesift.learn.engine.losses import CrossEntropy
@@ -41,6 +42,7 @@ class Setup:
 
     networks: Trainables
     splits: Splits
+    batches: Batches
     label_loss: CrossEntropy
     learning_rate: float
     warp: float

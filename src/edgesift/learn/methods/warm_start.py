@@ -1,6 +1,6 @@
 """Warm starts: initialising a network from a saved model's weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import torch
@@ -18,9 +18,9 @@ from edgesift.model.tensor import require
 _IMAGES_FOR_NORMS = 64
 
 
-def start_from(network: nn.Module, shape: Shape, model: Model, title: str) -> None:
+def start_from(network: nn.Module, shape: Shape, classes: Sequence[str], model: Model, title: str) -> None:
     """The file's batch norms are folded away, so they start afresh, and a filter keeps only its direction."""
-    for layer, op, weights, bias in _saved_layers(network, shape, model, title):
+    for layer, op, weights, bias in _saved_layers(network, shape, classes, model, title):
         rows = weights.flatten(1)
         if isinstance(layer, BinaryLayer) and op.is_binary:
             # With sizes all alike, no sign would be near flipping.
@@ -40,7 +40,7 @@ def continue_from(network: nn.Module, shape: Shape, batches: Batches, model: Mod
     images = batches.inputs(batches.images.spread(_IMAGES_FOR_NORMS).pixels(slice(None))).cpu()
     folded: dict[nn.Module, tuple[Tensor, Tensor]] = {}
     pending: list[tuple[Tensor, Tensor]] = []
-    for layer, op, weights, bias in _saved_layers(network, shape, model, title):
+    for layer, op, weights, bias in _saved_layers(network, shape, batches.images.classes, model, title):
         if op.inputs == (IMAGE,):  # The normalisation was folded into it.
             weights = weights * 255 * torch.tensor(batches.std)[:, None, None]
         rows = weights.flatten(1)
@@ -70,13 +70,17 @@ def continue_from(network: nn.Module, shape: Shape, batches: Batches, model: Mod
 
 
 def _saved_layers(
-    network: nn.Module, shape: Shape, model: Model, title: str
+    network: nn.Module, shape: Shape, classes: Sequence[str], model: Model, title: str
 ) -> Iterator[tuple[nn.Conv2d | nn.Linear, Conv, Tensor, Tensor]]:
-    """Each layer with its op, and the op's real weights (outputs, inputs, rows, columns) and bias."""
+    """Each layer with its op, and the op's real weights (outputs, inputs, rows, columns) and bias.
+
+    The last layer's rows go by the names of the `classes`. A new class starts as the mean of the old ones.
+    """
     layers = [layer for layer in layer_macs(network, shape) if isinstance(layer, nn.Conv2d | nn.Linear)]
     saved = [op for op in model.ops_for([len(model.stages) - 1]) if isinstance(op, Conv)]
+    outputs = [*(len(op.weights) for op in saved[:-1]), len(classes)]
     require(
-        [(len(op.weights), op.weights[0].size) for op in saved]
+        [(count, op.weights[0].size) for count, op in zip(outputs, saved, strict=True)]
         == [layer.weight.flatten(1).shape for layer in layers],
         f"{title} must hold a network with the same layers as the student",
     )
@@ -84,4 +88,8 @@ def _saved_layers(
         scales = torch.ones(len(op.weights)) if op.weight_scales is None else torch.tensor(op.weight_scales)
         on_real_inputs = op.weights / op.per_weight(model.tensors[op.inputs[0]].encoding.scales)
         weights = torch.tensor(on_real_inputs).permute(0, 3, 1, 2) * scales[:, None, None, None]
-        yield layer, op, weights, torch.tensor(op.bias) * scales
+        bias = torch.tensor(op.bias) * scales
+        if op is saved[-1]:
+            rows = [model.classes.index(name) if name in model.classes else -1 for name in classes]
+            weights, bias = (torch.cat([each, each.mean(0, keepdim=True)])[rows] for each in (weights, bias))
+        yield layer, op, weights, bias

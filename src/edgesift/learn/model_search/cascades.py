@@ -9,7 +9,7 @@ from edgesift.calibrate.familiarity import with_familiarity
 from edgesift.calibrate.provenance import with_provenance
 from edgesift.errors import ModelError
 from edgesift.learn.engine.progress import note
-from edgesift.learn.model_search.metrics import Measured, measure
+from edgesift.learn.model_search.metrics import Measured, measure, measure_for
 from edgesift.learn.model_search.objective import Objective
 from edgesift.learn.model_search.strategy import most_accurate, ranked
 from edgesift.learn.model_search.trials import Trial, Trials
@@ -84,7 +84,9 @@ def _finished(trials: Trials, members: list[Trial], objective: Objective, goal: 
     networks = {f"trial {trial.number}": trial.candidate.name for trial in members}
     rounds = last.rounds if len(members) == 1 else ()
     model = replace(model, notes={"members": name, **networks}, rounds=rounds)
-    if objective.latency_us is None:
+    if trials.subscription:
+        measured = _calibrated(trials, name, model, goal)
+    elif objective.latency_us is None:
         goal = goal.model_copy(update={"min_accuracy": objective.accuracy})
         measured = _calibrated(trials, name, model, goal)
     else:
@@ -111,4 +113,6 @@ def _calibrated(trials: Trials, name: str, model: Model, goal: Goal) -> Measured
     splits = trials.splits(model.preprocessing)
     model = calibrate(model, splits.validation, splits.calibration, goal)
     model = with_provenance(with_familiarity(model, splits), splits)
+    if trials.subscription:
+        return measure_for(trials.subscription, name, model, splits.validation, goal)
     return measure(name, model, splits.validation, "auto", goal)

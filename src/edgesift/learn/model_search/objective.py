@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from edgesift.errors import EdgesiftError
+from edgesift.learn.model_search.subscription import Subscription
 from edgesift.model import Array
 
 _MARGIN = 1.3
@@ -18,10 +19,14 @@ _USUAL_LOSS = 0.01
 
 @dataclass(frozen=True)
 class Objective:
-    """The least time at an accuracy, or the best accuracy within a time. With neither, near the best."""
+    """The least time at an accuracy, or the best accuracy within a time. With neither, near the best.
+
+    With a subscription, a model's accuracy is the share of the unwanted images that it drops.
+    """
 
     accuracy: float | None = None
     latency_us: float | None = None
+    subscription: Subscription | None = None
 
     def __post_init__(self) -> None:
         if self.accuracy is not None and self.latency_us is not None:
@@ -34,6 +39,9 @@ class Objective:
     def __str__(self) -> str:
         if self.latency_us is not None:
             return f"{self.latency_us:g} µs"
+        if self.subscription:
+            share = "near the least" if self.accuracy is None else f"at most {100 * (1 - self.accuracy):g}%"
+            return f"{share} of the unwanted forwarded"
         return "an accuracy near the best" if self.accuracy is None else f"{100 * self.accuracy:g}%"
 
     def with_margin(self, best: float, images: int) -> Self:

@@ -11,6 +11,7 @@ from edgesift.learn.pipeline.recipe import MAX_SIZE
 from edgesift.preprocessing import Preprocessing
 
 _OTHER_PRETRAINED = "mobilenetv3_small_100.lamb_in1k"
+_LARGER_PRETRAINED = ("efficientnet_lite0.ra_in1k", "convnext_atto.d2_in1k")
 _LEAST_SIDE = {True: 32, False: 12}
 """For pretrained networks, and for others."""
 _LEAST_WIDTH, _MOST_WIDTH = 16, 1024
@@ -29,6 +30,7 @@ class Candidate:
     """To the default recipe."""
     parent: int | None = None
     """The trial whose weights it starts from."""
+    has_cells: bool = False
 
     @property
     def is_pretrained(self) -> bool:
@@ -42,6 +44,10 @@ def cheaper(parent: Candidate, number: int, cost: float) -> Iterator[Candidate]:
         # Time falls more slowly than multiply-adds do.
         keep = round(share**1.3, 2) or 0.01
         pruned = _continued(parent, number, f"pruned to {keep:.0%}", keep=keep)
+        if parent.has_cells:  # Its gentle fine-tuning could not make up for pruned channels.
+            yield from smaller
+            yield _from_scratch(smaller[0] if smaller else parent, _OTHER_PRETRAINED, 0)
+            continue
         if parent.is_pretrained:
             yield from (*smaller, pruned)
             if share == cost:
@@ -62,16 +68,22 @@ def longer(parent: Candidate, number: int) -> Candidate:
     return _continued(parent, number, "trained on", **frozen)
 
 
-def stronger(parent: Candidate, number: int) -> Candidate:
-    """A pretrained network gains most from more pixels, and any other from more epochs."""
-    larger = _resized(parent, number, 1.25) if parent.is_pretrained else []
-    return larger[0] if larger else longer(parent, number)
+def stronger(parent: Candidate, number: int) -> list[Candidate]:
+    """Likeliest to help first. A network from scratch gains most from more epochs."""
+    if not parent.is_pretrained:
+        return [longer(parent, number)]
+    more_pixels = _resized(parent, number, 1.25)
+    first, *others = (_from_scratch(parent, name, 0) for name in _LARGER_PRETRAINED if name != parent.student)
+    # A dense head's size has been chosen already.
+    return [first, *more_pixels, *others] if parent.has_cells else [*more_pixels, first, *others]
 
 
 def grown(parent: Candidate, accuracy: float) -> Candidate:
     own = parent.preprocessing
     own = _scaled(own, min(1, _SCRATCH_SIDE / math.sqrt(own.height * own.width)), 1)
-    candidate = _from_scratch(replace(parent, preprocessing=own), SCRATCH, parent.width or 128)
+    candidate = _from_scratch(
+        replace(parent, preprocessing=own, has_cells=False), SCRATCH, parent.width or 128
+    )
     changes = {"grow": True, "accuracy": accuracy, "exits": []}
     return replace(candidate, name=f"{candidate.name}, grown and pruned", changes=changes)
 
@@ -83,9 +95,8 @@ def described(student: str, width: int, preprocessing: Preprocessing) -> str:
 
 def _from_scratch(like: Candidate, student: str, width: float, **changes: Any) -> Candidate:
     whole = min(_MOST_WIDTH, max(_LEAST_WIDTH, 16 * round(width / 16))) if width else 0
-    return Candidate(
-        described(student, whole, like.preprocessing), student, whole, like.preprocessing, changes
-    )
+    name = described(student, whole, like.preprocessing)
+    return Candidate(name, student, whole, like.preprocessing, changes, has_cells=like.has_cells)
 
 
 def _continued(parent: Candidate, number: int, how: str, **changes: Any) -> Candidate:
@@ -95,7 +106,7 @@ def _continued(parent: Candidate, number: int, how: str, **changes: Any) -> Cand
 
 def _resized(parent: Candidate, number: int, factor: float) -> list[Candidate]:
     """None if it would be too small or no different."""
-    own = _scaled(parent.preprocessing, factor, 16 if parent.is_pretrained else 4)
+    own = _scaled(parent.preprocessing, factor, 32 if parent.has_cells else 16 if parent.is_pretrained else 4)
     if own == parent.preprocessing or min(own.shape[:2]) < _LEAST_SIDE[parent.is_pretrained]:
         return []
     # A network for smaller images may shrink them less at its start, and so be no quicker.

@@ -10,6 +10,8 @@ from edgesift.learn.model_search.trials import Trial, Trials
 
 # Shares of the whole time. The last tenth is for joining the networks.
 _FIRST, _STRONGER, _GROWN, _TRAINING_ENDS = 0.45, 0.22, 0.12, 0.9
+_FIRST_WITH_CELLS = 0.3
+"""Its head starts from a linear probe, so more time adds little."""
 _SHORT_TRIALS_SHARE = 0.42
 """Of what is left after those."""
 _SHORT_TRIALS, _LEAST_OVERHEADS = 7, 2.5
@@ -17,6 +19,8 @@ _SHORT_TRIALS, _LEAST_OVERHEADS = 7, 2.5
 _ENSEMBLE_GAIN = 0.01
 """About what averaging with other networks and a mirror adds to the first one's accuracy."""
 _ROOM_TO_GROW = 2.0
+_ENOUGH_FOR_CELLS = 0.97
+"""With no goal, a fixed camera climbs to this accuracy before any time goes on speed."""
 
 
 def train_candidates(
@@ -25,9 +29,10 @@ def train_candidates(
     def left() -> float:
         return _TRAINING_ENDS * seconds - trials.spent
 
-    best = trials.run(first, _FIRST * seconds, started=started)
-    if _wants_more(objective, best) and left() > _STRONGER * seconds:
-        trials.attempt(space.stronger(best.candidate, best.number), _STRONGER * seconds)
+    best = trials.run(first, (_FIRST_WITH_CELLS if first.has_cells else _FIRST) * seconds, started=started)
+    for stronger in space.stronger(best.candidate, best.number):
+        if _wants_more(objective, most_accurate(trials)) and left() > _STRONGER * seconds:
+            trials.attempt(stronger, _STRONGER * seconds)
     if grow:
         accuracy = objective.accuracy or max(best.measured.accuracy - _ENSEMBLE_GAIN, 0.01)
         trials.attempt(space.grown(best.candidate, accuracy), _GROWN * seconds)
@@ -71,7 +76,8 @@ def ranked(trials: list[Trial], best: Trial, objective: Objective) -> list[Trial
 def _wants_more(objective: Objective, trial: Trial) -> bool:
     if objective.latency_us is not None:
         return _ROOM_TO_GROW * trial.measured.microseconds < objective.latency_us
-    return trial.measured.accuracy + _ENSEMBLE_GAIN < (objective.accuracy or 0)
+    wanted = objective.accuracy or _ENOUGH_FOR_CELLS * trial.candidate.has_cells
+    return trial.measured.accuracy + _ENSEMBLE_GAIN < wanted
 
 
 def _variants(trials: Trials, best: Trial, objective: Objective) -> Iterator[Candidate]:

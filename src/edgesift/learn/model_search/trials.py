@@ -1,6 +1,7 @@
 """Training candidates one after another, in a folder that lets a search resume."""
 
 import json
+import shutil
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,22 +9,24 @@ from typing import Any
 
 import torch
 
+from edgesift.calibrate import calibrate
 from edgesift.calibrate.mixed_precision import with_precision
 from edgesift.errors import EdgesiftError
 from edgesift.files import replacing
-from edgesift.images import LabelledData, Splits
 from edgesift.learn.engine.progress import note
-from edgesift.learn.methods.distillation.teachers import SiftFile, Teacher, TimmFeatures
-from edgesift.learn.model_search.metrics import Measured, measure
+from edgesift.learn.methods.distillation.patches import Patches
+from edgesift.learn.methods.distillation.teachers import SiftFile, Teacher, TimmFeatures, TimmPatches
+from edgesift.learn.model_search.metrics import Measured, measure, measure_for
 from edgesift.learn.model_search.space import Candidate, described
+from edgesift.learn.model_search.subscription import Subscription
 from edgesift.learn.models.timm import UnavailableError
 from edgesift.learn.pipeline.auto_config import choose_student
-from edgesift.learn.pipeline.dataset import reading_progress
+from edgesift.learn.pipeline.dataset import Dataset
 from edgesift.learn.pipeline.job import Job
 from edgesift.learn.pipeline.recipe import Recipe
 from edgesift.learn.pipeline.run import train_networks
 from edgesift.model import load_model, save_model
-from edgesift.preprocessing import Preprocessing
+from edgesift.model.cascade import with_only
 
 _SHORT_TRIAL_VALIDATION = 300
 """For choosing its precision. Its accuracy is measured on all validation images."""
@@ -46,15 +49,15 @@ class Trials:
     def __init__(
         self,
         folder: Path,
-        data: LabelledData,
-        preprocessing: Preprocessing,
-        splits: Splits,
+        dataset: Dataset,
         recipe: Recipe,
+        subscription: Subscription | None,
         seed: int,
         device: torch.device,
     ) -> None:
-        self._folder, self._data, self._recipe, self._seed = folder, data, recipe, seed
-        self._device, self._splits = device, {preprocessing: splits}
+        self._folder, self._recipe, self._seed, self._device = folder, recipe, seed, device
+        self.splits, self.subscription = dataset.at, subscription
+        self._patches = folder / "teacher.patches"
         self._path = folder / "journal.json"
         self._journal: list[dict[str, Any]] = (
             json.loads(self._path.read_bytes()) if self._path.exists() else []
@@ -62,13 +65,6 @@ class Trials:
         self.done: list[Trial] = []
         self.spent = 0.0
         """Seconds, in this run and those that it resumes."""
-
-    def splits(self, preprocessing: Preprocessing) -> Splits:
-        if preprocessing not in self._splits:
-            first = next(iter(self._splits.values()))
-            with reading_progress() as progress:
-                self._splits[preprocessing] = self._data.decoded_again(first, preprocessing, progress)
-        return self._splits[preprocessing]
 
     def run(
         self, candidate: Candidate, seconds: float, is_short: bool = False, started: float | None = None
@@ -112,8 +108,11 @@ class Trials:
             with_precision(state.model, job.splits, job.precision, state.qat, state.seconds_for_int8), path
         )
         features = teacher.features if isinstance(teacher, TimmFeatures) and not number else None
+        patches = teacher.patches.shape if isinstance(teacher, TimmPatches) and not number else None
+        if patches:
+            shutil.copyfile(state.checkpoint.patches, self._patches)
         with replacing(self._file(number, "pt")) as file:
-            torch.save({"weights": state.weights, "features": features}, file)
+            torch.save({"weights": state.weights, "features": features, "patches": patches}, file)
         measured = self._measure(number, candidate)
         entry = {
             "name": candidate.name,
@@ -129,13 +128,23 @@ class Trials:
         return measured
 
     def _measure(self, number: int, candidate: Candidate) -> Measured:
-        images = self.splits(candidate.preprocessing).validation
-        return measure(candidate.name, load_model(self._file(number, "sift")), images, "slow", self._recipe)
+        model, images = (
+            load_model(self._file(number, "sift")),
+            self.splits(candidate.preprocessing).validation,
+        )
+        if not self.subscription:
+            return measure(candidate.name, model, images, "slow", self._recipe)
+        # The calibration split stays unseen until the networks are joined.
+        last = calibrate(with_only(model, [len(model.stages) - 1]), images, images)
+        return replace(
+            measure_for(self.subscription, candidate.name, last, images, self._recipe), model=model
+        )
 
     def _job(self, candidate: Candidate, seconds: float, is_short: bool) -> Job:
         preprocessing, teacher = candidate.preprocessing, None
         splits = self.splits(preprocessing)
         changes = {"student": candidate.student, "width": candidate.width or "auto", **candidate.changes}
+        changes["head"] = "cells" if candidate.has_cells else "pooled"
         if self.done:
             first, teacher = self.done[0], self._teacher(candidate)
             changes |= {"mirror": first.measured.model.notes["mirrored"] == "yes", "teacher": False}
@@ -162,12 +171,14 @@ class Trials:
         )
 
     def _teacher(self, candidate: Candidate) -> Teacher | None:
-        """The first trial's own teacher, whose features suit any size, or else the first trial."""
+        """The first trial's own teacher, whose outputs suit any size, or else the first trial."""
         first = self.done[0]
         if candidate.is_pretrained:
-            if (features := self._saved(0)["features"]) is None:
-                return None
-            return TimmFeatures(str(first.measured.model.notes["teacher"]), features)
+            saved, name = self._saved(0), str(first.measured.model.notes["teacher"])
+            if saved["patches"]:
+                images = self.splits(first.candidate.preprocessing).train
+                return TimmPatches(name, Patches(self._patches, saved["patches"], images))
+            return None if saved["features"] is None else TimmFeatures(name, saved["features"])
         is_same_input = candidate.preprocessing == first.candidate.preprocessing
         return SiftFile("trial 0", first.measured.model) if is_same_input else None
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgesift.errors import EdgesiftError
+from edgesift.learn.nn.linear_probe import strongest_count
 from edgesift.learn.nn.macs import block_costs
 from edgesift.model import Shape
 
@@ -28,7 +29,10 @@ class CellClassifier(nn.Module):
         return self.scores
 
     def forward(self, values: Tensor) -> Tensor:
-        logits: Tensor = self.strongest(self.scores(values)).flatten(1)
+        maps: Tensor = self.scores(values)
+        if self.training:
+            return maps.flatten(2).topk(strongest_count(maps[0, 0].numel())).values.mean(2)
+        logits: Tensor = self.strongest(maps).flatten(1)
         return logits
 
 
@@ -38,12 +42,15 @@ class FeaturePyramid(nn.Module):
     def __init__(self, coarse_blocks: Sequence[nn.Module], fine: int, coarse: int) -> None:
         super().__init__()
         self.coarse_blocks = nn.Sequential(*coarse_blocks)
-        self.from_coarse = nn.Sequential(*_projection(coarse))
-        self.from_fine = nn.Sequential(*_projection(fine))
+        self.from_coarse = nn.Conv2d(coarse, min(coarse, _PYRAMID_WIDTH), 1)
+        self.from_fine = nn.Conv2d(fine, self.from_coarse.out_channels, 1)
+        for parameter in self.from_fine.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, values: Tensor) -> Tensor:
         coarse = functional.interpolate(self.from_coarse(self.coarse_blocks(values)), scale_factor=2)
-        return functional.relu(self.from_fine(values) + coarse)
+        joined: Tensor = self.from_fine(values) + coarse
+        return joined
 
 
 def with_cell_head(blocks: nn.Sequential, shape: Shape, classes: int, name: str) -> nn.Sequential:
@@ -58,7 +65,7 @@ def with_cell_head(blocks: nn.Sequential, shape: Shape, classes: int, name: str)
         )
     *trunk, _ = blocks
     pyramid = FeaturePyramid(trunk[fine[-1] :], shapes[fine[-1]][2], channels)
-    return nn.Sequential(*trunk[: fine[-1]], pyramid, CellClassifier(_PYRAMID_WIDTH, classes))
+    return nn.Sequential(*trunk[: fine[-1]], pyramid, CellClassifier(pyramid.from_fine.out_channels, classes))
 
 
 def as_cell_head(head: nn.Sequential) -> nn.Sequential:
@@ -67,7 +74,3 @@ def as_cell_head(head: nn.Sequential) -> nn.Sequential:
     if isinstance(layers[0], nn.Linear):
         return nn.Sequential(CellClassifier(layers[0].in_features, len(layers[-1].weight)))
     return nn.Sequential(head[0], CellClassifier(layers[0].out_channels, len(layers[-1].weight)))
-
-
-def _projection(inputs: int) -> tuple[nn.Module, nn.Module]:
-    return nn.Conv2d(inputs, _PYRAMID_WIDTH, 1, bias=False), nn.BatchNorm2d(_PYRAMID_WIDTH)

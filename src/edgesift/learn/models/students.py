@@ -1,6 +1,7 @@
 """The kinds of student: trained from scratch, or fine-tuned from timm's pretrained weights."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
@@ -36,6 +37,9 @@ class Defaults:
     """0 lets it grow with the data."""
     light: float = 0
     frozen: float = 0.65
+    fine_tuning_rate: float = 0.0015
+    most_epochs: float = math.inf
+    """Of a run that goes by the clock."""
 
 
 @dataclass(frozen=True)
@@ -123,12 +127,14 @@ class TimmCells(Timm):
         0,
         (0.5,),
         smoothing=0.05,
-        warp=0,
+        warp=0.6,
         small_images_first=0,
-        minutes=1 / 2.6,
+        minutes=1 / 3.3,
         batch_size=16,
         light=1,
         frozen=0.45,
+        fine_tuning_rate=0.00007,
+        most_epochs=12,
     )
 
     @property

@@ -34,6 +34,7 @@ from edgesift.learn.pipeline.job import Job
 from edgesift.learn.pipeline.recipe import MAX_SIZE, Auto, Recipe
 from edgesift.learn.pipeline.time_budget import training_speed
 from edgesift.model import Model, Shape
+from edgesift.model.model import BACKGROUND_NAMES
 from edgesift.preprocessing import WHOLE, Preprocessing, as_region
 
 _T = TypeVar("_T")
@@ -41,9 +42,8 @@ _T = TypeVar("_T")
 _USUAL_WIDTH = 96
 """Sizes the teacher of a student that has a width of its own."""
 _WIDTHS = (32, 48, 64, 96, 128, 160, 192, 256)
-_BACKGROUND_NAMES = ("empty", "blank", "background", "none", "nothing")
 _TEACHER_SHARE = 0.4
-"""Of the time, at most, for a teacher's patches."""
+"""Of the time, at most, for a timm teacher's patches, or its features of unlabelled images."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class ResolvedRecipe:
     warp: float
     light: float
     frozen: float
+    fine_tuning_rate: float
     background: int | None
     """The class of frames with no subject, for a dense head."""
     small_images_first: float
@@ -99,10 +100,10 @@ def choose_student(recipe: Recipe, typical: Shape) -> Student:
     return Scratch(name, _or(recipe.width, 0), _or(recipe.levels, USUAL_LEVELS))
 
 
-def choose_preprocessing(recipe: Recipe, student: Student, typical: Shape) -> Preprocessing:
-    """Small images stay as they are; larger ones shrink, in about their own proportions."""
+def choose_preprocessing(recipe: Recipe, student: Student, typical: Shape, area: int = 0) -> Preprocessing:
+    """Small images stay as they are; larger ones shrink to about `area`, or to the student's own."""
     height, width, channels = typical
-    area, step = student.defaults.input_area, student.defaults.side_multiple
+    area, step = area or student.defaults.input_area, student.defaults.side_multiple
     if recipe.size != "auto":
         height = width = recipe.size
     elif height * width > area:
@@ -122,7 +123,7 @@ def choose_preprocessing(recipe: Recipe, student: Student, typical: Shape) -> Pr
 
 def background_of(recipe: Recipe, classes: Sequence[str]) -> int | None:
     if recipe.background == "auto":
-        return next((k for k, name in enumerate(classes) if name.casefold() in _BACKGROUND_NAMES), None)
+        return next((k for k, name in enumerate(classes) if name.casefold() in BACKGROUND_NAMES), None)
     if recipe.background and recipe.background not in classes:
         raise EdgesiftError(f"the background {recipe.background!r} is not a class of the data")
     return classes.index(recipe.background) if recipe.background else None
@@ -132,6 +133,8 @@ def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe
     """The checkpoint keeps the choices that rest on measured speed, and a timm teacher's features."""
     recipe, student, shape = job.recipe, job.student, job.preprocessing.shape
     images, classes = len(job.splits.train), len(job.splits.train.classes)
+    if recipe.teacher == "auto" and not job.splits.train.confidence.all():
+        recipe = recipe.model_copy(update={"teacher": True})  # Nothing else can use unlabelled images.
 
     def measured() -> dict[str, Any]:
         work = None
@@ -140,6 +143,7 @@ def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe
         width, teacher = width_and_teacher(recipe, student, shape, classes, images, work)
         return {"width": width, "teacher": teacher}
 
+    background = background_of(recipe, job.splits.train.classes)
     plan = checkpoint.once("plan", measured)
     student = replace(student, width=plan["width"]) if isinstance(student, Scratch) else student
     levels, defaults = _or(recipe.levels, USUAL_LEVELS), student.defaults
@@ -162,9 +166,8 @@ def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe
         warp=_or(recipe.warp, defaults.warp),
         light=_or(recipe.light, defaults.light),
         frozen=_or(recipe.frozen, defaults.frozen),
-        background=background_of(recipe, job.splits.train.classes)
-        if isinstance(student, TimmCells)
-        else None,
+        fine_tuning_rate=_or(recipe.fine_tuning_rate, defaults.fine_tuning_rate),
+        background=background if isinstance(student, TimmCells) else None,
         small_images_first=0
         if is_size_fixed
         else _or(recipe.small_images_first, defaults.small_images_first),
@@ -210,14 +213,14 @@ def _teacher(
     if not name:
         return None
     source = name, job.recipe.teacher_weights, job.splits.train, job.device
+    path, seconds = checkpoint.patches, _TEACHER_SHARE * (deadline - time.monotonic())
     try:
         if not isinstance(student, TimmCells):
-            return TimmFeatures(name, checkpoint.once("features", lambda: extract_features(*source)))
-        path, seconds = checkpoint.patches, _TEACHER_SHARE * (deadline - time.monotonic())
+            return TimmFeatures(name, checkpoint.once("features", lambda: extract_features(*source, seconds)))
         if not path.exists():
             checkpoint.state.pop("patches", None)
         shape = checkpoint.once("patches", lambda: extract_patches(*source, path, seconds))
-        return TimmPatches(name, Patches(path, shape, len(job.splits.train)))
+        return TimmPatches(name, Patches(path, shape, job.splits.train))
     except UnavailableError as error:
         if job.recipe.teacher != "auto":
             raise

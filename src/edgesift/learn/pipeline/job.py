@@ -78,4 +78,5 @@ def resume_path(output: Path, suffix: str, images: Iterable[LabelledImages], *se
     digest = hashlib.sha256(repr((version("edgesift"), output.name, settings)).encode())
     for part in images:
         digest.update(repr(part.classes).encode() + part.fingerprints.tobytes() + part.labels.tobytes())
+        digest.update(part.confidence.tobytes())
     return output.with_name(f"{output.name[:50]}.{digest.hexdigest()[:12]}.{suffix}")

@@ -53,7 +53,7 @@ class Recipe(Goal):
     validation_images: Annotated[int, Field(ge=1, le=100_000)]
     batch_size: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: Annotated[float, Field(gt=0, le=1)]
-    fine_tuning_rate: Annotated[float, Field(gt=0, le=1)]
+    fine_tuning_rate: Annotated[float, Field(gt=0, le=1)] | Auto
     frozen: Share | Auto
     smoothing: Annotated[float, Field(ge=0, lt=1)] | Auto
     shift: Annotated[float, Field(ge=0, le=0.5)]

@@ -18,6 +18,7 @@ from edgesift.learn.engine.cpu_tuning import keep_freed_memory
 from edgesift.learn.engine.loop import Epochs, Seconds
 from edgesift.learn.engine.phase import run_phases
 from edgesift.learn.engine.progress import ProgressBar, note
+from edgesift.learn.methods.distillation.teachers import images_taught
 from edgesift.learn.methods.qat import tune_int8
 from edgesift.learn.models.students import TimmCells
 from edgesift.learn.models.trainables import dummy_int8
@@ -68,10 +69,14 @@ def train_networks(job: Job, output: Path, started: float) -> TrainingState:
     torch.manual_seed(job.seed)
     student = recipe.student.build(job.preprocessing.shape, len(splits.train.classes))
     augmentation, normalisation = (keys.shift, keys.mirror is True), recipe.student.normalisation()
-    batches = Batches(splits.train, recipe.batch_size, *augmentation, job.seed, job.device, normalisation)
+    taught = images_taught(recipe.teacher, splits.train)
+    if len(taught) < len(splits.train):
+        why = "the teacher had no time for them" if recipe.teacher else "there is no teacher"
+        note(f"left out {len(splits.train) - len(taught):,} unlabelled images, since {why}")
+    batches = Batches(taught, recipe.batch_size, *augmentation, job.seed, job.device, normalisation)
     batches.swaps_edges = isinstance(recipe.student, TimmCells)
     networks = build_networks(job, recipe, student, batches)
-    methods, phases = build_phases(job, recipe, networks, checkpoint)
+    methods, phases = build_phases(job, recipe, networks, batches, checkpoint)
     if keys.budget != "auto" and keys.keep == 1 and not keys.grow:
         untrained = networks.with_random_weights()
         untrained = untrained if job.precision == "float" else dummy_int8(untrained, splits)
@@ -82,13 +87,15 @@ def train_networks(job: Job, output: Path, started: float) -> TrainingState:
         reserve = seconds_to_finish(networks.with_random_weights(), job)
         spent = sum(checkpoint.seconds(phase.name) for phase in phases)
         length = time_to_train(deadline - reserve - time.monotonic(), spent, minutes)
+        length = replace(length, most_epochs=recipe.student.defaults.most_epochs)
     else:
         length = Epochs(float(keys.epochs))
     overhead = time.monotonic() - began
     epochs = run_phases(phases, batches, checkpoint, length)
     for method in methods:
         networks = method.result(networks)
-    model = replace(networks.lowered(), notes=_notes(job, recipe, batches, epochs))
+    background = None if keys.background == "auto" else keys.background
+    model = replace(networks.lowered(), notes=_notes(job, recipe, batches, epochs), background=background)
 
     spare = 60 * minutes * _SHARE_FOR_INT8 if minutes else math.inf
     tuning = Seconds(spare / 2) if minutes else Epochs(length.count * _SHARE_FOR_INT8)
@@ -101,7 +108,7 @@ def _notes(
 ) -> dict[str, str | int | float]:
     return {
         "seed": job.seed,
-        "training images": len(job.splits.train),
+        "training images": len(batches.images),
         "student": recipe.student.title,
         "teacher": Path(recipe.teacher.name).name if recipe.teacher else "none",
         **({"started from": Path(recipe.keys.weights).name} if isinstance(job.start, Model) else {}),

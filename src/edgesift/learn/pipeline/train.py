@@ -8,7 +8,7 @@ from pathlib import Path
 from edgesift.calibrate import Precision, finish
 from edgesift.calibrate.provenance import unknown_to
 from edgesift.files import check_writable
-from edgesift.images import open_data
+from edgesift.images import Splits
 from edgesift.images.data_files import data_files
 from edgesift.learn.engine.progress import note
 from edgesift.learn.methods.cascade.policies import policy_fitter
@@ -16,17 +16,11 @@ from edgesift.learn.methods.distillation.teachers import SiftFile
 from edgesift.learn.methods.grow_prune.phases import with_verdict
 from edgesift.learn.models.registry import is_architecture, is_saved_model
 from edgesift.learn.nn.device import best_device
-from edgesift.learn.pipeline.auto_config import (
-    choose_preprocessing,
-    choose_student,
-    like_saved,
-    typical_shape,
-)
-from edgesift.learn.pipeline.dataset import note_unlearnable, read_splits, reading_progress
-from edgesift.learn.pipeline.head_choice import needs_cells
-from edgesift.learn.pipeline.job import Job, check_networks, check_options
+from edgesift.learn.pipeline.auto_config import like_saved
+from edgesift.learn.pipeline.inputs import read_inputs
+from edgesift.learn.pipeline.job import Job, check_options
 from edgesift.learn.pipeline.recipe import Recipe, load_recipe
-from edgesift.learn.pipeline.results import Trained, scored
+from edgesift.learn.pipeline.results import Trained, compared, scored
 from edgesift.learn.pipeline.run import train_networks
 from edgesift.model import load_model, save_model
 
@@ -36,6 +30,7 @@ def train(
     output: str | os.PathLike[str],
     recipe: Recipe | None = None,
     *,
+    unlabelled: str | os.PathLike[str] | None = None,
     minutes: float | None = None,
     precision: Precision = "auto",
     seed: int = 0,
@@ -55,24 +50,25 @@ def train(
     if is_saved_model(recipe.weights) or (recipe.weights and is_architecture(recipe.student)):
         start = load_model(recipe.weights)
         recipe = like_saved(recipe, start)
-    labelled = open_data(data)
-    typical, classes = typical_shape(recipe, labelled), labelled.classes
-    student = choose_student(recipe, typical)
-    preprocessing = choose_preprocessing(recipe, student, typical)
-    check_networks(recipe, student, preprocessing, len(classes))
-    teacher = None
-    if is_saved_model(recipe.teacher):
-        teacher = SiftFile.load(str(recipe.teacher), preprocessing, classes)
-    parents = [parent for parent in (teacher.model if teacher else None, start) if parent]
-    splits = unknown_to(parents, read_splits(labelled, preprocessing, seed, recipe.validation_images))
-    note_unlearnable(splits)
-    if not parents and needs_cells(recipe, student, typical, splits):
-        recipe = recipe.model_copy(update={"head": "cells"})
-        student = choose_student(recipe, typical)
-        preprocessing = choose_preprocessing(recipe, student, typical)
-        with reading_progress() as progress:
-            splits = labelled.decoded_again(splits, preprocessing, progress)
+    teacher_model = load_model(str(recipe.teacher)) if is_saved_model(recipe.teacher) else None
+    parents = [parent for parent in (teacher_model, start) if parent]
+    grows = recipe.grow
 
+    def usable(splits: Splits) -> Splits:
+        splits = unknown_to(parents, splits)
+        return splits.with_validation() if grows else splits
+
+    more = None if unlabelled is None else Path(unlabelled)
+    inputs = read_inputs(Path(data), more, recipe, seed, start or teacher_model, usable)
+    recipe, student, preprocessing, splits = (
+        inputs.recipe,
+        inputs.student,
+        inputs.preprocessing,
+        inputs.splits,
+    )
+    teacher = None
+    if teacher_model:
+        teacher = SiftFile.of(str(recipe.teacher), teacher_model, preprocessing, splits.train.classes)
     job = Job(
         recipe, preprocessing, splits, student, teacher, start, minutes, precision, seed, best_device(cpu)
     )
@@ -83,9 +79,11 @@ def train(
         state.model, splits, precision, output, state.qat, state.seconds_for_int8, recipe, policies, parents
     )
     trained = scored(output, splits, started)
-    if recipe.grow:
-        model = with_verdict(trained.model, float(recipe.accuracy), trained.scores["slow"].validation)
+    if recipe.grow and (accuracy := trained.scores["slow"].validation) is not None:
+        model = with_verdict(trained.model, float(recipe.accuracy), accuracy)
         trained = replace(trained, model=model)
         save_model(model, output)
+    if start and splits.test:
+        trained = compared(trained, start, inputs.dataset.at(start.preprocessing).test)
     state.checkpoint.remove()
     return trained

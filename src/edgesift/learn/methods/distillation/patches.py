@@ -23,17 +23,18 @@ from edgesift.learn.nn.device import place
 from edgesift.learn.nn.linear_probe import Projection
 from edgesift.model import Array
 
-_STEPS_PER_UNIT = 10
+_COMPONENTS, _STEPS_PER_UNIT = 96, 10
 _BATCH_SIZE, _BATCHES_FOR_PCA = 8, 8
 
 
 class Patches:
     """Of as many training frames as there was time for, from the file that `extract_patches` wrote."""
 
-    def __init__(self, path: Path, shape: Sequence[int], frames: int) -> None:
-        self._values = np.memmap(path, np.int8, "r", shape=tuple(shape))
-        self.covered = _order(frames)[: shape[0]]
-        self._slots = np.full(frames, -1)
+    def __init__(self, path: Path, shape: Sequence[int], images: LabelledImages) -> None:
+        self.shape = tuple(shape)
+        self._values = np.memmap(path, np.int8, "r", shape=self.shape)
+        self.covered = _order(images)[: shape[0]]
+        self._slots = np.full(len(images), -1)
         self._slots[self.covered] = np.arange(shape[0])
 
     def has(self, rows: Array) -> Tensor:
@@ -53,10 +54,10 @@ def extract_patches(
     size = round(zoom * shape[0]), round(zoom * shape[1])
     network = load_pretrained(name, weights, TEACHER_ADVICE, (*size, 3), num_classes=0).eval()
     place(network, device)
-    parts = np.array_split(_order(len(images)), math.ceil(len(images) / _BATCH_SIZE))
+    parts = np.array_split(_order(images), math.ceil(len(images) / _BATCH_SIZE))
     batches = (_forward(network, images.pixels(rows), size, device) for rows in parts)
     first = torch.cat(list(islice(batches, _BATCHES_FOR_PCA)))
-    projection, done = Projection.fit(first), 0
+    projection, done = Projection.fit(first, _COMPONENTS), 0
     with replacing(path) as file, closing(ProgressBar("teacher")) as bar:
         for features in chain([first], batches):
             reduced = (projection(features) * _STEPS_PER_UNIT).round().clamp(-127, 127).to(torch.int8)
@@ -68,8 +69,10 @@ def extract_patches(
     return done, *reduced.shape[1:]
 
 
-def _order(frames: int) -> Array:
-    return np.random.default_rng(0).permutation(frames)
+def _order(images: LabelledImages) -> Array:
+    """The labelled frames at random, and then the others, which come last and are mixed already."""
+    labelled = np.count_nonzero(images.confidence)
+    return np.append(np.random.default_rng(0).permutation(labelled), np.arange(labelled, len(images)))
 
 
 def _forward(network: Any, pixels: Array, size: tuple[int, int], device: torch.device) -> Tensor:

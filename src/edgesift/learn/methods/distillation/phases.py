@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from edgesift.learn.engine.loop import Loss
-from edgesift.learn.engine.losses import balancing_weights
 from edgesift.learn.engine.phase import Phase
 from edgesift.learn.methods.base import Method, Setup
 from edgesift.learn.methods.distillation.dense import DenseDistillation, DenseRegressor
@@ -22,12 +21,12 @@ from edgesift.learn.methods.distillation.teachers import (
     TrainedFirst,
 )
 from edgesift.learn.models.blocks import classifier_of
-from edgesift.learn.nn.linear_probe import fit_probe
+from edgesift.learn.nn.linear_probe import fit_probe, fit_regression, load_into
 from edgesift.learn.nn.macs import total_macs
 from edgesift.runtime import load
 
 _TWIN_TIME = 0.8
-_FRAMES_FOR_PROBE = 2000
+_FRAMES_FOR_PROBE, _FRAMES_FOR_REGRESSION = 2000, 200
 
 
 def distillation(
@@ -81,11 +80,17 @@ class DenseRegression(Method):
     patches: Patches
 
     def edit(self, student: Phase) -> Phase:
-        rows = self.patches.covered[:_FRAMES_FOR_PROBE]
-        images, features = self.setup.splits.train.subset(rows), self.patches.at(rows).flatten(1, 2)
-        background = self.setup.label_loss.background
-        probe = fit_probe(features, torch.tensor(images.labels), balancing_weights(images), background)
-        scores = classifier_of(self.setup.networks.student)
-        regressor = DenseRegressor(student.module(), scores, features.shape[2])
+        train, network, covered = self.setup.splits.train, self.setup.networks.student, self.patches.covered
+        rows = covered[train.confidence[covered] > 0][:_FRAMES_FOR_PROBE]
+        features = self.patches.at(rows).flatten(1, 2)
+        probe = fit_probe(features, train.subset(rows), self.setup.label_loss.background)
+        regressor = DenseRegressor(student.module(), classifier_of(network), features.shape[2])
+        # A regressor that starts right pulls the pretrained layers only where they have something to learn.
+        rows = covered[:_FRAMES_FOR_REGRESSION]
+        cells = self.setup.batches.outputs(network[:-1], train.subset(rows))
+        targets = functional.interpolate(
+            self.patches.at(rows).movedim(3, 1), cells.shape[1:3], mode="bilinear"
+        )
+        load_into(regressor.regressor, fit_regression(cells, targets.movedim(1, 3)))
         loss = DenseDistillation(student.loss, self.patches, probe)
         return replace(student, module=lambda: regressor, loss=loss)

@@ -1,5 +1,7 @@
 """The kinds of teacher: a network trained first, a saved model, or a timm network's features or patches."""
 
+import math
+import time
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -17,7 +19,7 @@ from edgesift.learn.models.registry import is_architecture, is_saved_model
 from edgesift.learn.models.students import Scratch
 from edgesift.learn.models.timm import TEACHER_ADVICE, load_pretrained
 from edgesift.learn.nn.device import place
-from edgesift.model import Model, load_model
+from edgesift.model import Model
 from edgesift.model.cascade import in_class_order
 from edgesift.preprocessing import Preprocessing
 
@@ -41,8 +43,7 @@ class SiftFile:
     model: Model
 
     @classmethod
-    def load(cls, name: str, preprocessing: Preprocessing, classes: tuple[str, ...]) -> Self:
-        model = load_model(name)
+    def of(cls, name: str, model: Model, preprocessing: Preprocessing, classes: tuple[str, ...]) -> Self:
         if odd := sorted(set(model.classes) ^ set(classes)):
             raise EdgesiftError(f"the teacher {name} and the data differ in the class {odd[0]!r}")
         if (own := model.preprocessing) != preprocessing:
@@ -75,8 +76,26 @@ def is_from_timm(name: bool | str) -> bool:
     )
 
 
-def extract_features(name: str, weights: str, images: LabelledImages, device: torch.device) -> Tensor:
-    """A timm network's last features (images, features) in float16, each standardised."""
+def images_taught(teacher: Teacher | None, images: LabelledImages) -> LabelledImages:
+    """Without the unlabelled ones, which come last, of which the teacher has nothing to say."""
+    match teacher:
+        case TimmFeatures(_, features):
+            reached = len(features)
+        case TimmPatches(_, patches):
+            reached = len(patches.covered)
+        case _:
+            reached = len(images) if teacher else 0
+    return images.subset(slice(max(reached, int(images.confidence.astype(bool).sum()))))
+
+
+def extract_features(
+    name: str, weights: str, images: LabelledImages, device: torch.device, seconds: float = math.inf
+) -> Tensor:
+    """A timm network's last features (images, features) in float16, each standardised.
+
+    Once the time is up, it leaves out the unlabelled images, which come last.
+    """
+    deadline, confidence = time.monotonic() + seconds, images.confidence
     _, height, width, _ = images.pixels(slice(1)).shape
     zoom = max(1.0, (_LEAST_AREA / (height * width)) ** 0.5)
     size = round(zoom * height), round(zoom * width)
@@ -86,6 +105,8 @@ def extract_features(name: str, weights: str, images: LabelledImages, device: to
     parts = []
     with closing(ProgressBar("teacher")) as bar:
         for start in range(0, len(images), _BATCH_SIZE):
+            if not confidence[start] and time.monotonic() > deadline:
+                break
             pixels = torch.from_numpy(images.pixels(slice(start, start + _BATCH_SIZE))).to(device)
             inputs = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
             inputs = functional.interpolate(inputs, size, mode="bilinear")
