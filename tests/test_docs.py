@@ -1,4 +1,4 @@
-"""The manual's examples, run on a few made-up photos. Only lengths of training and the port are changed."""
+"""The manual's examples, run on a few made-up photos. Only training times, the port and encoders differ."""
 
 import os
 import re
@@ -20,9 +20,11 @@ from torch import nn
 from edgesift import learn
 from edgesift.cli import application, run
 from edgesift.images import LabelledImages, open_data
+from edgesift.images.readers.table import write_table
 from edgesift.preprocessing import Preprocessing
 from tests.compiler.cross import tools_for
 from tests.gateway.support import Served
+from tests.labelling.support import Colours, name_of, rows_of
 from tests.learn.made_up import stripes, write_folders
 
 ROOT = Path(__file__).parents[1]
@@ -41,9 +43,25 @@ def commands(page):
                 yield shlex.split(re.split(r" [>|] ", line)[0], comments=True)[1:]
 
 
+class Bands(Colours):
+    """In place of the downloaded networks: the brightness of three bands, which no name tells."""
+
+    name = "bands"
+
+    def pictures(self, pixels):
+        return np.float32(pixels[:, :12].reshape(len(pixels), 3, -1).mean(axis=2) / 255)
+
+
+def labelled(command):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("edgesift.labelling.encoders.Encoders", lambda *_: Bands())
+        assert run([*command, "--no-page"]) == 0
+    return rows_of(Path("labels.csv"))
+
+
 @pytest.fixture(scope="module")
 def birds(tmp_path_factory):
-    """A folder after the tutorial's second step."""
+    """A folder after the tutorial's training."""
     folder = tmp_path_factory.mktemp("birds")
     for name, count, seed in (("photos", 200, 0), ("new-photos", 5, 1)):
         images = stripes([count, count], (16, 16, 3), seed)
@@ -53,7 +71,17 @@ def birds(tmp_path_factory):
     Image.fromarray(images.pixels([-1])[0]).save(folder / "wren.jpg")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        assert run([*next(commands(ROOT / "docs/tutorial.md")), "--minutes", "0.12"]) == 0
+        _, label, train, *_ = commands(ROOT / "docs/tutorial.md")
+        Path("frames").mkdir()
+        truth = {
+            Path(shutil.copy(path, "frames")).name: path.parent.name for path in Path("photos").glob("*/*")
+        }
+        rows = labelled(label)
+        for row in rows[:120]:
+            row |= {"label": truth[name_of(row)], "checked": "yes"}
+        write_table(Path("labels.csv"), [*rows[0]], rows)
+        labelled(label)
+        assert run([*train, "--set", "epochs=12"]) == 0
     return folder
 
 
@@ -65,16 +93,17 @@ def here(birds, tmp_path, monkeypatch):
 
 
 def test_the_tutorial_ends_with_the_wrens_in_the_inbox(here, capsys):
-    _, *looking, serve, subscribe, send, receive = commands(ROOT / "docs/tutorial.md")
+    _, _, _, *looking, serve, subscribe, send, receive, correct = commands(ROOT / "docs/tutorial.md")
     assert [run(arguments) for arguments in looking] == [0, 0, 0]
     assert "wren.jpg\twren" in capsys.readouterr().out
     with Served(serve[1], here.parent / "edgesift") as gateway:
         for name, _, *rest in (subscribe, send, receive):
             assert run([name, gateway.url, *rest]) == 0
-    received = {path.read_bytes() for path in (here / "inbox").glob("*.png")}
+    received = {path.read_bytes() for path in (here / "inbox").glob("*.png") if "_audit_" not in path.name}
     wrens = {path.read_bytes() for path in here.glob("new-photos/wren/*")}
     assert len(received & wrens) >= 3
     assert len(received - wrens) <= 1
+    assert len(labelled(correct)) == 400 + len(list(here.glob("inbox/*.png")))
 
 
 def test_the_c_page_builds_and_runs_here_and_for_arm(here):
