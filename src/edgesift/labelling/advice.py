@@ -6,7 +6,7 @@ from edgesift.errors import listed
 from edgesift.images.readers.csv import CHOSEN, RANDOM
 from edgesift.images.types import Integers
 from edgesift.labelling.picking import RANDOM_SHARE
-from edgesift.labelling.suggestions import NO_LABEL, UNCHECKED, Suggestions
+from edgesift.labelling.suggestions import NO_LABEL, SKIPPED, UNCHECKED, Suggestions
 from edgesift.runtime.accuracy import Accuracy
 
 _ENOUGH_OF_A_CLASS, _ENOUGH_RANDOM, _LEAST_FOR_A_FIGURE = 5, 30, 10
@@ -27,7 +27,8 @@ class Adviser:
         self._history = [*history, (int(checks), np.where(now.known.is_known, now.labels, -1))]
 
     def lines(self, now: Suggestions, classes: list[str]) -> list[str]:
-        labels = np.where(now.known.is_known & (now.checked != NO_LABEL), now.labels, -1)
+        is_unclear = (now.checked == NO_LABEL) | ((now.checked == UNCHECKED) & (now.picked == SKIPPED))
+        labels = np.where(now.known.is_known & ~is_unclear, now.labels, -1)
         return [
             *self._on_checks(now, classes),
             *now.known.origins.recall_lines(classes, labels, now.checked >= 0),

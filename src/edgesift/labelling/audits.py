@@ -14,6 +14,7 @@ from edgesift.images.types import Integers
 from edgesift.inbox import InboxFrame, read_inbox
 
 _Z = 1.645
+_ENOUGH_AUDITS = 100
 
 
 class Origins(NamedTuple):
@@ -42,8 +43,9 @@ class Origins(NamedTuple):
             return []
         done = is_audit & is_checked
         heading = f"{done.sum():,} of {is_audit.sum():,} audited frames are checked."
-        if not done.any():
-            return [f"{heading} Check them to see the recall that they imply."]
+        # The page asks class by class, so the first few are no fair sample of them.
+        if done.sum() < min(is_audit.sum(), _ENOUGH_AUDITS):
+            return [f"{heading} Check more to see the recall that they imply."]
         is_forwarded = np.isin(self.reasons, ("matched", "unfamiliar")) & (labels >= 0)
         forwarded, found = (
             np.bincount(labels[which], minlength=len(classes)) for which in (is_forwarded, done)

@@ -37,7 +37,10 @@ def find_frames(
     found: dict[str, Row] = {}
 
     def add(path: str | Path, cells: Row) -> None:
-        found.setdefault(identity(str(path)), {}).update(cells, path=path_cell(table, path))
+        if re.search(r"[\r\n]|\s$", cell := path_cell(table, path)):
+            tell(f"skipped {shown(path)}: a table cannot hold that name")
+        else:
+            found.setdefault(identity(str(path)), {}).update(cells, path=cell)
 
     known = {name.lower() for name in classes}
     for source in sources:
