@@ -57,7 +57,7 @@ class Features:
                 try:
                     with reading(self.paths[frame]) as file:
                         name = key_of("file", version_of(self.paths[frame]))
-                        digest = hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+                        digest = hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
                     if not self._take(frame, digest):
                         batch.append((frame, digest, preprocess(self.paths[frame], settings)))
                     entries[name] = digest

@@ -60,20 +60,18 @@ def mixed(chosen: Integers, random: Integers, chosen_so_far: int, random_so_far:
 def chosen_order(
     candidates: Integers, probabilities: Floats, checked: Integers, visits: Integers
 ) -> Integers:
-    """The likeliest frames of each class that has few checks, and then the closest calls, visit by visit."""
+    """The likeliest frames of each class that is hardly ever suggested, and then the closest calls."""
     own = probabilities[candidates]
     top_two = np.partition(own, -2, axis=1)[:, -2:]
     closest = in_turns(candidates[np.argsort(top_two[:, 1] - top_two[:, 0], kind="stable")], visits)
-    counts = np.bincount(checked[checked >= 0], minlength=own.shape[1])
+    counts = np.bincount(np.append(checked[checked >= 0], own.argmax(axis=1)), minlength=own.shape[1])
     # A class that is not there must not take every turn.
-    lacking = np.flatnonzero(counts < _FIRST_CHECKS) if counts.sum() < _SEARCH_CHECKS * len(counts) else []
-    firsts = [
-        in_turns(candidates[np.argsort(-own[:, label], kind="stable")[:_LIKELIEST]], visits)[
-            : _FIRST_CHECKS - counts[label]
-        ]
-        for label in lacking
+    is_searching = np.count_nonzero(checked >= 0) < _SEARCH_CHECKS * len(counts)
+    likeliest = [
+        in_turns(candidates[np.argsort(-own[:, label], kind="stable")[:_LIKELIEST]], visits)[:_FIRST_CHECKS]
+        for label in np.flatnonzero((counts < _FIRST_CHECKS) & is_searching)
     ]
-    return without_repeats(*firsts, closest)
+    return without_repeats(*likeliest, closest)
 
 
 def doubted_order(frames: Integers, probabilities: Floats, checked: Integers) -> tuple[Integers, Floats]:

@@ -16,8 +16,7 @@ _NAME_TEMPERATURE = 1 / 117
 _CENTRING = 0.5
 """A name that suits the scene scores high on every frame, but so does one of a common class."""
 _MOST_GUESSES, _MOST_CHECKS = 400, 600
-_GUESS_RIDGE, _CHECK_RIDGE, _BIAS = 1.0, 0.2, 0.1
-_SAME_VISIT = 0.0
+_GUESS_RIDGE, _CHECK_RIDGE, _BIAS = 2.0, 0.2, 0.1
 _TRUST = 0.3
 """How many checks' worth of belief a name starts with."""
 _TEMPERATURE = 0.15
@@ -73,7 +72,7 @@ def _corrected(
     trust = (_TRUST + (whitened * truth).sum(axis=0)) / (_TRUST + (whitened * guesses[frames]).sum(axis=0))
     guesses = guesses * trust.clip(0, 1)
     duals = inverse @ (truth - guesses[frames])
-    scores = guesses + ridge.scores(frames, duals)
+    scores: NDArray[np.float64] = guesses + ridge.scores(frames, duals)
     # Leaving out one visit at a time has a closed form.
     for visit in np.unique(visits):
         own = np.flatnonzero(visits == visit)

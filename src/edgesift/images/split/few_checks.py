@@ -54,6 +54,7 @@ def hold_out_few(
     return parts
 
 
-def _uniform(seed: int, key: int) -> NDArray[np.float64]:
+def _uniform(seed: int, key: int) -> tuple[float, float]:
     """Two numbers from 0 to 1. A hash, since no library promises that its generator stays the same."""
-    return np.frombuffer(hashlib.sha256(b"%d %d" % (seed, key)).digest()[:8], "<u4") / 2**32
+    digest = hashlib.sha256(b"%d %d" % (seed, key)).digest()
+    return int.from_bytes(digest[:4]) / 2**32, int.from_bytes(digest[4:8]) / 2**32

@@ -99,7 +99,7 @@ class DecodedSet:
         images = self._with_visits(visits).subset(self._rows)
         train, validation, calibration, test = (images.subset((held == part) & is_used) for part in Part)
         if not is_fair.all():
-            method = _with_guesses(method, train, np.count_nonzero(held != Part.TRAIN))
+            method = _with_guesses(method, train, int((held != Part.TRAIN).sum()))
         return Splits(train, validation, calibration, test, self.skipped, method, bool(levels.evidence))
 
     def _divided(

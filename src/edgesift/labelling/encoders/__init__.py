@@ -38,7 +38,7 @@ class Encoders:
         files = _siglip_files(model)
         self._problem = f"cannot use {shown(model)} as a SigLIP model", f"cannot use {teacher} as the teacher"
         with _explained(self._problem[0]):
-            self._siglip = SigLip(*files, device)
+            self._siglip = SigLip(files, device)
         self.side, self.width = self._siglip.side, self._siglip.width
         self._dino = None
         if teacher != "none":

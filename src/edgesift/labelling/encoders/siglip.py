@@ -29,7 +29,8 @@ _RENAMED = {"resblocks": "layers", "attn": "self_attn", "ln_1": "norm1", "ln_2":
 class SigLip:
     """Each half is loaded only when it is needed."""
 
-    def __init__(self, weights: Path, config: Path, tokenizer: Path, device: torch.device) -> None:
+    def __init__(self, files: Sequence[Path], device: torch.device) -> None:
+        weights, config, tokenizer = files
         self._weights, self._tokenizer, self._device = weights, tokenizer, device
         self._config = json.loads(config.read_bytes())["model_cfg"]
         self.side: int = self._config["vision_cfg"]["image_size"]
@@ -53,7 +54,7 @@ class SigLip:
             network = _TextEncoder(settings, self.width)
         self._load(network, "text.", _RENAMED)
         with torch.inference_mode():
-            batches = torch.tensor(rows, device=self._device).split(_PHRASES_AT_ONCE)
+            batches = torch.split(torch.tensor(rows, device=self._device), _PHRASES_AT_ONCE)
             return unit_rows(torch.cat([network(batch) for batch in batches]))
 
     @cached_property
