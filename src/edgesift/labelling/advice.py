@@ -52,7 +52,7 @@ class Adviser:
             return lines
         if (short := _ENOUGH_RANDOM - np.count_nonzero(is_checked & (now.picked != CHOSEN))) > 0:
             more = round(min(short / RANDOM_SHARE, is_open.sum()))
-            lines.append(f"Check about {more} more, so that the filter has enough to set its thresholds on.")
+            return [*lines, f"Check about {more} more, so that the filter has enough to set thresholds on."]
         (then, earlier), (checks, labels) = self._history[0], self._history[-1]
         if checks - then >= _RECENT_CHECKS and (both := is_open & (earlier >= 0)).any():
             changed = np.mean(earlier[both] != labels[both])

@@ -11,7 +11,7 @@ Flags = NDArray[np.bool_]
 RANDOM_SHARE = 0.3
 """Of the checks, and of the frames whose visits are set aside for them."""
 _MOST_RANDOM_VISITS = 300
-_FIRST_CHECKS, _SEARCH_CHECKS, _LIKELIEST = 2, 8, 50
+_SEARCH_CHECKS = 8
 
 
 def random_order(
@@ -60,18 +60,14 @@ def mixed(chosen: Integers, random: Integers, chosen_so_far: int, random_so_far:
 def chosen_order(
     candidates: Integers, probabilities: Floats, checked: Integers, visits: Integers
 ) -> Integers:
-    """The likeliest frames of each class that is hardly ever suggested, and then the closest calls."""
+    """The likeliest frame of each class that has no check, and then the closest calls, visit by visit."""
     own = probabilities[candidates]
     top_two = np.partition(own, -2, axis=1)[:, -2:]
     closest = in_turns(candidates[np.argsort(top_two[:, 1] - top_two[:, 0], kind="stable")], visits)
-    counts = np.bincount(np.append(checked[checked >= 0], own.argmax(axis=1)), minlength=own.shape[1])
+    counts = np.bincount(checked[checked >= 0], minlength=own.shape[1])
     # A class that is not there must not take every turn.
-    is_searching = np.count_nonzero(checked >= 0) < _SEARCH_CHECKS * len(counts)
-    likeliest = [
-        in_turns(candidates[np.argsort(-own[:, label], kind="stable")[:_LIKELIEST]], visits)[:_FIRST_CHECKS]
-        for label in np.flatnonzero((counts < _FIRST_CHECKS) & is_searching)
-    ]
-    return without_repeats(*likeliest, closest)
+    lacking = (counts == 0) & (counts.sum() < _SEARCH_CHECKS * len(counts))
+    return without_repeats(candidates[own[:, lacking].argmax(axis=0)] if len(own) else closest, closest)
 
 
 def doubted_order(frames: Integers, probabilities: Floats, checked: Integers) -> tuple[Integers, Floats]:

@@ -77,6 +77,7 @@ def test_checking_by_keys_and_on_a_phone(card, table, tmp_path):
         return {name_of(row): row["label"] for row in rows_of(table) if row["checked"]}
 
     with labelling([card[0]], table) as views, served(views) as address, browser(tmp_path / "profile") as tab:
+        tab("Emulation.setDeviceMetricsOverride", width=1200, height=720, deviceScaleFactor=1, mobile=False)
         tab("Page.navigate", url=address)
         eventually(shown)
         first, label = shown(), views.grid()["label"]
@@ -100,10 +101,15 @@ def test_checking_by_keys_and_on_a_phone(card, table, tmp_path):
         assert MARKUP in ask("byId('counts').textContent") and not ask("document.querySelector('aside img')")
 
         tab("Emulation.setDeviceMetricsOverride", width=360, height=640, deviceScaleFactor=1, mobile=True)
-        eventually(shown)
+        press("]")
+        eventually(lambda: len(shown()) == 12)
         second = shown()
         for selector in ("byId('grid').children[1]", "byId('classes').lastChild", "byId('accept')"):
             tap(selector)
+        assert not set(second) & set(saved())
+        while not set(second) & set(saved()):
+            assert ask("main.scrollTop")
+            tap("byId('accept')")
         assert saved()[second[1]] == MARKUP and set(second) < set(saved())
         assert ask(
             "[...document.querySelectorAll('html, main, aside, footer')].every(e => e.scrollWidth <= 360)"

@@ -2,6 +2,7 @@
 const POLL_MS = 2000;
 const CLASS_KEYS = "1234567890";
 const byId = id => document.getElementById(id);
+const main = document.querySelector("main");
 
 // The token leaves the address bar, and lasts as long as the tab.
 if (location.hash) sessionStorage.token = location.hash.slice(1);
@@ -17,6 +18,7 @@ let moved = new Map(); // From a frame's id to its class, or to null if it is sk
 let earlierMoves = [];
 let isBusy = false;
 let lastStatus = "";
+let lastItem = null;
 const selected = new Set();
 const pictures = new Map();
 
@@ -85,7 +87,7 @@ function drawFrames(list, frames) {
     item.classList.toggle("selected", selected.has(frame.id));
     item.classList.toggle("moved", moved.has(frame.id));
     item.classList.toggle("skipped", label === null);
-    item.lastChild.replaceChildren(label ?? "skipped", element("small", {}, frame.note));
+    item.lastChild.replaceChildren(label ?? "skipped", element("small", {}, moved.has(frame.id) ? "" : frame.note));
   });
 }
 
@@ -94,13 +96,16 @@ function draw() {
   byId("hint").hidden = byId("accept").disabled = !grid.frames.length && !moved.size;
   byId("view").hidden = !visit;
   drawFrames(byId("grid"), grid.frames);
+  hasSeenAll();
   const frame = visit?.find(each => each.id === current);
   if (frame) {
     drawFrames(byId("visit"), visit);
     byId("caption").textContent = `${labelOf(frame) ?? "skipped"}: ${frame.name}`;
     pictureOf(frame.id, "large").then(address => frame.id === current && (byId("large").src = address));
   }
-  byId(visit ? "visit" : "grid").querySelector(".current")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  const item = byId(visit ? "visit" : "grid").querySelector(".current");
+  if (item !== lastItem) item?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  lastItem = item;
 }
 
 async function loadStatus() {
@@ -131,6 +136,7 @@ async function showGrid(next) {
   for (const address of pictures.values()) address.then(URL.revokeObjectURL);
   pictures.clear();
   selected.clear();
+  main.scrollTop = 0;
   [grid, visit, current, moved, earlierMoves] = [next, null, next.frames[0]?.id, new Map(), []];
   draw();
   await Promise.all([loadStatus(), ...grid.frames.map(frame => pictureOf(frame.id, "small"))]);
@@ -190,9 +196,18 @@ function closeView() {
   draw();
 }
 
+function hasSeenAll() {
+  const last = byId("grid").lastChild?.firstChild.getBoundingClientRect();
+  grid.isSeen ||= !last || last.top + 0.9 * last.height <= main.getBoundingClientRect().bottom;
+  byId("accept").firstChild.textContent = grid.isSeen ? "Accept " : "More ";
+  return grid.isSeen;
+}
+
 function accept() {
   if (visit) return closeView();
   if (byId("accept").disabled) return;
+  // A frame that nobody has seen must not count as checked.
+  if (!hasSeenAll()) return main.scrollBy(0, 0.8 * main.clientHeight);
   act(async () => {
     await save(grid.frames);
     await nextGrid();
@@ -250,6 +265,7 @@ byId("naming").onsubmit = async event => {
   // A new class takes only frames that were selected for it.
   if (selected.size || visit || !label.is_new) move(label.name);
 };
+main.onscroll = onresize = hasSeenAll;
 byId("accept").onclick = accept;
 byId("undo").onclick = undo;
 byId("close").onclick = closeView;
