@@ -93,7 +93,7 @@ def here(birds, tmp_path, monkeypatch):
 
 
 def test_the_tutorial_ends_with_the_wrens_in_the_inbox(here, capsys):
-    _, _, _, *looking, serve, subscribe, send, receive, correct = commands(ROOT / "docs/tutorial.md")
+    _, _, _, *looking, serve, subscribe, send, receive, correct, _ = commands(ROOT / "docs/tutorial.md")
     assert [run(arguments) for arguments in looking] == [0, 0, 0]
     assert "wren.jpg\twren" in capsys.readouterr().out
     with Served(serve[1], here.parent / "edgesift") as gateway:
