@@ -58,9 +58,11 @@ def cost(server, clips, options):
     model, rows = edgesift.load(options.model).model, []
     network = quickest_peer(model)
     for name, path in clips.items():
+        is_still = not name.startswith("busy")
         with ExitStack() as stack:
-            camera = stack.enter_context(Camera(server, path, [1, 2] if name.startswith("busy") else STILL))
-            ours = [stack.enter_context(serving(options.model, [camera.url], fps)) for fps in RATES]
+            camera = stack.enter_context(Camera(server, path, STILL if is_still else [1, 2]))
+            # Otherwise a short loop of unwanted movement would come to count as usual, and cost less.
+            ours = [stack.enter_context(serving(options.model, [camera.url], fps, is_still)) for fps in RATES]
             peers = [
                 stack.enter_context(peer(network, model.preprocessing, camera.url, fps)) for fps in RATES
             ]
@@ -125,11 +127,12 @@ class Usage:
 
 
 @contextmanager
-def serving(model, urls, fps, forwards=False):
+def serving(model, urls, fps, skip_still=True, forwards=False):
     """A subscription runs the whole network. Its class, the model's first, must be one that never shows."""
     classes = list(edgesift.load(model).model.classes)
     tables = [
         f'[[sources]]\nname = "{number}"\nkind = "camera"\nurl = "{url}"\nfps = {fps}'
+        f"\nskip_still = {json.dumps(skip_still)}"
         for number, url in enumerate(urls)
     ]
     tables.append(f'[subscriptions.rare]\nclasses = {classes[:1]}\nrule = "top1"\nspeed = "slow"')
@@ -173,7 +176,9 @@ def peer(network, settings, url, fps):
             counts[:] = time.thread_time(), counts[1] + 1
 
     output = "-threads 1 -pix_fmt rgb24 -f rawvideo -"
-    with subprocess.Popen(f"{command} {output}".split(), stdout=subprocess.PIPE) as process:
+    # In a session of its own, as a capture process is, since Linux shares the CPU out by session.
+    arguments = f"{command} {output}".split()
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, start_new_session=True) as process:
         (thread := threading.Thread(target=classify)).start()
         try:
             yield lambda: (sum(psutil.Process(process.pid).cpu_times()[:2]) + counts[0], counts[1], 0)
