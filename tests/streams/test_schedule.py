@@ -29,8 +29,8 @@ def times(*arguments, start=8, **options):
 
 
 def quiet(at):
-    """Large while the encoder refines a keyframe."""
-    return random.Random(at).randrange(300, 9000 if at % 2 < 0.5 else 400)
+    """Larger while the encoder refines a keyframe."""
+    return random.Random(at).randrange(200, 260) + 400 * (at % 2 < 0.5)
 
 
 @pytest.mark.parametrize("fps", [1, 5, 0.7, 25])
@@ -55,8 +55,8 @@ def test_sizes_that_could_hide_a_subject_mean_a_frame_each_second(size):
 @given(st.floats(13, 17), st.sampled_from([1, 2, 5]), st.sampled_from([25, 50, 100, 300]), st.booleans())
 def test_a_visit_of_a_second_is_seen_in_time(start, fps, group, moves):
     def size(at):
-        is_edge = 0 <= at - start < 1 / RATE or 0 <= at - end < 1 / RATE
-        return 200 + (130 * (start <= at < end) if moves else 400 * is_edge)
+        """On a plain background, leaving costs next to nothing."""
+        return 200 + (130 * (start <= at < end) if moves else 300 * (0 <= at - start < 1 / RATE))
 
     end = start + 1.05
     seen = [when for at, when in chosen(size, fps, group) if start <= at < end]

@@ -8,16 +8,14 @@ small subject's bytes, and so they never pass for still.
 import statistics
 from collections import deque
 
-PIXELS_PER_BYTE = 8000
-"""The tolerance is 260 bytes at 1080p. A subject 64 px high takes about 400 to appear or to leave."""
-KEYFRAME_SHARE = 1 / 400
+PIXELS_PER_BYTE = 10_000
+"""The tolerance is about 200 bytes at 1080p. A subject 64 px high takes 240 to 500 to appear."""
+KEYFRAME_SHARE = 1 / 500
 """The tolerance is no more than this, since a coarse stream spends less on a subject."""
 LARGEST_USUAL = 4
 """In tolerances. Under a constant bit rate packets are steady whatever happens, but they are large."""
 LARGEST_SUM, SUM_DECAY = 3, 0.9
 """A smaller subject that moves adds a little to each packet."""
-SETTLING_SECONDS = 0.6
-"""Encoders refine a keyframe with packets of any size. A visit of a second ends after these."""
 LONGEST_STILL_SECONDS = 4
 """After a keyframe. Sizes are not trusted for longer without a picture to bear them out."""
 GROUPS_COMPARED, FEWEST_GROUPS = 5, 2
@@ -41,8 +39,6 @@ class Activity:
             return True
         place = len(self._sizes)
         self._sizes.append(size)
-        if at - self._key_at < SETTLING_SECONDS:
-            return False
         earlier = [sizes[min(place, len(sizes) - 1)] for sizes in self._earlier]
         if len(earlier) < FEWEST_GROUPS:
             return True
