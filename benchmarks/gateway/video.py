@@ -140,7 +140,7 @@ def serving(model, urls, fps, skip_still=True, forwards=False):
         tables.append(f'[subscriptions.any]\nclasses = {classes}\nrule = "top1"\nquiet_seconds = 20')
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
         print(*tables, sep="\n", file=config, flush=True)
-        with gateway(model, "--config", config.name) as server:
+        with gateway(model, "--config", config.name, before=["setsid"]) as server:
             yield Usage(server)
 
 
