@@ -12,7 +12,8 @@ def write_video(path, frames=40, rotation=0, metadata=None, codec="libx264", **c
     with av.open(str(path), "w", container_options=container_options) as container:
         container.metadata.update(metadata or {})
         stream = container.add_stream(codec, RATE, {"g": "10", "qmax": "12"}, width=96, height=64)
-        stream.codec_context.options["sc_threshold"] = "0" if codec == "libx264" else str(10**9)
+        if codec == "mpeg4":  # Its changes of brightness would pass for new scenes, and add keyframes.
+            stream.codec_context.options["sc_threshold"] = str(10**9)
         stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if rotation:
             stream.set_display_rotation(rotation)

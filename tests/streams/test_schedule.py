@@ -76,7 +76,7 @@ def test_turns_keep_in_step_with_keyframes_so_that_the_packets_before_one_need_n
     assert max(at % 2 for at in times(quiet, 0.1, seconds=60, is_still=False, jitter=0.03)) < 0.04
 
 
-@pytest.mark.parametrize(("seconds", "is_behind", "skipped"), [(1, False, 0), (1, True, 5), (6, False, 30)])
+@pytest.mark.parametrize(("seconds", "is_behind", "skipped"), [(1, False, 0), (1, True, 5), (7, False, 30)])
 def test_a_backlog_is_worked_off_unless_the_gateway_is_behind(seconds, is_behind, skipped):
     schedule = Schedule(0.2)
     for number in range(seconds * RATE + 2):

@@ -64,9 +64,11 @@ class Schedule:
         turn = next(filter(self._must_be_seen if is_still else _is_due, self._waiting), None)
         if turn is None:
             return None
-        is_behind = (is_behind and not is_still) or now - turn.at > MAX_LAG_SECONDS
-        if is_behind:
-            turn = next(filter(_is_due, reversed(self._waiting)), turn)
+        is_late = now - turn.at > MAX_LAG_SECONDS
+        if is_behind := is_late or (is_behind and not is_still):
+            # A keyframe costs least, so a machine that is overloaded can catch up there.
+            keyframes = [each for each in self._waiting if is_late and each.is_keyframe and each is not turn]
+            turn = (keyframes or [turn, *filter(_is_due, self._waiting)])[-1]
         before = [each for each in self._waiting if each.is_due and each.at < turn.at]
         while self.oldest_waiting <= turn.at:
             self._waiting.popleft()
