@@ -41,8 +41,9 @@ def test_training_holds_out_the_random_checks_and_keeps_the_chosen_ones(card, ta
     with labelling([card[0]], table) as views:
         while "stopped helping" not in (advice := " ".join(views.status()["advice"])):
             answer(views, card[1])
-    assert "picked at random: probably" in advice and 95 < len(checked(table)) < 120
+    assert "picked at random: probably" in advice and len(checked(table)) < 120
     picked = {name_of(row): row["picked"] for row in rows_of(table) if row["checked"]}
+    assert list(picked.values()).count("random") >= 30
     splits = open_data(table).split(SMALL)
     assert (
         len(splits.calibration) + len(splits.test)
