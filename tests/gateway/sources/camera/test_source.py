@@ -169,7 +169,7 @@ async def test_a_check_logs_in_and_says_what_it_found(schemes, scheme, path, fou
             kind="camera", url=camera.url(scheme, path=path), username="admin", password=PASSWORD
         )
         assert await source.check() == f"{found} of 136×64"
-    assert "Basic" in schemes or "Basic" not in "".join(camera.authorizations)
+    assert schemes == ("Basic",) or "Basic" not in "".join(camera.authorizations)
 
 
 @in_loop

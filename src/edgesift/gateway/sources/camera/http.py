@@ -6,6 +6,8 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
+from types import SimpleNamespace
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -129,7 +131,7 @@ async def http_camera(settings: CameraSettings) -> AsyncIterator[HttpCamera]:
 
 
 def _logins(settings: CameraSettings) -> list[aiohttp.ClientMiddlewareType]:
-    """Basic shows the password to the network, so it is sent only to a camera that asks for it."""
+    """Basic shows the password to the network, so it is sent only to a camera that offers no Digest."""
     if not settings.login:
         return []
     basic, is_asked_for = "Basic " + base64.b64encode(":".join(settings.login).encode()).decode(), False
@@ -142,8 +144,7 @@ def _logins(settings: CameraSettings) -> list[aiohttp.ClientMiddlewareType]:
             return await send(request)
         if not is_asked_for:
             response = await send(request)
-            challenges = response.headers.getall("WWW-Authenticate", [""])
-            if response.status != 401 or not challenges[0].lower().startswith("basic"):
+            if response.status != 401 or _challenge(response, "digest") or not _challenge(response, "basic"):
                 return response
             response.close()
             is_asked_for = True
@@ -151,11 +152,25 @@ def _logins(settings: CameraSettings) -> list[aiohttp.ClientMiddlewareType]:
         return await send(request)
 
     # Digest has no way to send a name with a colon.
-    return (
-        [with_basic]
-        if ":" in settings.login[0]
-        else [with_basic, aiohttp.DigestAuthMiddleware(*settings.login)]
-    )
+    return [with_basic] if ":" in settings.login[0] else [with_basic, _AnyDigest(*settings.login)]
+
+
+class _AnyDigest(aiohttp.DigestAuthMiddleware):
+    """aiohttp reads only a reply's first challenge, which may be Basic."""
+
+    def _authenticate(self, response: aiohttp.ClientResponse) -> bool:
+        headers = {"www-authenticate": _challenge(response, "digest")}
+        view: Any = SimpleNamespace(status=response.status, url=response.url, headers=headers)
+        return super()._authenticate(view)
+
+
+def _challenge(response: aiohttp.ClientResponse, scheme: str) -> str:
+    """The first of this scheme, or nothing. One header may list several."""
+    for header in response.headers.getall("WWW-Authenticate", []):
+        for challenge in re.split(r"(?i),\s*(?=(?:basic|digest)\s)", header):
+            if challenge.lower().startswith(scheme):
+                return challenge
+    return ""
 
 
 async def _without_zone(
