@@ -23,6 +23,7 @@ def test_only_checked_rows_give_figures_and_thresholds(tmp_path, capsys, checks)
     report = json.loads(capsys.readouterr().out)
     assert report["images"]["calibration"] + report["images"]["test"] == checks
     assert report["speeds"]["slow"]["validation"] is None
+    assert report["speeds"]["fast"] == report["speeds"]["slow"]
     assert (report["speeds"]["slow"]["test"] is None) == (report["test_interval"] is None) == (not checks)
     if not checks:
         assert run(["eval", model, str(table)]) == 2

@@ -161,7 +161,8 @@ def resolve(job: Job, deadline: float, checkpoint: Checkpoint) -> ResolvedRecipe
         teacher,
         levels,
         batch_size=min(recipe.batch_size, for_steps, max(8, 2**21 // (shape[0] * shape[1]))),
-        exits=_or(recipe.exits, defaults.exits),
+        # Only validation images can show that an exit has learned.
+        exits=_or(recipe.exits, defaults.exits if job.splits.validation else ()),
         smoothing=_or(recipe.smoothing, defaults.smoothing),
         warp=_or(recipe.warp, defaults.warp),
         light=_or(recipe.light, defaults.light),
