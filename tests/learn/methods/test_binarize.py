@@ -208,7 +208,7 @@ def test_a_recipe_trains_and_another_run_starts_from_its_signs(data, tmp_path, c
     assert all(np.array_equal(a.weights, b.weights) for a, b in zip(before, after, strict=True))
     assert load_model(second).input_levels(after[1]) == (1,)
     with pytest.raises(ModelError, match="first must hold a network with the same layers"):
-        start_from(architecture("rebnet-arch1", (9, 9, 3), 3), (9, 9, 3), load_model(first), "first")
+        start_from(architecture("rebnet-arch1", (9, 9, 3), 3), (9, 9, 3), "abc", load_model(first), "first")
 
 
 def test_a_network_starts_from_a_saved_models_int8_layers_too():
@@ -216,7 +216,7 @@ def test_a_network_starts_from_a_saved_models_int8_layers_too():
     source, network = (architecture("binary", (8, 8, 3), 5, 32) for _ in range(2))
     pixels = np.random.default_rng(0).integers(256, size=(16, 8, 8, 3), dtype=np.uint8)
     model = quantize(lower(source, Preprocessing(8, 8), list("abcde"), [0.4] * 3, [0.25] * 3), pixels)
-    start_from(network, (8, 8, 3), model, "it")
+    start_from(network, (8, 8, 3), "abcde", model, "it")
     first, middle, last = ("0.0.weight", "2.branch.0.weight", "8.2.weight")
     before, after = source.state_dict(), network.state_dict()
     assert torch.cosine_similarity(before[first].flatten(1), after[first].flatten(1)).min() > 0.99

@@ -164,7 +164,7 @@ def test_a_pretrained_student_goes_on_from_what_a_saved_model_computes(name, in_
     for layer in first.modules():
         layer.momentum = 1.0
     first.train()(batches.inputs(pixels))
-    model = lower(first, settings, "ab", *normalisation)
+    model = lower(first, settings, images.classes, *normalisation)
     model = quantize(model, pixels) if in_int8 else model
     continue_from(second, settings.shape, batches, model, "m.sift")
     sizes = next(second.parameters()).detach().flatten(1).norm(dim=1)
