@@ -11,7 +11,7 @@ demo: $(VENV)/.extras-train
 	$(BIN)/edgesift demo
 
 test: $(VENV)/.extras-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.extras-dev
 	$(BIN)/ruff check .

@@ -33,7 +33,8 @@ class CostModel:
         if goal.profile:
             times = Device.load(Path(goal.profile)).time_layers(model)
         elif goal.cost == "time":
-            times = time_layers(load(model), np.zeros(model.preprocessing.shape, np.uint8))
+            # The profiler compiles the model itself.
+            times = time_layers(load(model, "reference"), np.zeros(model.preprocessing.shape, np.uint8))
         else:
             return cls.in_macs(model, costs.work)
         return cls(times, sum(times.values()) / max(1, costs.work(model, model.ops)), "µs")

@@ -47,12 +47,14 @@ def with_stop_rules(
     fit_policies: PolicyFitter | None,
 ) -> tuple[Model, StageLogits, StageLogits]:
     """For a model with temperatures but no rules. Dropping or averaging stages changes the logits too."""
-    cost_model, n_calibration = CostModel.of(model, goal), len(calibration.labels)
-    cost_model.check_budget(model, goal)
     notes = {key: text for key, text in model.notes.items() if key not in (NOTE, _WEIGHT_NOTE)}
     model = replace(model, notes=notes)
     if len(model.stages) == 1:
+        if goal.budget != "auto":  # Timing the layers takes a compilation.
+            CostModel.of(model, goal).check_budget(model, goal)
         return model, validation, calibration
+    cost_model, n_calibration = CostModel.of(model, goal), len(calibration.labels)
+    cost_model.check_budget(model, goal)
     kept = StageSelector(model, validation, cost_model).usable()
     model, validation, calibration = with_only(model, kept), validation.only(kept), calibration.only(kept)
     is_too_few = goal.bounds_loss and n_calibration < images_needed(goal)
