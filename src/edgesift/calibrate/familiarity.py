@@ -22,6 +22,8 @@ _LEND_EVERY = 5
 
 
 def with_familiarity(model: Model, splits: Splits) -> Model:
+    # The calibration says nothing of frames like the unlabelled ones.
+    splits = replace(splits, train=splits.train.labelled())
     side = min(model.preprocessing.shape[:2])
     if side < 4 or not len(splits.train):
         return replace(model, familiar=None)

@@ -71,6 +71,10 @@ class LabelledImages:
         """1 for each checked label, and less for a model's guess. Only a training split has guesses."""
         return np.ones(len(self), np.float32) if self._confidence is None else self._confidence[self._rows]
 
+    def labelled(self) -> Self:
+        """Without those whose confidence is 0, whose labels mean nothing."""
+        return self.subset(self.confidence > 0)
+
     def pixels(self, which: Selection) -> Pixels:
         """A new uint8 (n, H, W, C) array of the chosen images."""
         return self._store[self._rows[which]]

@@ -12,7 +12,8 @@ from edgesift.images.readers.table import locate, open_table
 COLUMNS = ("path", "label", "confidence", "checked")
 """Those of a table that holds a model's guesses."""
 YES, RANDOM, CHOSEN = "yes", "random", "chosen"
-MOST_UNCHECKED = 0.99
+LEAST_UNCHECKED, MOST_UNCHECKED = 0.01, 0.99
+"""A confidence of 0 marks an unlabelled image, and 1 a checked one."""
 """A guess never weighs as much as a check."""
 _UNSTATED = 0.5
 # With what spreadsheets in other languages call TRUE and FALSE.
@@ -56,9 +57,13 @@ def _example(cells: Mapping[str, str], folder: str, has_guesses: bool) -> Exampl
         class_name(cells["label"]),
         part,
         class_name(cells.get("group", "")),
-        confidence=min(_share(cells.get("confidence", "")), MOST_UNCHECKED) if is_guess else 1,
+        confidence=_confidence(cells.get("confidence", "")) if is_guess else 1,
         is_chosen=cells.get("picked", "").lower() == CHOSEN,
     )
+
+
+def _confidence(cell: str) -> float:
+    return min(max(_share(cell), LEAST_UNCHECKED), MOST_UNCHECKED)
 
 
 def _share(cell: str) -> float:

@@ -31,7 +31,7 @@ def probe_head(student: nn.Sequential, batches: Batches, background: int | None)
     pyramid, images = student[-2], batches.images
     assert isinstance(pyramid, FeaturePyramid)
     height, width, _ = batches.shape
-    images = images.subset(images.confidence > 0).spread(_MOST_PIXELS // (height * width))
+    images = images.labelled().spread(_MOST_PIXELS // (height * width))
     features = batches.outputs(nn.Sequential(*student[:-2], pyramid.coarse_blocks), images).flatten(1, 2)
     projection = Projection.fit(features, pyramid.from_coarse.out_channels)
     load_into(pyramid.from_coarse, torch.vstack([projection.axes, -projection.mean @ projection.axes]))

@@ -81,7 +81,7 @@ def search(
     check_options(minutes, "auto", seed)
     device = Device.load(Path(profile)) if profile else None
     goal = Goal(cost="time", profile=os.fspath(profile or ""))
-    recipe = _recipe_with(changes).model_copy(update={"profile": goal.profile, "cost": goal.cost})
+    recipe = _recipe_with(changes).model_copy(update={"profile": goal.profile})
     inputs = *data_files(Path(data)), *recipe.inputs
     for path in (output, plot):
         check_writable(path, *inputs)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from edgesift.calibrate import calibrate
+from edgesift.calibrate import Goal, calibrate
 from edgesift.calibrate.mixed_precision import with_precision
 from edgesift.errors import EdgesiftError
 from edgesift.files import replacing
@@ -136,9 +136,8 @@ class Trials:
             return measure(candidate.name, model, images, "slow", self._recipe)
         # The calibration split stays unseen until the networks are joined.
         last = calibrate(with_only(model, [len(model.stages) - 1]), images, images)
-        return replace(
-            measure_for(self.subscription, candidate.name, last, images, self._recipe), model=model
-        )
+        goal = Goal(cost="time", profile=self._recipe.profile)
+        return replace(measure_for(self.subscription, candidate.name, last, images, goal), model=model)
 
     def _job(self, candidate: Candidate, seconds: float, is_short: bool) -> Job:
         preprocessing, teacher = candidate.preprocessing, None

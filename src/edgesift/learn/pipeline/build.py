@@ -90,6 +90,6 @@ def build_phases(
         later += method.later_phases()
     phases = [*earlier, student, *later]
     if keys.mirror == "auto":
-        mirroring = MirrorIfHarmless(job.splits.validation or job.splits.train)
+        mirroring = MirrorIfHarmless(job.splits.validation or job.splits.train.labelled())
         phases[0] = replace(phases[0], callbacks=[*phases[0].callbacks, mirroring])
     return methods, phases

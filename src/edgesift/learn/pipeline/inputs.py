@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from edgesift.errors import EdgesiftError
 from edgesift.images import Splits, open_data
 from edgesift.images.unlabelled import unlabelled_files
 from edgesift.learn.models.students import Student, TimmCells
@@ -38,6 +39,8 @@ def read_inputs(
     edited: Callable[[Splits], Splits],
 ) -> Inputs:
     """A `parent`, a saved model to start or learn from, leaves no choice of head or size."""
+    if unlabelled and recipe.together:
+        raise EdgesiftError("members that train together need a label for every image")
     labelled, files = open_data(data), unlabelled_files(unlabelled) if unlabelled else []
     typical = typical_shape(recipe, labelled)
     student = choose_student(recipe, typical)

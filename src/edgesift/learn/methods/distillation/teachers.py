@@ -85,7 +85,7 @@ def images_taught(teacher: Teacher | None, images: LabelledImages) -> LabelledIm
             reached = len(patches.covered)
         case _:
             reached = len(images) if teacher else 0
-    return images.subset(slice(max(reached, int(images.confidence.astype(bool).sum()))))
+    return images.subset(slice(max(reached, len(images.labelled()))))
 
 
 def extract_features(
