@@ -5,6 +5,7 @@ from itertools import filterfalse
 import platformdirs
 import pytest
 
+from edgesift.compiler.targets import host_targets
 from tests.compiler.cross import FOREIGN
 
 # The peers report usage to their makers unless told otherwise before they are imported.
@@ -27,17 +28,23 @@ def caplog(caplog):
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--every-case", action="store_true", help="Run all random graphs under QEMU, not a sample."
+        "--every-case", action="store_true", help="Run all random graphs on emulated targets too."
     )
 
 
 def pytest_collection_modifyitems(config, items):
-    """Each target under QEMU takes a different fifth of the numbered cases."""
+    """Of the numbered cases, each target under QEMU takes its own fifth, and an emulated x86 one a half."""
+    emulated = [name for name in ("avx512", "avx2-vnni") if name not in host_targets()]
 
     def is_left_out(item):
         given = item.callspec.params if hasattr(item, "callspec") else {}
         number, target = given.get("seed", given.get("columns")), given.get("target")
-        return number is not None and target in FOREIGN and number % len(FOREIGN) != FOREIGN.index(target)
+        if number is None:
+            return False
+        if target in emulated:
+            # In fours, since some tests take four kinds of weights in turn.
+            return number // 4 % 2 != emulated.index(target)
+        return target in FOREIGN and number % len(FOREIGN) != FOREIGN.index(target)
 
     if not config.getoption("--every-case"):
         config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
