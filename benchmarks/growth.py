@@ -11,7 +11,6 @@ import torch
 
 from edgesift.images import open_data
 from edgesift.learn import Batches, Callback, Chain, CrossEntropy, Epochs, fit, sparse_optimizers
-from edgesift.learn.engine.augmentation_schedules import logits_for
 from edgesift.learn.methods.grow_prune import grow as growth
 from edgesift.learn.methods.grow_prune.statistics import probe
 from edgesift.learn.models.registry import architecture
@@ -75,7 +74,7 @@ def outcome(splits, policy, guided, seed):
     optimizers = sparse_optimizers(chain.network, 0.05)
     grow = Grow(chain, policy, guided)
     run = fit(chain.network, batches, LOSS, Epochs(1), [grow], optimizers)
-    wrong = logits_for(run, splits.validation).argmax(1).numpy() != splits.validation.labels
+    wrong = run.batches.outputs(run.module, splits.validation).argmax(1).numpy() != splits.validation.labels
     return 100 * wrong.mean(), 1000 * np.mean(grow.changes), chain.parameters
 
 

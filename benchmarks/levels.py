@@ -12,7 +12,6 @@ import edgesift
 from benchmarks.plots import plot
 from edgesift.images import open_data
 from edgesift.learn import Batches, Callback, CrossEntropy, Epochs, fit, load_recipe, lower
-from edgesift.learn.engine.augmentation_schedules import logits_for
 from edgesift.learn.models.registry import architecture
 from edgesift.model.quantize import quantize
 from edgesift.preprocessing import Preprocessing
@@ -25,7 +24,10 @@ class Curve(Callback):
     def after_step(self, run):
         if run.step % run.batches.per_epoch == 0:
             self.errors.append(
-                100 * (logits_for(run, self.images).argmax(1).numpy() != self.images.labels).mean()
+                100
+                * (
+                    run.batches.outputs(run.module, self.images).argmax(1).numpy() != self.images.labels
+                ).mean()
             )
 
 
@@ -53,7 +55,7 @@ def main():
             compiled = (
                 edgesift.load(quantize(model, splits.train.spread(64).pixels(slice(None)))).run(pixels).logits
             )
-            trained = logits_for(run, splits.test).numpy()
+            trained = run.batches.outputs(run.module, splits.test).numpy()
             print(
                 f"| {levels} | {curve.errors[0]:.2f}% | {curve.errors[-1]:.2f}% "
                 f"| {(abs(compiled - trained).max(axis=1) > 1e-3).sum()} "

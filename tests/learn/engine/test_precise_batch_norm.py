@@ -3,7 +3,6 @@ import torch
 from torch import nn
 
 from edgesift.learn import Batches, CrossEntropy, Epochs, fit
-from edgesift.learn.engine.augmentation_schedules import logits_for
 from edgesift.learn.engine.precise_batch_norm import PreciseBatchNorm
 from tests.learn.made_up import stripes
 
@@ -16,5 +15,7 @@ def test_a_short_run_on_statistics_of_other_images_answers_as_it_trained(callbac
     network = nn.Sequential(norm, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
     optimizer = torch.optim.Adam(network.parameters(), 0.3)
     run = fit(network, Batches(images, 32), CrossEntropy(), Epochs(6), callbacks, [optimizer])
-    assert (logits_for(run, images).argmax(1).cpu().numpy() == images.labels).mean() == accuracy
+    assert (
+        run.batches.outputs(run.module, images).argmax(1).cpu().numpy() == images.labels
+    ).mean() == accuracy
     assert norm.momentum == 0.1

@@ -112,9 +112,12 @@ class Batches:
             images = functional.interpolate(images, size, mode="bilinear")
         return images
 
-    def outputs(self, module: nn.Module, images: LabelledImages) -> Tensor:
-        """A module's for plain images, in evaluation mode, on the CPU and with the channels last."""
-        parts = (part.pixels(slice(None)) for part in images.batches(self.size))
+    def outputs(self, module: nn.Module, images: LabelledImages, direction: int = 1) -> Tensor:
+        """A module's for plain images, in evaluation mode, on the CPU and with the channels last.
+
+        A `direction` of −1 mirrors the images.
+        """
+        parts = (part.pixels(slice(None))[:, :, ::direction] for part in images.batches(self.size))
         with evaluating(module.to(self.device)):
             return torch.cat([module(self.inputs(pixels)).movedim(1, -1).cpu() for pixels in parts])
 

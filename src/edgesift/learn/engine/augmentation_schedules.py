@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from edgesift.images import LabelledImages
 from edgesift.learn.engine.loop import Callback, Run
-from edgesift.learn.nn.modes import evaluating
 from edgesift.model import Array
 
 
@@ -81,16 +79,6 @@ def mirroring_is_harmless(plain: Array, mirrored: Array, labels: Array) -> bool:
     return True
 
 
-def logits_for(run: Run, images: LabelledImages, direction: int = 1) -> torch.Tensor:
-    """The module's, in evaluation mode. A `direction` of −1 mirrors the images."""
-    size = run.batches.size
-    with evaluating(run.module):
-        logits = [
-            run.module(run.batches.inputs(images.pixels(slice(start, start + size))[:, :, ::direction]))
-            for start in range(0, len(images), size)
-        ]
-    return torch.cat(logits)
-
-
 def _label_probability(run: Run, images: LabelledImages, direction: int) -> Array:
-    return logits_for(run, images, direction).softmax(1).cpu().numpy()[np.arange(len(images)), images.labels]
+    logits = run.batches.outputs(run.module, images, direction)
+    return logits.softmax(1).numpy()[np.arange(len(images)), images.labels]

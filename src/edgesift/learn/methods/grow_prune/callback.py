@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from edgesift.images import LabelledImages
-from edgesift.learn.engine.augmentation_schedules import logits_for
 from edgesift.learn.engine.loop import Callback, Loss, Run
 from edgesift.learn.methods.grow_prune import grow, prune
 from edgesift.learn.methods.grow_prune.masked_network import Chain
@@ -86,7 +85,7 @@ class GrowAndPrune(Callback):
 
     def _validate(self, run: Run, state: dict[str, Any]) -> float:
         """Record a round. Keep the most accurate network, and the Pareto front of those on target."""
-        answers = logits_for(run, self.validation).argmax(1).cpu().numpy()
+        answers = run.batches.outputs(run.module, self.validation).argmax(1).numpy()
         accuracy = float((answers == self.validation.labels).mean())
         rounds, kept = state["rounds"], state["kept"]
         rounds.append((run.step / run.batches.per_epoch, self.chain.parameters, accuracy, state["growing"]))
